@@ -1,0 +1,1 @@
+"""Where work runs: streamed passes, column blocks on workers, clusters."""

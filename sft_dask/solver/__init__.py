@@ -1,0 +1,1 @@
+"""The ADMM drivers, and the protocol for running column blocks."""

@@ -1,0 +1,166 @@
+"""The one shape that every input takes: rows that any process can read by range."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from sft_dask.errors import InputError
+
+Block: TypeAlias = Any
+"""A 2-D float32 or float64 NumPy array, or a SciPy CSR array."""
+
+Step: TypeAlias = Callable[[Block], Block]
+"""A row-wise transform. It must not change its argument."""
+
+
+class Reader(ABC):
+    """A 1-D or 2-D array that is read by row range.
+
+    A reader of stored data pickles small, as an absolute URL with no handle and no credential,
+    and raises `StorageError` in a process that cannot see the store.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    chunk_rows: int = 1
+    """Reads that start and stop at multiples of this decode nothing twice."""
+    density: float | None = None
+    """The share of stored entries if blocks are sparse, else None."""
+    url: str | None = None
+    """Where workers find the data. None for data held by this process."""
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Any:
+        """Return rows `start` to `stop`, as a NumPy or CSR array that the caller must not change."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Return a digest that changes when the data does, without a pass over stored data."""
+
+    def check_visible(self) -> None:  # noqa: B027
+        """Raise `StorageError` unless this process can read the data."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """One value for each row: integers, booleans or text, never missing."""
+
+    name: str
+    reader: Reader
+    ids: Column | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.reader.shape[0]
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.finish(self.reader.read(start, stop), start)
+
+    def finish(self, raw: Any, start: int) -> np.ndarray:
+        """Check values that the reader gave from row `start`. Text comes back with dtype `U`."""
+        import pandas as pd
+
+        values = np.asarray(raw).reshape(-1)
+        if values.dtype.kind == "T":
+            values = values.astype(object)
+        missing = pd.isna(values)
+        if values.dtype.kind == "f":
+            missing |= np.isinf(values)
+        elif values.dtype.kind in "OU":
+            missing[~missing] = values[~missing] == ""
+        if missing.any():
+            raise InputError(f"{self.name}: the value in row {start + int(missing.argmax())} is missing")
+        if values.dtype.kind == "O":
+            return np.array(values.tolist())
+        return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
+
+    def fingerprint(self) -> str:
+        return self.reader.fingerprint()
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A matrix of features under the name of the argument that gave it.
+
+    `steps` run on each block as it is read, and `width` is then the number of columns they give.
+    `labels` and `ids` are the table's own columns, where the user named them.
+    """
+
+    name: str
+    reader: Reader
+    feature_names: tuple[str, ...] | None = None
+    labels: Column | None = None
+    ids: Column | None = None
+    steps: tuple[Step, ...] = ()
+    width: int | None = None
+    allow_missing: bool = False
+
+    @property
+    def n_rows(self) -> int:
+        return self.reader.shape[0]
+
+    @property
+    def n_columns(self) -> int:
+        return self.reader.shape[1] if self.width is None else self.width
+
+    def then(self, step: Step, width: int, feature_names: tuple[str, ...] | None) -> Rows:
+        """Return these rows with one more step, which gives `width` columns."""
+        return replace(self, steps=(*self.steps, step), width=width, feature_names=feature_names)
+
+    def read(self, start: int, stop: int) -> Block:
+        return self.finish(self.reader.read(start, stop), start)
+
+    def finish(self, raw: Any, start: int) -> Block:
+        """Check a block that the reader gave from row `start`, and run the steps on it."""
+        block = _as_float(raw)
+        self._check_finite(block, start, self.allow_missing, "")
+        for step in self.steps:
+            block = _as_float(step(block))
+        if self.steps:
+            self._check_finite(block, start, self.allow_missing, " after preparation")
+        return block
+
+    def fingerprint(self) -> str:
+        from dask.tokenize import tokenize
+
+        return str(tokenize(self.reader.fingerprint(), self.feature_names, self.steps))
+
+    def _check_finite(self, block: Block, start: int, allow_nan: bool, when: str) -> None:
+        values = block.data if sparse.issparse(block) else block
+        with np.errstate(all="ignore"):
+            # One product is far cheaper than a mask, and is finite only if every entry is.
+            if np.isfinite(np.ones(len(values), values.dtype) @ values).all():
+                return
+        bad = np.isinf(values) if allow_nan else ~np.isfinite(values)
+        if not bad.any():
+            return
+        first = int(bad.argmax())
+        if sparse.issparse(block):
+            row, column = int(np.searchsorted(block.indptr, first, "right")) - 1, int(block.indices[first])
+        else:
+            row, column = divmod(first, block.shape[1])
+        named = self.feature_names and (when or not self.steps)
+        label = f" ({self.feature_names[column]!r})" if named and self.feature_names else ""
+        is_nan = np.isnan(block[row, column])
+        remedy = "; to fill missing values with the column mean, prepare with 'impute'" if is_nan else ""
+        raise InputError(
+            f"{self.name} contains {'NaN' if is_nan else 'infinity'} at row {start + row}, "
+            f"column {column}{label}{when} (counting from 0){remedy}"
+        )
+
+
+def _as_float(raw: Any) -> Block:
+    """Keep float32, widen what fits it exactly to float32, and the rest to float64."""
+    block = sparse.csr_array(raw) if sparse.issparse(raw) else np.asarray(raw)
+    exact_in_single = block.dtype.itemsize <= 2 or (block.dtype.kind == "f" and block.dtype.itemsize == 4)
+    return block.astype(np.float32 if exact_in_single else np.float64, copy=False)
+
+
+def dense(block: Block) -> np.ndarray:
+    return block.toarray() if sparse.issparse(block) else block

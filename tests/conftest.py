@@ -1,0 +1,44 @@
+import os
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of real data sets that are not ours to ship."""
+    folder = Path(os.environ.get("SFT_DASK_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("set SFT_DASK_DATA to the folder of real data sets")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def digits():
+    with resources.as_file(resources.files("sft_dask") / "data" / "mfeat.npz") as path, np.load(path) as file:
+        return dict(file)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as running:
+        yield running
+
+
+@pytest.fixture
+def client(cluster):
+    """The current client, on two real worker processes."""
+    from distributed import Client
+
+    with Client(cluster) as connected:
+        yield connected
