@@ -1,0 +1,120 @@
+"""One iteration of the fast ADMM on a block of columns.
+
+The smooth part is replaced by a quadratic model about an extrapolated point Y, with the
+curvature H = 4w M M' + alpha Ps' Ps + ridge. A few ADMM steps on that model cost one product each
+and need no exchange between blocks.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sft_dask.core.columns import Columns, Point, Share, curvature, evaluate
+from sft_dask.core.linalg import Inverse, inner, row_squares
+from sft_dask.core.penalties import clip, column_sums
+
+INNER_STEPS = 3
+RELAXATION = 1.5
+CURVATURE = 4.0
+
+
+class Iterate(NamedTuple):
+    """A block's state. The two moves are the changes since the previous accepted iterate."""
+
+    A: np.ndarray
+    gradient: np.ndarray
+    dual: np.ndarray
+    move: np.ndarray
+    gradient_move: np.ndarray
+
+
+class Proposal(NamedTuple):
+    A: np.ndarray
+    dual: np.ndarray
+
+
+class Reading(NamedTuple):
+    """What the driver learns of a block. Readings add up across blocks."""
+
+    objective: float
+    residual_squares: float
+    change: float  # of F, by the trapezoid rule, which does not cancel as a difference of values does
+    map_squares: float
+    dual_squares: float
+
+
+@dataclass(frozen=True)
+class Judged:
+    iterate: Iterate
+    reading: Reading
+
+
+def factorise(columns: Columns, shift: np.ndarray, *shares: Share) -> Inverse | None:
+    """Invert H + diag(shift). Return None if rounding leaves it indefinite."""
+    try:
+        return Inverse.of(curvature(columns, shares, CURVATURE), shift + columns.ridge)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def propose(
+    columns: Columns, at: Iterate, inverse: Inverse, rho: np.ndarray, momentum: float, fresh_dual: bool
+) -> Proposal:
+    """Run the A-solve, the proximal step and the dual update. `rho` has one entry for each row."""
+    Y, gradient = at.A, at.gradient
+    if momentum:
+        Y, gradient = momentum * at.move, momentum * at.gradient_move
+        Y += at.A
+        gradient += at.gradient
+    penalty = columns.penalty
+    if not penalty.gamma:
+        return Proposal(Y - inverse.times(gradient), at.dual)
+    rho = rho.astype(Y.dtype)[:, None]
+    steps = 1 / rho
+    sums = column_sums(at.A)
+    level = penalty.slope(sums)
+    U = steps * (penalty.nearest_subgradient(at.A, gradient, sums) if fresh_dual else at.dual)
+    Z, V, work = Y.copy(), np.empty_like(Y), np.empty_like(Y)
+    for _ in range(1 if fresh_dual else INNER_STEPS):
+        np.subtract(Y, Z, out=work)
+        work += U
+        work *= rho
+        work += gradient
+        inverse.times(work, out=V)  # Y - V is the A-solve's result
+        np.subtract(Y, V, out=V)
+        if not fresh_dual:
+            V -= Z
+            V *= RELAXATION
+            V += Z
+        V += U
+        level = penalty.level(V, steps, level)
+        clip(V, steps * level, out=U)
+        np.subtract(V, U, out=Z)
+    U *= rho
+    return Proposal(Z, U)
+
+
+def begin(columns: Columns, A: np.ndarray, metric: np.ndarray, *shares: Share) -> Judged:
+    """Start at A, at rest, with the dual that fits it best."""
+    point = evaluate(columns, A, *shares)
+    dual = columns.penalty.nearest_subgradient(A, point.gradient, column_sums(A))
+    rest = np.zeros_like(A)
+    return _judged(point, Iterate(A, point.gradient, dual, rest, rest), 0.0, metric)
+
+
+def judge(columns: Columns, last: Iterate, proposal: Proposal, metric: np.ndarray, *shares: Share) -> Judged:
+    point = evaluate(columns, proposal.A, *shares)
+    move, gradient_move = point.A - last.A, point.gradient - last.gradient
+    change = inner(move, last.gradient) + inner(move, gradient_move) / 2
+    change += point.sparsity - columns.penalty.value(column_sums(last.A))
+    return _judged(
+        point, Iterate(point.A, point.gradient, proposal.dual, move, gradient_move), change, metric
+    )
+
+
+def _judged(point: Point, iterate: Iterate, change: float, metric: np.ndarray) -> Judged:
+    sizes = float(row_squares(iterate.A) @ metric), float(row_squares(iterate.dual) @ (1 / metric))
+    return Judged(iterate, Reading(point.smooth + point.sparsity, point.residual_squares, change, *sizes))

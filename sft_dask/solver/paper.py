@@ -1,0 +1,61 @@
+"""The driver of Algorithm 1, as published."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sft_dask.core import paper_steps as steps
+from sft_dask.core.columns import Columns, Share, evaluate
+from sft_dask.core.linalg import inner
+from sft_dask.core.paper_steps import Iterate
+from sft_dask.core.problem import Problem
+from sft_dask.solver.executor import Blocks
+from sft_dask.solver.state import SEGMENT, Record, Settings, State, Status
+
+DEFAULT_RHO = 10.0
+EPSILON = 1e-4
+"""The paper stops when A and B are nearer than this."""
+
+
+class PaperAdmm:
+    def __init__(self, problem: Problem, settings: Settings, blocks: Blocks, constant: float) -> None:
+        self.problem, self.settings, self.blocks, self.constant = problem, settings, blocks, constant
+        self.rho = settings.rho or DEFAULT_RHO
+        self.scale = problem.residual_scale()
+
+    def begin(self, start: np.ndarray | None) -> State:
+        if start is None:
+            start = steps.ridge_start(self.problem.pair_gram, self.problem.pair_cross, self.rho)
+        return State(Iterate(start, start, np.zeros_like(start))._asdict(), {})
+
+    def advance(self, state: State) -> State:
+        blocks, rho, history = self.blocks, self.rho, list(state.history)
+        blocks.load(np.float64)
+        iterates = blocks.scatter(Iterate(**state.arrays))
+        status: Status = "running" if len(history) < self.settings.max_iter else "max_iter"
+        while status == "running":
+            shares = blocks.shares(iterates)
+            quadratic = blocks.once(steps.b_quadratic, rho, *shares)
+            sparse = blocks.each(steps.b_step, iterates, common=[quadratic, rho, *shares])
+            shares = blocks.shares(sparse)
+            inverse = blocks.once(steps.a_inverse, rho, *shares)
+            iterates = blocks.each(steps.a_step, iterates, sparse, common=[inverse, rho, *shares])
+            objective, squares, gap = blocks.total(blocks.each(_read, iterates, common=shares)).tolist()
+            if not np.isfinite([objective, squares, gap]).all():
+                raise FloatingPointError("the iterates are not finite")
+            history.append(Record(objective + self.constant, squares**0.5 / self.scale, rho))
+            if gap**0.5 < EPSILON:
+                status = "constraint_met"
+            elif len(history) >= self.settings.max_iter:
+                status = "max_iter"
+            elif len(history) % SEGMENT == 0:
+                break
+        return State(blocks.gather(iterates)._asdict(), {}, tuple(history), status)
+
+    def result(self, state: State) -> tuple[np.ndarray, float, float]:
+        return state.arrays["B"], state.history[-1].objective, state.history[-1].residual
+
+
+def _read(columns: Columns, at: Iterate, *shares: Share) -> tuple[float, float, float]:
+    point, gap = evaluate(columns, at.B, *shares), at.A - at.B
+    return point.smooth + point.sparsity, point.residual_squares, inner(gap, gap)
