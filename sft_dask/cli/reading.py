@@ -1,0 +1,52 @@
+"""The flags that say how to read inputs. They apply to every input of a command."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Annotated, Any
+
+import typer
+
+from sft_dask.storage.options import IfPresent, Input
+
+
+def _option(text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel="Reading", show_default=False)
+
+
+LabelColumn = Annotated[
+    str | None, _option("The column that holds labels, by name or by position from 0.", metavar="NAME")
+]
+IdColumn = Annotated[
+    str | None,
+    _option(
+        "The column of row ids. Pairs and labels are matched by it, and outputs carry it.", metavar="NAME"
+    ),
+]
+MissingChunks = Annotated[
+    str | None,
+    _option("What an absent Zarr chunk means. By default, warn.", metavar="warn|fill|error"),
+]
+Header = Annotated[
+    bool | None, _option("Whether text tables have a row of column names.", "--header/--no-header")
+]
+Separator = Annotated[str | None, _option("The separator in text tables, or 'tab'.", metavar="CHAR")]
+Decimal = Annotated[str | None, _option("The decimal mark in text tables: '.' or ','.", metavar="CHAR")]
+Encoding = Annotated[str | None, _option("The encoding of text tables, such as cp1251.", metavar="NAME")]
+IndexBase = Annotated[int | None, _option("The first feature's index in svmlight files.", metavar="0|1")]
+
+READING_FLAGS = tuple(field.name for field in fields(Input) if field.name != "data")
+
+
+def as_input(path: Any, flags: Mapping[str, Any], require: tuple[str, ...] = ()) -> Input:
+    """Wrap a path with the reading flags found in `flags`, which may hold other settings too.
+
+    An input may lack the label and id columns, except those in `require`, such as ("label_column",).
+    """
+    options = {name: flags[name] for name in READING_FLAGS if flags.get(name) is not None}
+    for name in {"label_column", "id_column"} & set(options) - set(require):
+        options[name] = IfPresent(options[name])
+    if options.get("separator") in ("tab", "\\t"):
+        options["separator"] = "\t"
+    return Input(path, **options)

@@ -1,0 +1,73 @@
+"""The one place where URLs become filesystems and Zarr stores.
+
+No function takes credentials: each process finds its own in its environment.
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import fsspec
+from zarr.storage import FsspecStore, LocalStore
+
+from sft_dask.errors import InputError, import_extra
+
+_STAMPS = ("size", "mtime", "ETag", "etag", "LastModified", "last_modified", "generation", "created")
+
+
+def absolute_url(path: str | os.PathLike[str]) -> str:
+    """Return a name that means the same in every process: an absolute path, or a URL."""
+    text = os.fspath(path)
+    if not text:
+        raise InputError("a path is empty")
+    for prefix in ("file://", "local://"):
+        text = text.removeprefix(prefix)
+    if "://" in text:
+        return text.rstrip("/")
+    return os.path.abspath(Path(text).expanduser())  # noqa: PTH100 - resolve() would follow links
+
+
+def is_local(url: str) -> bool:
+    return "://" not in url
+
+
+def is_shared(url: str) -> bool:
+    """Say whether another process could open this URL."""
+    return "memory://" not in url
+
+
+def filesystem(url: str) -> tuple[Any, str]:
+    """Return the fsspec filesystem of a URL, and the path within it."""
+    url = absolute_url(url)
+    if is_local(url):
+        return fsspec.filesystem("file", auto_mkdir=True), url
+    if url.startswith(("s3://", "s3a://")):
+        import_extra("s3fs", "s3")
+    try:
+        return fsspec.url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"cannot open {url}: {error}") from error
+
+
+def zarr_store(url: str, read_only: bool) -> Any:
+    """Return the Zarr store at a URL. Nothing is created until something is written."""
+    url = absolute_url(url)
+    if is_local(url):
+        return LocalStore(url, read_only=read_only)
+    filesystem(url)
+    return FsspecStore.from_url(url, read_only=read_only, storage_options={"use_listings_cache": False})
+
+
+def listing(url: str) -> dict[str, str]:
+    """Map each file under a URL, by relative name, to a stamp that changes when it is rewritten.
+
+    A URL that is itself a file gives the one name "".
+    """
+    fs, path = filesystem(url)
+    found = {path: fs.info(path)} if fs.isfile(path) else fs.find(path, detail=True)
+    return {
+        name.removeprefix(path).strip("/"): repr([info.get(key) for key in _STAMPS])
+        for name, info in sorted(found.items())
+    }

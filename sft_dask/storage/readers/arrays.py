@@ -1,0 +1,118 @@
+"""Arrays that the caller holds: NumPy, SciPy sparse, lists and Dask."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import zarr
+from dask.blockwise import Blockwise
+from dask.highlevelgraph import MaterializedLayer
+from scipy import sparse
+
+from sft_dask.errors import InputError
+from sft_dask.storage.memory import ArrayReader, DaskReader
+from sft_dask.storage.readers import zarr_stores
+from sft_dask.storage.readers.base import Opened, Request, digest
+from sft_dask.storage.readers.encoded import canonical
+from sft_dask.storage.rows import Reader
+
+
+class NotNumbersError(InputError, TypeError):
+    """scikit-learn's convention is a TypeError for objects that are not numbers."""
+
+
+def open_in_memory(data: Any, request: Request) -> Opened:
+    request.refuse_columns("an array")
+    if sparse.issparse(data):
+        if data.ndim != 2:
+            raise InputError(f"a sparse array must be 2-D, but its shape is {data.shape}. Reshape your data")
+        return Opened(ArrayReader(canonical(sparse.csr_array(data))))
+    if data is None:
+        raise InputError("expected an array, a DataFrame or a path, got None")
+    try:
+        array = _unmask(data) if np.ma.isMaskedArray(data) else _as_array(data)
+    except ValueError as error:
+        raise InputError(f"its rows differ in length ({error})") from error
+    if array.ndim == 0:
+        raise InputError(f"expected an array, a DataFrame or a path, got {type(data).__name__}")
+    if array.dtype.kind == "O" and not request.want_labels:
+        try:
+            array = np.where(pd.isna(array), np.nan, array).astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise NotNumbersError(f"it must hold numbers: {error}") from error
+    return Opened(ArrayReader(array))
+
+
+def _as_array(data: Any) -> np.ndarray:
+    if not isinstance(data, list | tuple):
+        return np.asarray(data)
+    if any(np.ma.isMaskedArray(row) for row in data):
+        return _unmask(np.ma.array(data))
+    array = np.asarray(data)
+    # Among text, NumPy would spell a missing value as "nan".
+    return np.asarray(data, object) if array.dtype.kind == "U" else array
+
+
+def _unmask(array: Any) -> np.ndarray:
+    """Make masked entries missing values, which are then refused or filled like any other."""
+    if not np.ma.is_masked(array):
+        return np.ma.getdata(array)
+    numeric = array.dtype.kind in "biufc"
+    return array.astype(np.result_type(array.dtype, np.float32) if numeric else object).filled(np.nan)
+
+
+class StoredDaskReader(DaskReader):
+    """A Dask array computed from Zarr arrays, which Dask itself neither checks nor fingerprints."""
+
+    def __init__(self, array: Any, stores: list[Reader]) -> None:
+        super().__init__(array)
+        self.stores = stores
+        self.origins = [getattr(store, "origin", None) for store in stores]
+
+    def fingerprint(self) -> str:
+        return digest(self.array.name, sorted(store.fingerprint() for store in self.stores))
+
+    def check_visible(self) -> None:
+        for store in self.stores:
+            store.check_visible()
+
+
+def open_dask(array: Any, request: Request) -> Opened:
+    sources = list(_zarr_sources(array))
+    if len(sources) == 1 and _is_plain_read(array):
+        return zarr_stores.open_object(sources[0], request)
+    request.refuse_columns("a Dask array")
+    stores = [zarr_stores.open_stored(source, request) for source in sources]
+    if array.ndim == 0:
+        raise InputError("expected an array with rows, got a single value")
+    if np.isnan(array.shape).any():
+        array = array.copy().compute_chunk_sizes()
+    if np.ma.isMaskedArray(array._meta):
+        dtype = np.result_type(array.dtype, np.float32) if array.dtype.kind in "biufc" else np.dtype(object)
+        dtype = array.dtype if request.want_labels else dtype
+        array = array.map_blocks(_unmask, meta=np.empty((0,) * array.ndim, dtype))
+    reader = StoredDaskReader(array, stores) if stores else DaskReader(array)
+    if sparse.issparse(array._meta):
+        first = array.blocks[0, 0].compute()
+        reader.density = max(1, first.nnz) / max(1, first.shape[0] * first.shape[1])
+    return Opened(reader)
+
+
+def _zarr_sources(array: Any) -> Iterator[Any]:
+    for layer in array.dask.layers.values():
+        if isinstance(layer, Blockwise):
+            values = [value for value, index in layer.indices if index is None]
+        else:
+            values = list(layer.values()) if isinstance(layer, MaterializedLayer) and len(layer) == 1 else []
+        for value in values:
+            value = getattr(value, "value", value)
+            if isinstance(value, zarr.Array):
+                yield value
+
+
+def _is_plain_read(array: Any) -> bool:
+    names = {name.removeprefix("original-") for name in array.dask.layers}
+    return names == {array.name} and array.name.startswith(("from-zarr-", "array-"))

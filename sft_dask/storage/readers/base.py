@@ -1,0 +1,124 @@
+"""What the readers share: the request they answer, and the ways they are pickled."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sft_dask.errors import DataWarning, InputError, StorageError
+from sft_dask.storage.locations import filesystem, is_shared, listing
+from sft_dask.storage.options import IfPresent, Input
+from sft_dask.storage.rows import Reader
+
+MAX_BYTES = 2**50
+"""Metadata that claims more than a petabyte is taken as damaged."""
+
+BLOCK_BYTES = 2**23
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    want_labels: bool
+    options: Input
+
+    def with_options(self, **changes: Any) -> Request:
+        return replace(self, options=replace(self.options, **changes))
+
+    def warn(self, message: str) -> None:
+        warnings.warn(f"{self.name}: {message}", DataWarning, stacklevel=2)
+
+    def refuse_columns(self, what: str) -> None:
+        """Refuse a label or id column for an input that has no named columns."""
+        for option in ("label_column", "id_column"):
+            wanted = getattr(self.options, option)
+            if wanted is not None and not isinstance(wanted, IfPresent):
+                raise InputError(f"{option} is {wanted!r}, but {what} has no named columns")
+
+
+@dataclass(frozen=True)
+class Opened:
+    """The features, or the labels if those were asked for, with what came beside them."""
+
+    reader: Reader
+    feature_names: tuple[str, ...] | None = None
+    labels: Reader | None = None
+    ids: Reader | None = None
+
+
+class FileReader(Reader):
+    """A reader that opens its file for each read, so that it holds no handle."""
+
+    def __init__(self, url: str, part: object) -> None:
+        self.origin, self.part = url, part
+        self.url = url if is_shared(url) else None
+
+    def fingerprint(self) -> str:
+        with reading(self.origin):
+            return digest(self.origin, self.part, self.shape, listing(self.origin))
+
+    def check_visible(self) -> None:
+        fs, path = filesystem(self.origin)
+        with reading(self.origin):
+            fs.info(path)
+
+
+class Derived(Reader):
+    """A reader that computes its rows from other readers."""
+
+    def __init__(self, *parts: Reader, settings: object = None) -> None:
+        self.parts, self.settings = parts, settings
+        first = parts[0]
+        self.shape, self.dtype, self.density = first.shape, first.dtype, first.density
+        self.chunk_rows = first.chunk_rows
+        self.url = first.url if all(part.url for part in parts) else None
+        self.origin = getattr(first, "origin", None)
+
+    def fingerprint(self) -> str:
+        return digest(type(self).__name__, self.settings, [part.fingerprint() for part in self.parts])
+
+    def check_visible(self) -> None:
+        for part in self.parts:
+            part.check_visible()
+
+
+@contextmanager
+def reading(url: str) -> Iterator[None]:
+    """Name the file in whatever its parser raises. Parsers fail on damage in too many ways to list."""
+    try:
+        yield
+    except (InputError, StorageError, Warning):
+        raise
+    except FileNotFoundError as error:
+        raise StorageError(f"{url} is gone, or this machine cannot see it") from error
+    except Exception as error:
+        raise StorageError(f"cannot read {url}: {type(error).__name__}: {error}") from error
+
+
+def open_file(url: str, **options: Any) -> Any:
+    fs, path = filesystem(url)
+    return fs.open(path, "rb", **options)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def some(names: Iterable[object], limit: int = 8) -> str:
+    """List the first few names, for a message."""
+    quoted = [repr(name) for name in names]
+    return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit} more" if len(quoted) > limit else "")
+
+
+def ranges(reader: Reader) -> Iterator[tuple[int, int]]:
+    """Cut a reader into row ranges of bounded size, at its chunks' edges where that is affordable."""
+    width = reader.shape[1] if len(reader.shape) > 1 else 8
+    row_bytes = max(8, int(8 * width * (1 if reader.density is None else 2 * reader.density)))
+    unit = max(1, min(reader.chunk_rows, 16 * BLOCK_BYTES // row_bytes))
+    step = unit * max(1, BLOCK_BYTES // (row_bytes * unit))
+    for start in range(0, reader.shape[0], step):
+        yield start, min(start + step, reader.shape[0])

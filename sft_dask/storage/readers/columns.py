@@ -1,0 +1,83 @@
+"""Decide which columns of a table are features, labels and ids."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sft_dask.errors import InputError
+from sft_dask.storage.options import IfPresent
+from sft_dask.storage.readers.base import Request, some
+from sft_dask.storage.readers.trees import given_names
+
+_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
+_NOT_FEATURES = ("id", "index", "label", "labels", "class")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Positions of columns."""
+
+    features: tuple[int, ...]
+    feature_names: tuple[str, ...] | None
+    label: int | None
+    id: int | None
+
+
+def assign_roles(names: Sequence[str], request: Request, index: Sequence[int] = ()) -> Roles:
+    """Give each column its role. Those in `index`, and pandas' unnamed ones, have none unless asked for."""
+    index = [*index, *(place for place, name in enumerate(names) if _INDEX.fullmatch(name))]
+    label = _find(names, index, request, "label_column")
+    id_ = _find(names, index, request, "id_column")
+    if label is not None and label == id_:
+        raise InputError(f"label_column and id_column are both {names[label]!r}")
+    rest = tuple(place for place in range(len(names)) if place not in (label, id_, *index))
+    if request.want_labels:
+        if label is None and len(rest) != 1:
+            raise InputError(
+                f"it has {len(rest)} columns ({some(names[place] for place in rest)}). Name the labels with "
+                "--label-column, or the ids with --id-column (in Python, Input(data, label_column=...))"
+            )
+        return Roles((), None, rest[0] if label is None else label, id_)
+    if not rest and names:
+        raise InputError(f"it has no column of features, only {some(names)}")
+    return Roles(rest, given_names([names[place] for place in rest]), label, id_)
+
+
+def warn_of_odd_features(roles: Roles, request: Request) -> None:
+    odd = [name for name in roles.feature_names or () if name.lower() in _NOT_FEATURES]
+    if odd:
+        request.warn(
+            f"{some(odd)} is used as a feature. If it holds ids or labels, name it with --id-column or "
+            "--label-column (in Python, Input(data, id_column=..., label_column=...))"
+        )
+
+
+def not_numbers(column: str, detail: str) -> InputError:
+    return InputError(
+        f"column {column!r} is not numeric: {detail}. If it holds labels or ids, name it with "
+        "--label-column or --id-column (in Python, Input(data, label_column=..., id_column=...))"
+    )
+
+
+def _find(names: Sequence[str], index: Sequence[int], request: Request, option: str) -> int | None:
+    wanted = getattr(request.options, option)
+    if wanted is None:
+        return None
+    if isinstance(wanted, str):
+        for spelling in (str, lambda name: name.strip().casefold()):
+            places = [place for place, name in enumerate(names) if spelling(name) == spelling(wanted)]
+            if len(places) > 1:
+                raise InputError(f"{option} is {wanted!r}, but {len(places)} columns have that name")
+            if places:
+                return places[0]
+        if wanted == "index" and index:
+            return index[0]
+    if re.fullmatch(r"-?\d+", str(wanted)) and -len(names) <= int(wanted) < len(names):
+        return int(wanted) % len(names)
+    if not isinstance(wanted, IfPresent):
+        raise InputError(f"{option} is {wanted!r}, but the columns are {some(names)}")
+    if option == "id_column":
+        request.warn(f"it has no column {wanted!r}, so its rows have no ids")
+    return None

@@ -1,0 +1,85 @@
+"""From a path to the reader for its format."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+
+from sft_dask.errors import InputError, PathError
+from sft_dask.storage.locations import absolute_url, filesystem
+from sft_dask.storage.readers import numpy_files, zarr_stores
+from sft_dask.storage.readers.base import Opened, Request, open_file, reading
+
+
+def open_path(path: str | os.PathLike[str], request: Request) -> Opened:
+    given = absolute_url(path)
+    with reading(given):
+        url, member = locate(given)
+        kind = format_of(url)
+        if kind == "zarr":
+            return zarr_stores.open_folder(url, member, request)
+        if kind == "zip":
+            return zarr_stores.open_zip(url, member, request)
+        if kind == "npz":
+            return numpy_files.open_npz(url, member, request)
+        if kind == "npy":
+            return numpy_files.open_npy(url, request)
+        raise InputError(f"{url} is in a format that cannot be read")
+
+
+def locate(given: str) -> tuple[str, str]:
+    """Split a path into what exists and the name of an array inside it, after a colon or a slash."""
+    if _exists(given):
+        return given, ""
+    # The host, with its port, is never split.
+    start = given.find("/", given.rfind("://") + 3) if "://" in given else 0
+    for cut in range(len(given) - 1, start if start >= 0 else len(given), -1):
+        if given[cut] in ":/" and _exists(url := given[:cut]):
+            fs, path = filesystem(url)
+            if zarr_stores.is_node(url) or (fs.isfile(path) and (given[cut] == ":" or "." in path[-8:])):
+                return url, given[cut + 1 :].strip("/")
+            break
+    raise PathError(f"{given} does not exist")
+
+
+def _exists(url: str) -> bool:
+    fs, path = filesystem(url)
+    try:
+        fs.info(path)  # exists() would call a refusal or a dead server an absent file
+    except (FileNotFoundError, NotADirectoryError):
+        return url.startswith("http") and zarr_stores.is_node(url)
+    return True
+
+
+def format_of(url: str) -> str:
+    """Tell the format from the content, since names mislead."""
+    fs, path = filesystem(url)
+    if not url.startswith("http") and fs.isdir(path):
+        return "zarr" if zarr_stores.is_node(url) else "folder"
+    if url.startswith("http") and "?" not in url and zarr_stores.is_node(url):
+        return "zarr"
+    with open_file(url) as file:
+        head = file.read(520)
+        if head.startswith(b"PK\x03\x04"):
+            with zipfile.ZipFile(file) as archive:
+                names = archive.namelist()
+            if "[Content_Types].xml" in names or "content.xml" in names:
+                return "spreadsheet"
+            return "npz" if all(name.endswith(".npy") for name in names) else "zip"
+    if not head:
+        raise InputError(f"{url} is empty")
+    for kind, magic in _MAGIC:
+        if head.startswith(magic):
+            return kind
+    return "text"
+
+
+_MAGIC = (
+    ("npy", b"\x93NUMPY"),
+    ("hdf5", b"\x89HDF"),
+    ("matlab-hdf5", b"MATLAB 7.3"),
+    ("matlab", b"MATLAB 5"),
+    ("parquet", b"PAR1\x15"),
+    ("spreadsheet", b"\xd0\xcf\x11\xe0"),
+    ("pickle", (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")),
+)

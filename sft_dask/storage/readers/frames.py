@@ -1,0 +1,101 @@
+"""pandas and Dask DataFrames."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from sft_dask.errors import InputError
+from sft_dask.storage.memory import ArrayReader, DaskReader
+from sft_dask.storage.readers.base import Opened, Request
+from sft_dask.storage.readers.columns import Roles, assign_roles, not_numbers, warn_of_odd_features
+from sft_dask.storage.rows import Reader
+
+
+def is_dask_frame(data: Any) -> bool:
+    module = sys.modules.get("dask.dataframe")  # slow to import, and already in if the caller has one
+    return module is not None and isinstance(data, module.DataFrame | module.Series)
+
+
+def frame_roles(frame: Any, request: Request) -> Roles:
+    """Assign roles to the columns, and to the index, which counts as one more after them."""
+    names = [*map(str, frame.columns), str(frame.index.name or "")]
+    for option in ("label_column", "id_column"):
+        wanted = getattr(request.options, option)
+        if isinstance(wanted, int) and wanted < 0:
+            request = request.with_options(**{option: wanted - 1})
+    return assign_roles(names, request, index=[len(names) - 1])
+
+
+def open_frame(frame: Any, request: Request) -> Opened:
+    if isinstance(frame, pd.Series):
+        if not request.want_labels:
+            return Opened(ArrayReader(frame.to_numpy()))
+        frame = frame.to_frame()
+    if frame.shape[1] == 0:
+        return Opened(ArrayReader(np.empty(frame.shape)))
+    roles = frame_roles(frame, request)
+    labels, ids = side_columns(frame, roles)
+    if request.want_labels and labels is not None:
+        return Opened(labels, ids=ids)
+    warn_of_odd_features(roles, request)
+    return Opened(ArrayReader(feature_values(frame, roles.features)), roles.feature_names, labels, ids)
+
+
+def side_columns(frame: Any, roles: Roles) -> list[Reader | None]:
+    return [None if at is None else ArrayReader(column_values(frame, at)) for at in (roles.label, roles.id)]
+
+
+def open_dask_frame(frame: Any, request: Request) -> Opened:
+    frame = frame.to_frame() if frame.ndim == 1 else frame
+    roles = frame_roles(frame, request)
+    lengths = tuple(int(length) for length in frame.map_partitions(len).compute())
+
+    def lazy(convert: Any, places: Any, meta: np.ndarray) -> Reader:
+        array = frame.map_partitions(convert, places, meta=meta)
+        array._chunks = (lengths, *((width,) for width in meta.shape[1:]))
+        return DaskReader(array)
+
+    labels, ids = (
+        None if place is None else lazy(column_values, place, column_values(frame._meta, place))
+        for place in (roles.label, roles.id)
+    )
+    if request.want_labels and labels is not None:
+        return Opened(labels, ids=ids)
+    warn_of_odd_features(roles, request)
+    features = lazy(feature_values, roles.features, feature_values(frame._meta, roles.features))
+    return Opened(features, roles.feature_names, labels, ids)
+
+
+def column_values(frame: Any, place: int) -> np.ndarray:
+    return np.asarray(frame.index if place == frame.shape[1] else frame.iloc[:, place])
+
+
+def feature_values(frame: Any, places: tuple[int, ...]) -> Any:
+    if len(places) < frame.shape[1]:
+        frame = frame.iloc[:, list(places)]
+    dtypes = list(frame.dtypes)
+    if all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in dtypes):
+        return sparse.csr_array(frame.sparse.to_coo())
+    if len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype) and dtypes[0].kind in "biufc":
+        return frame.to_numpy()
+    if len(dtypes) == 1 and len(frame) and np.ndim(frame.iloc[0, 0]) == 1:
+        try:
+            return np.stack(frame.iloc[:, 0].tolist())
+        except ValueError as error:
+            raise InputError(f"the vectors in column {frame.columns[0]!r} differ in length") from error
+    values = np.empty(frame.shape, order="F")
+    for place, (name, column) in enumerate(frame.items()):
+        if column.dtype != object and (not pd.api.types.is_numeric_dtype(column) or column.dtype.kind == "c"):
+            raise not_numbers(str(name), f"its type is {column.dtype}")
+        if column.dtype == object and "string" in pd.api.types.infer_dtype(column):
+            raise not_numbers(str(name), "it holds text")
+        try:
+            values[:, place] = column.to_numpy(np.float64, na_value=np.nan)
+        except (TypeError, ValueError) as error:
+            raise not_numbers(str(name), str(error)) from error
+    return values

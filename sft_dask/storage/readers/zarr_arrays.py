@@ -1,0 +1,218 @@
+"""Read one Zarr array, and notice the damage that Zarr itself would read as numbers."""
+
+from __future__ import annotations
+
+import math
+import re
+import zipfile
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import zarr
+from dask.tokenize import tokenize
+from zarr.core.sync import sync
+from zarr.storage import FsspecStore, WrapperStore, ZipStore
+
+from sft_dask.errors import InputError, StorageError
+from sft_dask.storage.locations import is_local, is_shared, listing, zarr_store
+from sft_dask.storage.memory import ArrayReader
+from sft_dask.storage.readers.base import MAX_BYTES, Request, digest, open_file, ranges, reading
+from sft_dask.storage.rows import Reader
+
+MARK = "sft_dask"
+"""The attribute that marks an array or group as this package's output."""
+FORMAT_VERSION = 1
+_METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
+
+
+class Place:
+    """Where a Zarr hierarchy is: a URL, a zip file at a URL, or a store that only this process holds."""
+
+    def __init__(self, url: str | None, *, zipped: bool = False, store: Any = None) -> None:
+        self.url, self.zipped, self._store = url, zipped, store
+
+    def name(self, path: str) -> str:
+        return f"{self.url or type(self._store).__name__}/{path}".rstrip("/")
+
+    def store(self) -> Any:
+        if self.url is None:
+            return self._store
+        if not self.zipped:
+            return zarr_store(self.url, read_only=True)
+        if is_local(self.url):
+            return ZipStore(self.url, mode="r")
+        return FsspecStore.from_url(f"zip://::{self.url}", read_only=True)
+
+    def listing(self, path: str) -> dict[str, str]:
+        """Map the keys under `path` to stamps. Empty where the server cannot list."""
+        prefix = f"{path}/" if path else ""
+        if self.url is None:
+            return {key.removeprefix(prefix): "" for key in sync(_keys(self._store, prefix))}
+        if not self.zipped:
+            return {} if self.url.startswith("http") else listing(self.name(path))
+        with open_file(self.url) as file, zipfile.ZipFile(file) as archive:
+            entries = [entry for entry in archive.infolist() if entry.filename.startswith(prefix)]
+        return {entry.filename.removeprefix(prefix): str(entry.CRC) for entry in entries}
+
+
+async def _keys(store: Any, prefix: str) -> list[str]:
+    return [key async for key in store.list_prefix(prefix)] if store.supports_listing else []
+
+
+class _Guard(WrapperStore):
+    """Raises for chunks that are absent or cut short."""
+
+    def __init__(self, store: Any, reader: ZarrReader) -> None:
+        super().__init__(store)
+        self.name, self.blosc, self.may_lack = reader.name, reader.blosc, reader.may_lack
+        self.unlisted = reader.unlisted
+        self.metadata_key = f"{reader.path}/{'zarr.json' if reader.format == 3 else '.zarray'}".lstrip("/")
+
+    @property
+    def read_only(self) -> bool:
+        return True
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        value = await self._store.get(key, prototype, byte_range)
+        if key.endswith(_METADATA):
+            return value
+        if value is None:
+            if not self.may_lack or not await self._store.exists(self.metadata_key):
+                raise StorageError(
+                    f"{self.name}: chunk {key} is absent. It was lost, or this machine cannot see the store"
+                )
+            if self.unlisted is not None:
+                self.unlisted.warn(f"chunk {key} of {self.name} is absent, and is read as the fill value")
+            return None
+        expected = 1
+        if hasattr(byte_range, "end"):
+            expected = byte_range.end - byte_range.start
+        elif self.blosc and byte_range is None:
+            # Blosc trusts the length in its header, and decodes past the end of a short buffer.
+            expected = max(16, int.from_bytes(value[12:16].to_bytes(), "little"))
+        if len(value) < expected:
+            raise StorageError(f"{self.name}: chunk {key} is truncated")
+        return value
+
+
+class ZarrReader(Reader):
+    """A Zarr array, opened once in each process that reads it."""
+
+    def __init__(self, place: Place, path: str, array: Any, request: Request) -> None:
+        self.place, self.path, self.name = place, path, place.name(path)
+        self.origin = place.url if place.zipped or place.url is None else self.name
+        self.url = self.name if place.url and is_shared(place.url) else None
+        self.shape, self.dtype, self.format = array.shape, array.dtype, array.metadata.zarr_format
+        self.chunk_rows = max(1, min(array.chunks[0], array.shape[0])) if array.shape else 1
+        codecs = array.compressors if array.shards is None else ()
+        self.blosc = bool(codecs) and type(codecs[-1]).__name__ in ("Blosc", "BloscCodec")
+        self.may_lack = False
+        self.unlisted: Request | None = None
+        if math.prod(array.shape) > MAX_BYTES or math.prod(array.chunks) > 2**36 or 0 in array.chunks:
+            raise InputError(
+                f"{self.name} claims the shape {array.shape} in chunks of {array.chunks}, which cannot be true"
+            )
+        self._check_chunks(array, request)
+
+    @cached_property
+    def _array(self) -> Any:
+        return self._open()
+
+    def _open(self) -> Any:
+        with reading(self.name):
+            store = _Guard(self.place.store(), self)
+            array = zarr.open_array(store, path=self.path, mode="r", zarr_format=self.format)
+        if array.shape != self.shape:
+            raise StorageError(f"{self.name} had the shape {self.shape}, and now has {array.shape}")
+        return array
+
+    def read(self, start: int, stop: int) -> Any:
+        array = self._array
+        try:
+            return array[start:stop]
+        except (StorageError, Warning, MemoryError):
+            raise
+        except OSError as error:
+            raise StorageError(f"cannot read rows {start} to {stop} of {self.name}: {error}") from error
+        except Exception as error:
+            raise StorageError(
+                f"{self.name}: a chunk in rows {start} to {stop} is damaged or truncated ({error})"
+            ) from error
+
+    def fingerprint(self) -> str:
+        if self.place.url is None:
+            return digest([tokenize(self.read(*span)) for span in ranges(self)])
+        with reading(self.name):
+            return digest(self.name, self.shape, str(self.dtype), self.place.listing(self.path))
+
+    def check_visible(self) -> None:
+        self._open()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in self.__dict__.items() if key != "_array"}
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.place.url is None:
+            # The caller's store may hold credentials, and unpickling a ZipStore can wipe its file.
+            return ArrayReader, (self.read(0, self.shape[0]),)
+        return super().__reduce_ex__(protocol)
+
+    def _check_chunks(self, array: Any, request: Request) -> None:
+        ours = check_mark(array.attrs.get(MARK), self.name)
+        policy = "error" if ours else request.options.missing_chunks
+        keys = self.place.listing(self.path)
+        if not keys:
+            self.may_lack = policy != "error"
+            if policy == "warn":
+                self.unlisted = request.with_options(data=None)
+            return
+        n_absent, n_chunks, examples = absent_chunks(array, keys)
+        if not n_absent:
+            return
+        problem = f"{n_absent} of the {n_chunks} chunks of {self.name} are absent ({examples})"
+        if ours:
+            raise StorageError(f"{problem}. They were all written, so data has been lost")
+        if policy == "error":
+            raise StorageError(f"{problem}, and missing chunks are refused")
+        if policy == "warn" and n_absent > 0.99 * n_chunks and math.prod(array.shape) > 2**30:
+            raise StorageError(
+                f"{problem}, so its shape {array.shape} is hard to believe. "
+                "If it is right, pass --missing-chunks fill (in Python, Input(data, missing_chunks='fill'))"
+            )
+        if policy == "warn":
+            request.warn(
+                f"{problem} and are read as {array.fill_value}. Zarr leaves out chunks that hold only that "
+                "value, but lost chunks look the same. Accept them with --missing-chunks fill, or refuse them "
+                "with --missing-chunks error (in Python, Input(data, missing_chunks=...))"
+            )
+        self.may_lack = True
+
+
+def check_mark(mark: Any, name: str) -> bool:
+    """Say whether this package wrote a store, and refuse one that is unfinished or too new."""
+    if not isinstance(mark, dict) or "complete" not in mark:
+        return False
+    if mark.get("format_version", 1) > FORMAT_VERSION:
+        raise InputError(f"{name} has format version {mark['format_version']}: upgrade sft-dask to read it")
+    if not mark["complete"]:
+        raise StorageError(f"{name} is unfinished: the command that wrote it was interrupted. Run it again")
+    return True
+
+
+def absent_chunks(array: Any, keys: dict[str, str]) -> tuple[int, int, str]:
+    """Count the absent chunks and all chunks, and name the first absent ones, in time bounded by `keys`."""
+    grid = [-(-size // step) for size, step in zip(array.shape, array.shards or array.chunks, strict=True)]
+    key_of = array.metadata.encode_chunk_key
+    n_present = 0
+    for key in keys:
+        index = tuple(map(int, re.findall(r"\d+", key)))
+        if len(index) == len(grid) and all(map(int.__lt__, index, grid)) and key_of(index) == key:
+            n_present += 1
+    n_chunks = math.prod(grid)
+    if n_present == n_chunks:
+        return 0, n_chunks, ""
+    every_key = (key_of(tuple(map(int, np.unravel_index(flat, grid)))) for flat in range(n_chunks))
+    first = list(islice((key for key in every_key if key not in keys), 6))
+    return n_chunks - n_present, n_chunks, ", ".join(first[:5]) + (", ..." if len(first) > 5 else "")

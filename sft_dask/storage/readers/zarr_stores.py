@@ -1,0 +1,132 @@
+"""Find a Zarr array from a path or an object."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import zarr
+from zarr.storage import FsspecStore, LocalStore, ZipStore
+
+from sft_dask.errors import InputError
+from sft_dask.storage.locations import absolute_url, filesystem
+from sft_dask.storage.readers.base import Opened, Request, reading
+from sft_dask.storage.readers.trees import Node, Tree, open_tree
+from sft_dask.storage.readers.zarr_arrays import MARK, Place, ZarrReader, check_mark
+from sft_dask.storage.rows import Reader
+
+_NODE_FILES = ("zarr.json", ".zarray", ".zgroup")
+
+
+class ZarrTree(Tree):
+    def __init__(self, place: Place, request: Request) -> None:
+        self.place, self.request, self.name = place, request, place.name("")
+        self.store = place.store()
+        self.opened: dict[str, Any] = {}
+
+    def _open(self, path: str) -> Any:
+        if path not in self.opened:
+            with _parsing(self.place.name(path)):
+                try:
+                    self.opened[path] = zarr.open(self.store, path=path, mode="r")
+                except FileNotFoundError:
+                    self.opened[path] = None
+        return self.opened[path]
+
+    def node(self, path: str) -> Node | None:
+        found = self._open(path)
+        if found is None:
+            return None
+        attrs = dict(found.attrs)
+        check_mark(attrs.get(MARK), self.place.name(path))
+        if isinstance(found, zarr.Group):
+            return Node(None, None, attrs)
+        if "_ARRAY_DIMENSIONS" in attrs and found.metadata.fill_value is not None:
+            attrs.setdefault("_FillValue", found.metadata.fill_value)  # where xarray keeps it in format 2
+        if getattr(found.metadata, "dimension_names", None):
+            attrs["_ARRAY_DIMENSIONS"] = found.metadata.dimension_names
+        return Node(found.shape, found.dtype, attrs)
+
+    def children(self, path: str) -> list[str]:
+        with _parsing(self.place.name(path)):
+            return sorted(self._open(path).keys())
+
+    def array(self, path: str) -> Reader:
+        with reading(self.place.name(path)):
+            return ZarrReader(self.place, path, self._open(path), self.request)
+
+
+@contextmanager
+def _parsing(name: str) -> Iterator[None]:
+    with reading(name), warnings.catch_warnings():
+        # Zarr remarks on stray files, and on stores with metadata of both formats.
+        warnings.filterwarnings("ignore", module=r"zarr\.")
+        warnings.filterwarnings("ignore", category=zarr.errors.ZarrUserWarning)
+        try:
+            yield
+        except (KeyError, ValueError) as error:
+            if "codec" in f"{type(error).__name__} {error}".lower() or isinstance(error, KeyError):
+                raise InputError(
+                    f"{name} needs a codec or a field that zarr {zarr.__version__} does not know here: {error}"
+                ) from error
+            raise
+
+
+def is_node(url: str) -> bool:
+    fs, path = filesystem(url)
+    return any(fs.exists(f"{path}/{name}") for name in _NODE_FILES)
+
+
+def open_folder(url: str, member: str, request: Request) -> Opened:
+    place, path = _with_parent(url, member)
+    return open_tree(ZarrTree(place, request), path, request)
+
+
+def open_zip(url: str, member: str, request: Request) -> Opened:
+    place = Place(url, zipped=True)
+    nodes = [key for key in place.listing("") if key.rpartition("/")[2] in _NODE_FILES]
+    if not nodes:
+        raise InputError(f"{url} is a zip file with no Zarr store in it. Unpack it first")
+    # Zipping a folder puts the store one level down.
+    top = min(nodes, key=lambda key: key.count("/")).rpartition("/")[0]
+    path = member if f"{member}/".startswith(f"{top}/") else f"{top}/{member}".strip("/")
+    return open_tree(ZarrTree(place, request), path, request)
+
+
+def open_object(node: Any, request: Request) -> Opened:
+    place, path = _place_of(node)
+    return open_tree(ZarrTree(place, request), path, request)
+
+
+def open_stored(array: Any, request: Request) -> Reader:
+    """Return the reader of an array's values as they are stored."""
+    place, path = _place_of(array)
+    with reading(place.name(path)):
+        return ZarrReader(place, path, array, request)
+
+
+def _place_of(node: Any) -> tuple[Place, str]:
+    store = node.store
+    if type(store) is LocalStore:
+        return _with_parent(absolute_url(store.root), node.path)
+    if type(store) is ZipStore and store.read_only:
+        return Place(absolute_url(store.path), zipped=True), node.path
+    if type(store) is FsspecStore:
+        fs = getattr(store.fs, "sync_fs", store.fs)
+        # A filesystem with settings of its own may not be the one that its URL gives elsewhere.
+        if not {key for key, value in fs.storage_options.items() if value} - {"asynchronous", "auto_mkdir"}:
+            return _with_parent(absolute_url(fs.unstrip_protocol(store.path)), node.path)
+    return Place(None, store=store), node.path
+
+
+def _with_parent(url: str, path: str) -> tuple[Place, str]:
+    """Start from the enclosing group, if there is one: it holds the names of rows and columns."""
+    parent, _, last = url.rpartition("/")
+    try:
+        if not path and parent and not parent.endswith("/") and "::" not in url and is_node(parent):
+            return Place(parent), last
+    except OSError:
+        pass  # the right to read an array need not extend to its parent
+    return Place(url), path
