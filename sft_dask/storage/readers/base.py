@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -31,6 +32,23 @@ class Request:
 
     def warn(self, message: str) -> None:
         warnings.warn(f"{self.name}: {message}", DataWarning, stacklevel=2)
+
+    def absent_chunks(self, problem: str, share: float, shape: tuple[int, ...], fill_value: Any) -> None:
+        """Accept, warn of or refuse absent chunks, as the user chose."""
+        policy = self.options.missing_chunks
+        if policy == "error":
+            raise StorageError(f"{problem}, and missing chunks are refused")
+        if policy == "warn" and share > 0.99 and math.prod(shape) > 2**30:
+            raise StorageError(
+                f"{problem}, so its shape {shape} is hard to believe. If it is right, "
+                "pass --missing-chunks fill (in Python, Input(data, missing_chunks='fill'))"
+            )
+        if policy == "warn":
+            self.warn(
+                f"{problem} and are read as {fill_value}. Chunks that hold only that value are often left "
+                "out, but lost chunks look the same. Accept them with --missing-chunks fill, or refuse them "
+                "with --missing-chunks error (in Python, Input(data, missing_chunks=...))"
+            )
 
     def refuse_columns(self, what: str) -> None:
         """Refuse a label or id column for an input that has no named columns."""

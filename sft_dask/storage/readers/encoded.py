@@ -19,12 +19,11 @@ class Packed(Derived):
     def __init__(self, stored: Reader, scale: float, offset: float, missing: list[float]) -> None:
         super().__init__(stored, settings=(scale, offset, missing))
         self.scale, self.offset, self.missing = scale, offset, missing
-        self.rescales = (scale, offset) != (1, 0)
-        self.dtype = np.dtype(np.float64) if self.rescales else stored.dtype
+        self.dtype = np.dtype(np.float64)
 
     def read(self, start: int, stop: int) -> Any:
         stored = self.parts[0].read(start, stop)
-        values = stored.astype(np.float64) * self.scale + self.offset if self.rescales else stored
+        values = stored.astype(np.float64) * self.scale + self.offset
         absent = np.isin(stored, np.array(self.missing).astype(stored.dtype))
         return np.where(absent, np.nan, values) if absent.any() else values
 
@@ -114,7 +113,9 @@ class Integers(Derived):
         try:
             return values.astype(np.int64)
         except ValueError:
-            return np.char.replace(values, ",", ".").astype(np.float64).astype(np.int64)
+            absent = np.isin(values, ("", "NA", "#N/A"))
+            values = np.char.replace(np.where(absent, "nan", values), ",", ".").astype(np.float64)
+            return values if np.isnan(values).any() else values.astype(np.int64)
 
 
 def whole_numbers(labels: Reader) -> Reader:

@@ -7,7 +7,7 @@ import zipfile
 
 from sft_dask.errors import InputError, PathError
 from sft_dask.storage.locations import absolute_url, filesystem
-from sft_dask.storage.readers import numpy_files, zarr_stores
+from sft_dask.storage.readers import delimited, hdf5, matlab, numpy_files, parquet, zarr_stores
 from sft_dask.storage.readers.base import Opened, Request, open_file, reading
 
 
@@ -22,9 +22,19 @@ def open_path(path: str | os.PathLike[str], request: Request) -> Opened:
             return zarr_stores.open_zip(url, member, request)
         if kind == "npz":
             return numpy_files.open_npz(url, member, request)
+        if kind in ("hdf5", "matlab-hdf5"):
+            return hdf5.open_hdf5(url, member, request, matlab=kind != "hdf5")
+        if kind == "matlab":
+            return matlab.open_matlab(url, member, request)
+        if kind in ("parquet", "folder"):
+            return parquet.open_parquet(url, member, request)
+        if kind in _REFUSED:
+            raise InputError(f"{url} is {_REFUSED[kind]}")
+        if member and not (kind == "text" and request.want_labels):
+            raise InputError(f"{url} holds one array, so the name {member!r} does not apply")
         if kind == "npy":
             return numpy_files.open_npy(url, request)
-        raise InputError(f"{url} is in a format that cannot be read")
+        return delimited.open_text(url, request.with_options(label_column=member) if member else request)
 
 
 def locate(given: str) -> tuple[str, str]:
@@ -55,7 +65,7 @@ def format_of(url: str) -> str:
     """Tell the format from the content, since names mislead."""
     fs, path = filesystem(url)
     if not url.startswith("http") and fs.isdir(path):
-        return "zarr" if zarr_stores.is_node(url) else "folder"
+        return "zarr" if url.endswith(".zarr") or zarr_stores.is_node(url) else "folder"
     if url.startswith("http") and "?" not in url and zarr_stores.is_node(url):
         return "zarr"
     with open_file(url) as file:
@@ -71,7 +81,9 @@ def format_of(url: str) -> str:
     for kind, magic in _MAGIC:
         if head.startswith(magic):
             return kind
-    return "text"
+    if head[512:].startswith(b"\x89HDF"):
+        return "hdf5"
+    return "parquet" if head.startswith(b"PAR1") and url.endswith(".parquet") else "text"
 
 
 _MAGIC = (
@@ -83,3 +95,7 @@ _MAGIC = (
     ("spreadsheet", b"\xd0\xcf\x11\xe0"),
     ("pickle", (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")),
 )
+_REFUSED = {
+    "spreadsheet": "a spreadsheet. Save its sheet as CSV",
+    "pickle": "a pickle, which could run code if opened. Save the data as .npy, Parquet or Zarr",
+}

@@ -112,7 +112,7 @@ class ZarrReader(Reader):
         self.unlisted: Request | None = None
         if math.prod(array.shape) > MAX_BYTES or math.prod(array.chunks) > 2**36 or 0 in array.chunks:
             raise InputError(
-                f"{self.name} claims the shape {array.shape} in chunks of {array.chunks}, which cannot be true"
+                f"{self.name} claims the shape {array.shape} in chunks of {array.chunks}, which is absurd"
             )
         self._check_chunks(array, request)
 
@@ -137,6 +137,8 @@ class ZarrReader(Reader):
         except OSError as error:
             raise StorageError(f"cannot read rows {start} to {stop} of {self.name}: {error}") from error
         except Exception as error:
+            if "codec not available" in str(error):
+                raise StorageError(f"{self.name} needs a codec that is not installed: {error}") from error
             raise StorageError(
                 f"{self.name}: a chunk in rows {start} to {stop} is damaged or truncated ({error})"
             ) from error
@@ -174,19 +176,7 @@ class ZarrReader(Reader):
         problem = f"{n_absent} of the {n_chunks} chunks of {self.name} are absent ({examples})"
         if ours:
             raise StorageError(f"{problem}. They were all written, so data has been lost")
-        if policy == "error":
-            raise StorageError(f"{problem}, and missing chunks are refused")
-        if policy == "warn" and n_absent > 0.99 * n_chunks and math.prod(array.shape) > 2**30:
-            raise StorageError(
-                f"{problem}, so its shape {array.shape} is hard to believe. "
-                "If it is right, pass --missing-chunks fill (in Python, Input(data, missing_chunks='fill'))"
-            )
-        if policy == "warn":
-            request.warn(
-                f"{problem} and are read as {array.fill_value}. Zarr leaves out chunks that hold only that "
-                "value, but lost chunks look the same. Accept them with --missing-chunks fill, or refuse them "
-                "with --missing-chunks error (in Python, Input(data, missing_chunks=...))"
-            )
+        request.absent_chunks(problem, n_absent / n_chunks, array.shape, array.fill_value)
         self.may_lack = True
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import zarr
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from sft_dask.errors import InputError
-from sft_dask.storage.locations import absolute_url, filesystem
-from sft_dask.storage.readers.base import Opened, Request, reading
+from sft_dask.errors import InputError, PathError
+from sft_dask.storage.locations import absolute_url, filesystem, listing
+from sft_dask.storage.readers.base import Opened, Request, reading, some
 from sft_dask.storage.readers.trees import Node, Tree, open_tree
 from sft_dask.storage.readers.zarr_arrays import MARK, Place, ZarrReader, check_mark
 from sft_dask.storage.rows import Reader
@@ -69,7 +69,7 @@ def _parsing(name: str) -> Iterator[None]:
         except (KeyError, ValueError) as error:
             if "codec" in f"{type(error).__name__} {error}".lower() or isinstance(error, KeyError):
                 raise InputError(
-                    f"{name} needs a codec or a field that zarr {zarr.__version__} does not know here: {error}"
+                    f"{name} has a codec or metadata that zarr {zarr.__version__} does not know: {error}"
                 ) from error
             raise
 
@@ -80,6 +80,11 @@ def is_node(url: str) -> bool:
 
 
 def open_folder(url: str, member: str, request: Request) -> Opened:
+    if not member and not is_node(url):
+        inner = [key.rpartition("/")[0] for key in listing(url) if key.endswith(_NODE_FILES)]
+        if len(inner) != 1:
+            raise PathError(f"{url} has no Zarr metadata" + (f". Name one of {some(inner)}" if inner else ""))
+        url = f"{url}/{inner[0]}"
     place, path = _with_parent(url, member)
     return open_tree(ZarrTree(place, request), path, request)
 

@@ -1,0 +1,74 @@
+"""Stream any input into Zarr that workers can read well: whole rows, in chunks of up to 8 MB."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sft_dask.errors import InputError
+from sft_dask.storage.destinations import check_output
+from sft_dask.storage.inputs import Input, open_column, open_rows
+from sft_dask.storage.locations import absolute_url
+from sft_dask.storage.readers.base import ranges
+from sft_dask.storage.rows import Column, Rows
+from sft_dask.storage.zarr_outputs import write_store
+
+
+def open_any(data: Input, name: str) -> Rows | Column:
+    """Open features, or labels if the data is one column of text or of whole numbers."""
+    try:
+        rows = open_rows(data, name)
+    except InputError as error:
+        if data.label_column is not None and "no column of features" not in str(error):
+            raise
+        try:
+            if "several arrays" not in str(error):
+                return open_column(data, name)
+        except InputError:
+            pass
+        raise
+    if rows.n_columns == 1 and rows.labels is None and rows.reader.density is None:
+        first = replace(rows, allow_missing=True).read(*next(ranges(rows.reader)))
+        if np.all(first == np.round(first)):
+            return open_column(data, name)
+    return rows
+
+
+def check_store_output(out: str | os.PathLike[str], overwrite: bool, data: Any) -> str:
+    if not absolute_url(out).lower().endswith(".zarr"):
+        raise InputError(f"out: convert writes Zarr, so the name {os.fspath(out)} must end in .zarr")
+    return check_output(out, overwrite, [data])
+
+
+def convert(
+    data: Rows | Column,
+    out: str | os.PathLike[str],
+    overwrite: bool = False,
+    on_rows: Callable[[int], object] = int,
+) -> str:
+    """Write `data` with its type, feature names, labels and ids, and return the absolute URL.
+
+    Missing features are kept, for 'impute' to fill later. `on_rows` is told of each block's length.
+    """
+    url = check_store_output(out, overwrite, data)
+    names = data.feature_names if isinstance(data, Rows) else None
+    write_store(url, _batches(data, on_rows), data.n_rows, names)
+    return url
+
+
+def _batches(data: Rows | Column, on_rows: Callable[[int], object]) -> Iterator[dict[str, Any]]:
+    columns = {"labels": data.labels if isinstance(data, Rows) else data, "ids": data.ids}
+    for start, stop in ranges(data.reader):
+        batch = {role: column.read(start, stop) for role, column in columns.items() if column is not None}
+        if isinstance(data, Rows):
+            raw = data.reader.read(start, stop)
+            checked = replace(data, allow_missing=True).finish(raw, start)
+            raw = sparse.csr_array(raw) if sparse.issparse(raw) else np.asarray(raw)
+            batch["features"] = checked if data.steps else raw.astype(data.reader.dtype, copy=False)
+        yield batch
+        on_rows(stop - start)

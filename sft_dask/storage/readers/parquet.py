@@ -1,0 +1,186 @@
+"""Parquet, as one file or a folder of them, read by row group."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from sft_dask.errors import InputError, StorageError
+from sft_dask.storage.locations import listing
+from sft_dask.storage.readers.base import BLOCK_BYTES, FileReader, Opened, Request, open_file, reading, some
+from sft_dask.storage.readers.columns import assign_roles, not_numbers, warn_of_odd_features
+from sft_dask.storage.readers.spool import MEMORY_BYTES, Spool
+from sft_dask.storage.rows import Reader
+
+
+@dataclass(frozen=True)
+class _RowGroup:
+    file: str
+    index: int
+    n_rows: int
+
+
+@contextmanager
+def _opened(url: str) -> Iterator[Any]:
+    with reading(url), open_file(url) as file:
+        yield pq.ParquetFile(file, page_checksum_verification=True, buffer_size=2**16, pre_buffer=False)
+
+
+class ParquetReader(FileReader):
+    """Columns of numbers, or one column of vectors. With no `width`, one column of labels or ids."""
+
+    def __init__(self, url: str, groups: list[_RowGroup], columns: list[str], width: int | None, dtype: Any):
+        super().__init__(url, columns)
+        self.groups, self.columns, self.width, self.dtype = groups, columns, width, np.dtype(dtype)
+        self.starts = [0, *accumulate(group.n_rows for group in groups)]
+        self.shape = (self.starts[-1],) if width is None else (self.starts[-1], width)
+        self.chunk_rows = max(group.n_rows for group in groups)
+
+    def read(self, start: int, stop: int) -> Any:
+        stop = min(stop, self.shape[0])
+        indices = range(bisect_right(self.starts, start) - 1, bisect_right(self.starts, stop - 1))
+        blocks = [block for index in indices for block in self._blocks(index, start, stop)]
+        return np.concatenate(blocks) if blocks else np.empty((0, *self.shape[1:]), self.dtype)
+
+    def staged(self) -> Reader:
+        """Return a copy in small blocks, for row groups too large for a worker to decode at once."""
+        spool = Spool(self.origin)
+        for index in range(len(self.groups)):
+            for block in self._blocks(index, 0, self.shape[0]):
+                spool.append(block)
+        return spool
+
+    def _blocks(self, index: int, start: int, stop: int) -> Iterator[np.ndarray]:
+        group, first = self.groups[index], self.starts[index]
+        if (value := _partitions(group.file).get(self.columns[0])) is not None:
+            yield np.full(min(stop, first + group.n_rows) - max(start, first), value).astype(self.dtype)
+            return
+        size = max(1, BLOCK_BYTES // (8 * (self.width or 8)))
+        with _opened(f"{self.origin}/{group.file}".rstrip("/")) as file:
+            if file.metadata.row_group(group.index).num_rows != group.n_rows:
+                raise StorageError(f"{self.origin} changed while it was being read")
+            for batch in file.iter_batches(size, [group.index], self.columns, use_threads=False):
+                low, high = max(start - first, 0), min(stop - first, len(batch))
+                if low < high:
+                    yield self._convert(batch.slice(low, high - low), first + low)
+                first += len(batch)
+                if first >= stop:
+                    return
+
+    def _convert(self, batch: Any, first: int) -> np.ndarray:
+        column = batch.column(self.columns[0])
+        if self.width is None:
+            column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+            return column.to_numpy(zero_copy_only=False)
+        if _is_vector(column.type):
+            wrong = pc.list_value_length(column).fill_null(-1).to_numpy() != self.width
+            if wrong.any():
+                raise InputError(
+                    f"{self.origin}: row {first + int(wrong.argmax())} of {self.columns[0]!r} "
+                    f"is not a vector of {self.width} numbers, as the first is"
+                )
+            return self._numbers(column.flatten()).reshape(-1, self.width)
+        return np.stack([self._numbers(batch.column(name)) for name in self.columns], axis=1)
+
+    def _numbers(self, column: Any) -> np.ndarray:
+        return column.cast(pa.from_numpy_dtype(self.dtype), safe=False).to_numpy(zero_copy_only=False)
+
+
+def open_parquet(url: str, member: str, request: Request) -> Opened:
+    schema, groups = _survey(url)
+    partitions = [name for name in _partitions(groups[0].file) if name not in schema.names]
+    names = [*schema.names, *partitions]
+    if len(set(names)) < len(names):
+        raise InputError(f"{url} repeats the name of a column")
+    if member and member not in names:
+        raise InputError(f"{url} has no column {member!r}. It has {some(names)}")
+    index = [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if name in names]
+    if member and request.want_labels:
+        request = request.with_options(label_column=member)
+    aside = [name for name in names if name != member] if member else [*index, *partitions]
+    roles = assign_roles(names, request, [names.index(name) for name in aside])
+
+    def side(place: int | None) -> Reader | None:
+        if place is None:
+            return None
+        return ParquetReader(url, groups, [names[place]], None, _side_dtype(schema, groups, names[place]))
+
+    labels, ids = side(roles.label), side(roles.id)
+    if request.want_labels and labels is not None:
+        return Opened(labels, ids=ids)
+    fields = [schema.field(place) for place in roles.features]
+    vectors = [field.name for field in fields if _is_vector(field.type)]
+    if vectors and len(fields) > 1:
+        raise InputError(f"{url} has vectors among other columns. Name one column, as in {url}:{vectors[0]}")
+    types = [field.type.value_type if vectors else field.type for field in fields]
+    for field, kind in zip(fields, types, strict=True):
+        if not any(test(kind) for test in _NUMERIC):
+            raise not_numbers(field.name, f"its type is {field.type}")
+    single = all(pa.types.is_floating(kind) and kind.bit_width <= 32 for kind in types)
+    width = _vector_width(url, groups[0], vectors[0]) if vectors else len(fields)
+    reader = ParquetReader(url, groups, [field.name for field in fields], width, "f4" if single else "f8")
+    warn_of_odd_features(roles, request)
+    too_coarse = reader.chunk_rows * width * reader.dtype.itemsize > MEMORY_BYTES
+    return Opened(
+        reader.staged() if too_coarse else reader, None if vectors else roles.feature_names, labels, ids
+    )
+
+
+_NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+
+
+def _survey(url: str) -> tuple[Any, list[_RowGroup]]:
+    """Read each file's footer, in natural order: part.2 comes before part.10."""
+    files = [name for name in listing(url) if not re.search(r"(^|/)(\.|_[^=/]*(/|$))", name)]
+    files.sort(key=lambda name: [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)])
+    if not files or any(re.search(r"\.(csv|tsv|npy|npz|json|txt)$", name) for name in files):
+        raise InputError(f"{url} is a folder, but not a Zarr store or a folder of Parquet files")
+    schema, groups = None, []
+    for name in files:
+        with _opened(f"{url}/{name}".rstrip("/")) as file:
+            schema = schema or file.schema_arrow
+            if set(file.schema_arrow.names) != set(schema.names):
+                raise InputError(f"{url}: the columns of {name} are not those of {files[0]}")
+            schema = pa.unify_schemas([schema, file.schema_arrow], promote_options="permissive")
+            sizes = [file.metadata.row_group(index).num_rows for index in range(file.num_row_groups)]
+        groups += [_RowGroup(name, index, size) for index, size in enumerate(sizes) if size]
+    if not groups:
+        raise InputError(f"{url} has no rows")
+    return schema, groups
+
+
+def _partitions(file: str) -> dict[str, str]:
+    """The columns that folder names such as label=cat stand for."""
+    pairs = re.findall(r"([^/=]+)=([^/]*)/", file)
+    return {unquote(key): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for key, value in pairs}
+
+
+def _side_dtype(schema: Any, groups: list[_RowGroup], name: str) -> Any:
+    if name not in schema.names:
+        values = {_partitions(group.file).get(name, "") for group in groups}
+        return np.int64 if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", value) for value in values) else object
+    kind = schema.field(name).type
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if pa.types.is_nested(kind):
+        raise InputError(f"column {name!r} must hold integers or text, but its type is {kind}")
+    return pa.array([], kind).to_numpy(zero_copy_only=False).dtype
+
+
+def _is_vector(kind: Any) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def _vector_width(url: str, group: _RowGroup, column: str) -> int:
+    with _opened(f"{url}/{group.file}".rstrip("/")) as file:
+        return len(next(file.iter_batches(1, [group.index], [column])).column(0)[0].as_py() or ())
