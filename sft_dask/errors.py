@@ -16,6 +16,10 @@ class PathError(StorageError):
     """A path that the user gave is wrong: an input is missing, or an output is taken."""
 
 
+class ClusterError(RuntimeError):
+    """The cluster failed while it ran the job."""
+
+
 class DataWarning(UserWarning):
     """The data was read, but may not be what the user meant."""
 

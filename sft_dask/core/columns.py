@@ -158,11 +158,13 @@ def evaluate(columns: Columns, A: np.ndarray, *shares: Share) -> Point:
     return Point(A, gradient, smooth, columns.penalty.value(sums), inner(gap, gap))
 
 
-def curvature(columns: Columns, shares: Sequence[Share], factor: float, pairs: bool = True) -> Gram:
-    """Return factor w M M' + alpha Ps' Ps, thin when its rank is well under its width."""
+def curvature(
+    columns: Columns, shares: Sequence[Share], factor: float, damping: float = 0.0, pairs: bool = True
+) -> Gram:
+    """Return factor w M M' + damping Cs + alpha Ps' Ps, thin when its rank is well under its width."""
     terms = [columns.pairs] if pairs else []
     if columns.source is not None:
-        terms.append(_covariance_curvature(columns, shares, factor * columns.weight))
+        terms.append(_covariance_curvature(columns.source, shares, factor * columns.weight, damping))
     if not terms:
         return Gram(np.zeros_like(columns.cross[:, :1]), thin=True)
     rank = sum(term.array.shape[1] for term in terms)
@@ -171,15 +173,13 @@ def curvature(columns: Columns, shares: Sequence[Share], factor: float, pairs: b
     return Gram(sum((term.dense() for term in terms[1:]), terms[0].dense()))
 
 
-def _covariance_curvature(columns: Columns, shares: Sequence[Share], weight: float) -> Gram:
-    assert columns.source is not None
-    if not columns.source.thin and shares[0].gram is not None:
-        return Gram(weight * _summed_gram(shares))
-    exchanged = joined(shares)
-    if columns.source.thin and exchanged.shape[1] > len(exchanged):
-        values, vectors = np.linalg.eigh(_summed_gram(shares))
-        exchanged = vectors * np.sqrt(np.maximum(values, 0))
-    return Gram(weight**0.5 * columns.lift(exchanged), thin=True)
+def _covariance_curvature(source: Gram, shares: Sequence[Share], weight: float, damping: float) -> Gram:
+    gram = weight * _summed_gram(shares)
+    if not source.thin:
+        gram += damping * source.array
+        return Gram(gram)
+    values, vectors = np.linalg.eigh(gram)
+    return Gram(source.array @ (vectors * np.sqrt(np.maximum(values, 0) + damping)), thin=True)
 
 
 def curvature_diagonal(columns: Columns, part: Share) -> np.ndarray:

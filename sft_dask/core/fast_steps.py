@@ -1,12 +1,14 @@
 """One iteration of the fast ADMM on a block of columns.
 
 The smooth part is replaced by a quadratic model about an extrapolated point Y, with the
-curvature H = 4w M M' + alpha Ps' Ps + ridge. A few ADMM steps on that model cost one product each
-and need no exchange between blocks.
+curvature H = 4w M M' + tau Cs + alpha Ps' Ps + ridge. What 4w M M' leaves out of the quartic is
+bounded by a multiple of Cs, so the damping tau has that shape. A few ADMM steps on the model cost
+one product each and need no exchange between blocks.
 """
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,9 +18,10 @@ from sft_dask.core.columns import Columns, Point, Share, curvature, evaluate
 from sft_dask.core.linalg import Inverse, inner, row_squares
 from sft_dask.core.penalties import clip, column_sums
 
-INNER_STEPS = 3
+INNER_STEPS = 4
 RELAXATION = 1.5
 CURVATURE = 4.0
+"""4w M M' bounds the Gauss-Newton Hessian of the covariance term, and acts on each column alone."""
 
 
 class Iterate(NamedTuple):
@@ -52,18 +55,30 @@ class Judged:
     reading: Reading
 
 
-def factorise(columns: Columns, shift: np.ndarray, *shares: Share) -> Inverse | None:
-    """Invert H + diag(shift). Return None if rounding leaves it indefinite."""
-    try:
-        return Inverse.of(curvature(columns, shares, CURVATURE), shift + columns.ridge)
-    except np.linalg.LinAlgError:
-        return None
+def factorise(columns: Columns, rho: np.ndarray, damping: float, *shares: Share) -> Inverse:
+    """Invert H + diag(rho), with a larger diagonal if rounding leaves that indefinite."""
+    model = curvature(columns, shares, CURVATURE, damping)
+    for power in range(12):
+        with suppress(np.linalg.LinAlgError):
+            return Inverse.of(model, 10.0**power * rho + columns.ridge)
+    raise FloatingPointError("the curvature is not finite")
+
+
+def pair_inverse(columns: Columns, shift: np.ndarray) -> Inverse:
+    return Inverse.of(columns.pairs, shift)
+
+
+def ridge_start(columns: Columns, inverse: Inverse) -> np.ndarray:
+    return inverse.times(columns.cross)
 
 
 def propose(
     columns: Columns, at: Iterate, inverse: Inverse, rho: np.ndarray, momentum: float, fresh_dual: bool
 ) -> Proposal:
-    """Run the A-solve, the proximal step and the dual update. `rho` has one entry for each row."""
+    """Run the A-solve, the proximal step and the dual update. `rho` has one entry for each row.
+
+    With `fresh_dual` it takes one plain step from the best-fitting dual, which descends once rho is large.
+    """
     Y, gradient = at.A, at.gradient
     if momentum:
         Y, gradient = momentum * at.move, momentum * at.gradient_move

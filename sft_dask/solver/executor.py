@@ -8,12 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sft_dask.core.columns import Columns, Share, share
+from sft_dask.errors import ClusterError
 
 Handle: TypeAlias = Any
 """A value where the executor keeps it. Kernels receive the value."""
 
 
-class WorkLost(Exception):
+class WorkLost(ClusterError):
     """A process died with values that cannot be recomputed. The solver repeats its segment."""
 
 

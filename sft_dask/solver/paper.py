@@ -8,20 +8,18 @@ from sft_dask.core import paper_steps as steps
 from sft_dask.core.columns import Columns, Share, evaluate
 from sft_dask.core.linalg import inner
 from sft_dask.core.paper_steps import Iterate
-from sft_dask.core.problem import Problem
-from sft_dask.solver.executor import Blocks
-from sft_dask.solver.state import SEGMENT, Record, Settings, State, Status
+from sft_dask.solver.driver import Driver
+from sft_dask.solver.state import SEGMENT, Record, State, Status
 
 DEFAULT_RHO = 10.0
 EPSILON = 1e-4
 """The paper stops when A and B are nearer than this."""
 
 
-class PaperAdmm:
-    def __init__(self, problem: Problem, settings: Settings, blocks: Blocks, constant: float) -> None:
-        self.problem, self.settings, self.blocks, self.constant = problem, settings, blocks, constant
-        self.rho = settings.rho or DEFAULT_RHO
-        self.scale = problem.residual_scale()
+class PaperAdmm(Driver):
+    @property
+    def rho(self) -> float:
+        return self.settings.rho or DEFAULT_RHO
 
     def begin(self, start: np.ndarray | None) -> State:
         if start is None:
@@ -44,6 +42,7 @@ class PaperAdmm:
             if not np.isfinite([objective, squares, gap]).all():
                 raise FloatingPointError("the iterates are not finite")
             history.append(Record(objective + self.constant, squares**0.5 / self.scale, rho))
+            self.on_iteration(len(history), history[-1])
             if gap**0.5 < EPSILON:
                 status = "constraint_met"
             elif len(history) >= self.settings.max_iter:

@@ -10,14 +10,15 @@ import numpy as np
 from sft_dask.core.columns import split
 from sft_dask.core.problem import Problem
 from sft_dask.errors import InputError
+from sft_dask.solver.driver import Driver
 from sft_dask.solver.executor import Blocks, Executor, WorkLost
 from sft_dask.solver.fast import FastAdmm
 from sft_dask.solver.paper import PaperAdmm
-from sft_dask.solver.state import Settings, Solution, State
+from sft_dask.solver.state import Record, Settings, Solution, State
 
 __all__ = ["DRIVERS", "Settings", "Solution", "solve"]
 
-DRIVERS: dict[str, type[FastAdmm] | type[PaperAdmm]] = {"auto": FastAdmm, "paper": PaperAdmm}
+DRIVERS: dict[str, type[Driver]] = {"auto": FastAdmm, "paper": PaperAdmm}
 ATTEMPTS = 5
 """Losses in a row, within one segment, after which the work itself is taken to kill workers."""
 
@@ -30,11 +31,12 @@ def solve(
     executor: Executor | None = None,
     resume: State | None = None,
     on_segment: Callable[[State], None] | None = None,
+    on_iteration: Callable[[int, Record], None] = lambda iteration, record: None,
 ) -> Solution:
     """Minimise F from `start`, or from the ridge map, or go on from a state that `on_segment` saw."""
     columns, constant = split(problem, settings.n_blocks)
     blocks = Blocks(columns, executor or Executor())
-    driver = DRIVERS[settings.solver](problem, settings, blocks, constant)
+    driver = DRIVERS[settings.solver](problem, settings, blocks, constant, on_iteration)
     if start is None and not (problem.alpha and problem.pair_cross.any()):
         # The ridge start would read the pairs that alpha = 0 drops, and zero is a stationary point.
         start = problem.random_map(settings.seed)

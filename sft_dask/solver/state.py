@@ -10,7 +10,7 @@ import numpy as np
 SEGMENT = 25
 """Iterations between returns of the state to the driver: the most that a lost worker can cost."""
 
-Status = Literal["running", "converged", "max_iter", "stalled", "constraint_met", "diverged"]
+Status = Literal["running", "converged", "max_iter", "stalled", "constraint_met"]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,48 @@
+"""The shift and scale that each domain gets before the map."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sft_dask.core.moments import Moments
+
+SCALINGS = ("standard", "global", "center", "none")
+
+
+@dataclass(frozen=True)
+class Scale:
+    """scaled = (row - offset) / divisor"""
+
+    offset: np.ndarray
+    divisor: np.ndarray
+
+    @classmethod
+    def of(cls, moments: Moments, scaling: str) -> Scale:
+        variance = moments.covariance.diagonal()
+        # A spread within rounding of the mean is a constant column, which must not be blown up.
+        varies = variance > (1e-14 * moments.mean) ** 2
+        divisor = np.ones_like(variance)
+        if scaling in ("standard", "global") and varies.any():
+            divisor *= np.sqrt(variance[varies].mean())
+            if scaling == "standard":
+                divisor[varies] = np.sqrt(variance[varies])
+        return cls(np.zeros_like(variance) if scaling == "none" else moments.mean, divisor)
+
+    def apply(self, rows: np.ndarray) -> np.ndarray:
+        scaled = rows - self.offset
+        scaled /= self.divisor
+        return scaled
+
+    def undo(self, scaled: np.ndarray) -> np.ndarray:
+        return scaled * self.divisor + self.offset
+
+    def covariance(self, covariance: np.ndarray, other: Scale | None = None) -> np.ndarray:
+        """Scale a covariance, or a cross-covariance whose columns belong to `other`."""
+        columns = (other or self).divisor
+        if (self.divisor == 1).all() and (columns == 1).all():
+            return covariance
+        scaled = covariance / self.divisor[:, None]
+        scaled /= columns
+        return scaled

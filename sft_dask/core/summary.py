@@ -1,0 +1,105 @@
+"""All that a fit knows of the data once the passes are over. Nothing here grows with the rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sft_dask.core.classes import ClassMeans
+from sft_dask.core.linalg import inner
+from sft_dask.core.moments import Moments, moments_of
+from sft_dask.core.problem import Problem
+from sft_dask.core.sampling import Sample
+from sft_dask.core.scaling import Scale
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One pass over one input. The sample is every row when the input is small."""
+
+    moments: Moments
+    sample: Sample | None = None
+    classes: ClassMeans | None = None
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The paired rows in float64. When they are too many: a sample, and the moments of [Ps Pt]."""
+
+    source: np.ndarray
+    target: np.ndarray
+    joint: Moments | None = None
+
+    @property
+    def count(self) -> int:
+        return self.joint.count if self.joint else len(self.source)
+
+    def source_moments(self, feature_names: tuple[str, ...] | None = None) -> Moments:
+        if self.joint is None:
+            return moments_of(self.source, feature_names)
+        return self.joint.select(slice(self.source.shape[1]), feature_names)
+
+    def target_moments(self, feature_names: tuple[str, ...] | None = None) -> Moments:
+        if self.joint is None:
+            return moments_of(self.target, feature_names)
+        return self.joint.select(slice(self.source.shape[1], None), feature_names)
+
+    def products(self, source: Scale, target: Scale) -> tuple[np.ndarray, np.ndarray, float]:
+        """Return Ps' Ps, Ps' Pt and |Pt|^2 of the scaled pairs."""
+        if self.joint is None:
+            Ps, Pt = source.apply(self.source), target.apply(self.target)
+            return Ps.T @ Ps, Ps.T @ Pt, inner(Pt, Pt)
+        width, count, covariance = self.source.shape[1], self.count, self.joint.covariance
+        ms, mt = source.apply(self.joint.mean[:width]), target.apply(self.joint.mean[width:])
+        variance = (covariance.diagonal()[width:] / target.divisor**2).sum()
+        return (
+            (count - 1) * source.covariance(covariance[:width, :width]) + count * np.outer(ms, ms),
+            (count - 1) * source.covariance(covariance[:width, width:], target) + count * np.outer(ms, mt),
+            float((count - 1) * variance + count * mt @ mt),
+        )
+
+    def without(self, held_out: np.ndarray) -> Pairs:
+        """Return the pairs less some rows of the sample, given by position."""
+        keep = np.ones(len(self.source), bool)
+        keep[held_out] = False
+        joint = self.joint
+        if joint is not None:
+            gone = moments_of(np.hstack([self.source[~keep], self.target[~keep]]))
+            count = joint.count - gone.count
+            mean = joint.mean + (joint.mean - gone.mean) * (gone.count / count)
+            gap = gone.mean - mean
+            scatter = (joint.count - 1) * joint.covariance - (gone.count - 1) * gone.covariance
+            scatter -= np.outer(gap, gap) * (count * gone.count / joint.count)
+            joint = Moments(count, mean, scatter / max(count - 1, 1))
+        return Pairs(self.source[keep], self.target[keep], joint)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The summaries of one fit, in prepared but unscaled units.
+
+    `source` covers the labelled and unlabelled source rows together. `labelled` is None for a map alone.
+    """
+
+    source: Summary
+    target: Summary
+    pairs: Pairs
+    labelled: Summary | None = None
+
+    def scales(self, scaling: str) -> tuple[Scale, Scale]:
+        return Scale.of(self.source.moments, scaling), Scale.of(self.target.moments, scaling)
+
+    def problem(self, scaling: str, **weights: Any) -> Problem:
+        """Return the objective between the scaled spaces. `weights` are fields of `Problem`."""
+        source, target = self.scales(scaling)
+        return Problem(
+            source.covariance(self.source.moments.covariance),
+            target.covariance(self.target.moments.covariance),
+            *self.pairs.products(source, target),
+            n_source=self.source.moments.count,
+            n_target=self.target.moments.count,
+            n_pairs=self.pairs.count,
+            **weights,
+        )

@@ -1,0 +1,62 @@
+"""The memory and work that each phase takes, from shapes alone. `benchmarks/memory.py` checks it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sft_dask.core.moments import PANEL, band_bytes, bands_within
+from sft_dask.parallel.context import Resources
+from sft_dask.parallel.passes import BLOCK_BYTES, Input, block_rows, read_rows, row_bytes
+from sft_dask.storage.rows import Rows
+
+MIB = 2**20
+WORKER_BASE, DRIVER_BASE = 200 * MIB, 330 * MIB
+"""An idle process with the libraries loaded. The driver may hold a local scheduler."""
+PAUSE_SHARE, KILL_SHARE = 0.8, 0.95
+"""Of its limit, Dask pauses a worker at the first share and kills it at the second."""
+ACCUMULATOR_COPIES = 2.5
+"""The one being filled, and the last one on its way to the driver with its buffers."""
+BLOCK_WORK = 4e9
+"""The least arithmetic in an iteration for which a block outweighs its scheduler round trips."""
+
+
+def reading_bytes(inputs: Sequence[Input]) -> int:
+    """Return what one task holds to read and centre a block: compressed, decoded and copied."""
+    n_rows, size = inputs[0].n_rows, sum(map(row_bytes, inputs))
+    chunks = sum(min(data.reader.chunk_rows, n_rows) * row_bytes(data) for data in inputs)
+    read = max(min(read_rows(inputs), n_rows) * size, chunks)
+    return int(3 * read + 3 * min(block_rows(inputs), n_rows) * size)
+
+
+def summing_bytes(width: int, bands: Sequence[tuple[int, int]]) -> int:
+    """Return what one task holds to sum the largest band, with the products of a panel."""
+    height = max(stop - start for start, stop in bands)
+    products = 8 * min(PANEL, height) * (width + height)
+    return int(ACCUMULATOR_COPIES * max(band_bytes(width, band) for band in bands)) + products
+
+
+def covariance_bands(parts: Sequence[Rows], resources: Resources) -> list[tuple[int, int]]:
+    """Split the covariance so that every thread of a worker can hold a band."""
+    width = sum(rows.n_columns for rows in parts)
+    room = (PAUSE_SHARE * resources.worker_memory - WORKER_BASE) / resources.threads - reading_bytes(parts)
+    budget = max((room - 8 * PANEL * width) / ACCUMULATOR_COPIES, room / (ACCUMULATOR_COPIES + 1.1))
+    return bands_within(width, max(budget, BLOCK_BYTES))
+
+
+def solver_bytes(source_width: int, target_width: int, n_blocks: int) -> int:
+    """Return what one column block holds at its peak, which is in float64."""
+    columns = -(-target_width // n_blocks)
+    shared = 8.5 * source_width**2 + 4 * source_width * target_width * (n_blocks > 1)
+    return int(8 * (shared + columns * (26 * source_width + 3.5 * target_width)))
+
+
+def solver_layout(
+    source_width: int, target_width: int, column_blocks: int | str, resources: Resources
+) -> tuple[int, bool]:
+    """Return the number of column blocks, and whether they run on workers."""
+    if not isinstance(column_blocks, str):
+        return min(column_blocks, target_width), resources.n_workers > 0
+    work = source_width * target_width * (12 * source_width + 4 * target_width)
+    if not resources.n_workers or work < 2 * BLOCK_WORK:
+        return 1, False
+    return int(max(1, min(resources.n_workers, work // BLOCK_WORK, target_width // 32))), True

@@ -1,0 +1,117 @@
+"""Where work runs now, and who is told of its progress."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import psutil
+from threadpoolctl import ThreadpoolController
+
+
+class Progress:
+    """Hears how far each stage of a job has come. This one tells nobody."""
+
+    def update(self, stage: str, done: float, total: float, detail: str = "") -> None:
+        pass
+
+
+_progress: ContextVar[Progress | None] = ContextVar("progress", default=None)
+_in_process: ContextVar[bool] = ContextVar("in_process", default=False)
+
+
+@contextmanager
+def _holding(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def reporting_to(progress: Progress) -> Any:
+    return _holding(_progress, progress)
+
+
+def report(stage: str, done: float, total: float, detail: str = "") -> None:
+    if progress := _progress.get():
+        progress.update(stage, done, total, detail)
+
+
+def in_process() -> Any:
+    """Return a context in which work ignores any client."""
+    return _holding(_in_process, True)
+
+
+def current_client() -> Any:
+    """Return the current client, or None.
+
+    Inside a task, only a client made current there counts: a task that waits on others without
+    leaving its thread can deadlock the cluster.
+    """
+    if _in_process.get() or "distributed" not in sys.modules:
+        return None
+    from distributed import Client
+    from distributed.worker import thread_state
+
+    try:
+        client = Client.current(allow_global=not hasattr(thread_state, "execution_state"))
+    except ValueError:
+        return None
+    return client if client.status not in ("closing", "closed") else None
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The workers, each taken as the smallest of them. With no workers, this process does the work."""
+
+    n_workers: int
+    threads: int
+    worker_memory: int
+    driver_memory: int
+
+    @property
+    def slots(self) -> int:
+        return max(1, self.n_workers * self.threads)
+
+
+def machine_memory() -> int:
+    """Return this process's limit, with containers and batch jobs counted."""
+    if "distributed" in sys.modules:
+        from distributed.system import MEMORY_LIMIT
+
+        return int(MEMORY_LIMIT)
+    return int(psutil.virtual_memory().total)
+
+
+def workers_of(client: Any) -> dict[str, dict[str, Any]]:
+    return dict(client.sync(client.scheduler.identity, n_workers=-1)["workers"])
+
+
+def current_resources() -> Resources:
+    memory, client = machine_memory(), current_client()
+    if client is None:
+        return Resources(0, 1, memory, memory)
+    # An adaptive cluster has no worker until it has tasks.
+    workers = list(workers_of(client).values()) or [{"nthreads": 1, "memory_limit": 0}]
+    return Resources(
+        len(workers),
+        min(worker["nthreads"] for worker in workers),
+        min(worker["memory_limit"] or memory for worker in workers),
+        memory,
+    )
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def blas_threads(count: int | None) -> Any:
+    """Return a context that sets the BLAS threads. None leaves them."""
+    return _blas().limit(limits=count)

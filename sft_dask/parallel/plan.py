@@ -1,0 +1,115 @@
+"""Project a fit's memory, passes and blocks before it starts, and refuse one that cannot fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from dask.utils import format_bytes
+
+from sft_dask.core.moments import band_bytes
+from sft_dask.errors import InputError
+from sft_dask.parallel import budget
+from sft_dask.parallel.context import Resources
+from sft_dask.parallel.passes import Input, block_rows, row_bytes, runs_on_workers
+from sft_dask.storage.memory import ArrayReader
+from sft_dask.storage.rows import Rows
+
+NARROWER = "use fewer features (prepare with 'svd:N')"
+
+
+@dataclass(frozen=True)
+class Phase:
+    """`worker_bytes` is for each worker, and 0 where the driver does the work."""
+
+    name: str
+    passes: int
+    worker_bytes: int
+    driver_bytes: int
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    resources: Resources
+    phases: tuple[Phase, ...]
+    column_blocks: int = 0
+
+    @property
+    def worker_bytes(self) -> int:
+        return max(phase.worker_bytes for phase in self.phases)
+
+    @property
+    def driver_bytes(self) -> int:
+        return max(phase.driver_bytes for phase in self.phases)
+
+    def refusal(self) -> str | None:
+        """Say why the job cannot fit, with the sizes and the remedy. None if it can."""
+        worker, driver = self.resources.worker_memory, self.resources.driver_memory
+        for phase in self.phases:
+            if phase.driver_bytes > driver:
+                return (
+                    f"{phase.name} needs {format_bytes(phase.driver_bytes)} of memory on the driver, which "
+                    f"has {format_bytes(driver)}. Run it on a larger machine, or {NARROWER}"
+                )
+        largest = max(self.phases, key=lambda phase: phase.worker_bytes)
+        if (needed := int(largest.worker_bytes / budget.KILL_SHARE)) > worker:
+            return (
+                f"{largest.name} needs {format_bytes(needed)} of memory on each worker, and the limit is "
+                f"{format_bytes(worker)}. Raise --memory-limit, or {largest.remedy}"
+            )
+        return None
+
+    def check(self) -> None:
+        if refusal := self.refusal():
+            raise InputError(f"the job cannot fit: {refusal}")
+
+
+def pass_phase(
+    inputs: Sequence[Input], resources: Resources, sample: int = 0, more_passes: int = 0, summed: bool = True
+) -> Phase:
+    """Project one input's summary. Without `summed`, its rows are only collected."""
+    parts = [data for data in inputs if isinstance(data, Rows)]
+    width, n_rows = sum(rows.n_columns for rows in parts), parts[0].n_rows
+    remote = resources.n_workers > 0 and runs_on_workers(parts)
+    bands = budget.covariance_bands(parts, resources) if remote and summed else [(0, width)]
+    reading, kept = budget.reading_bytes(inputs), 8 * width * min(sample, n_rows)
+    task = reading + budget.summing_bytes(width, bands) * summed
+    held = sum(n_rows * row_bytes(data) for data in inputs if isinstance(data.reader, ArrayReader))
+    arriving = 4 * max(band_bytes(width, band) for band in bands) * summed if remote else task
+    chunky = max(rows.reader.chunk_rows for rows in parts) > 2 * block_rows(inputs)
+    return Phase(
+        f"reading {' and '.join(rows.name for rows in parts)} ({n_rows:,} x {width:,})",
+        len(bands) + more_passes,
+        budget.WORKER_BASE + resources.threads * task + kept if remote else 0,
+        int(budget.DRIVER_BASE + held + 8 * width**2 * summed + arriving + 3 * kept),
+        "rewrite the input in smaller chunks with sft-dask convert" if chunky else NARROWER,
+    )
+
+
+def plan_fit(
+    passes: Sequence[Phase],
+    widths: tuple[int, int],
+    resources: Resources,
+    column_blocks: int | str,
+    sample_bytes: int,
+    selects: bool,
+) -> Plan:
+    """Add the solve to the passes. The driver keeps what each pass found until the fit ends."""
+    source, target = widths
+    n_blocks, remote = budget.solver_layout(source, target, column_blocks, resources)
+    block = budget.solver_bytes(source, target, n_blocks)
+    found = sample_bytes + 8 * (2 * source**2 + target**2)
+    problem = 8 * (3 * source**2 + 3 * target**2 + 14 * source * target)
+    solving = block if n_blocks == 1 else budget.solver_bytes(source, target, 1) + 32 * source * target
+    choosing = solving + 8 * 6 * (source**2 + target**2) if selects else 0
+    solve = Phase(
+        f"solving for the {source:,} x {target:,} map",
+        0,
+        budget.WORKER_BASE + block * math.ceil(n_blocks / resources.n_workers) if remote else 0,
+        budget.DRIVER_BASE + found + 2 * sample_bytes + problem + max(choosing, 0 if remote else solving),
+        ("add workers, or " if target > source else "") + NARROWER,
+    )
+    carried = [replace(phase, driver_bytes=phase.driver_bytes + found) for phase in passes]
+    return Plan(resources, (*carried, solve), n_blocks)
