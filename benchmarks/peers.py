@@ -1,0 +1,60 @@
+"""Sixteen scikit-learn recipes for the same job: two scalings, four methods, with and without self-training."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import svd
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import RidgeCV
+from sklearn.svm import LinearSVC
+from suites import Task
+
+ALPHAS = np.logspace(-2, 4, 13)
+
+
+def _scaler(rows: np.ndarray, scaling: str):
+    mean, variance = rows.mean(axis=0), rows.var(axis=0)
+    if scaling == "global":
+        variance = np.full_like(variance, variance.mean())
+    scale = np.sqrt(np.where(variance > 0, variance, 1.0))
+    return lambda X: (X - mean) / scale
+
+
+def _lda(shrinkage: float) -> LinearDiscriminantAnalysis:
+    return LinearDiscriminantAnalysis(solver="lsqr", shrinkage=shrinkage)
+
+
+def _transfers(task: Task, scaling: str) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each method's name, the scaled target and the labels that the method gives it."""
+    everything = task.X_source if task.X_unlabeled is None else np.vstack([task.X_source, task.X_unlabeled])
+    scale_source, scale_target = _scaler(everything, scaling), _scaler(task.X_target, scaling)
+    source, paired_source = scale_source(task.X_source), scale_source(task.paired_source)
+    target, paired_target = scale_target(task.X_target), scale_target(task.paired_target)
+
+    mapped = RidgeCV(ALPHAS).fit(paired_source, paired_target).predict(source)
+    yield "ridge, SVM", target, LinearSVC(C=0.01).fit(mapped, task.y).predict(target)
+    yield "ridge, LDA", target, _lda(0.5).fit(mapped, task.y).predict(target)
+    back = RidgeCV(ALPHAS).fit(paired_target, paired_source).predict(target)
+    yield "reverse ridge, LDA", target, _lda(0.5).fit(source, task.y).predict(back)
+    left, _, right = svd(paired_source.T @ paired_target, full_matrices=False)
+    yield "Procrustes, LDA", target, _lda(0.5).fit(source @ left @ right, task.y).predict(target)
+
+
+def _self_train(target: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    for _ in range(3):
+        if len(np.unique(labels)) > 1:
+            labels = _lda(0.3).fit(target, labels).predict(target)
+    return labels
+
+
+def peer_accuracies(task: Task) -> dict[str, float]:
+    """Accuracy in percent of every recipe on one task."""
+    labels = {}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Only one sample available")  # self-training can starve a class
+        for scaling in ("standard", "global"):
+            for method, target, predicted in _transfers(task, scaling):
+                labels[f"{scaling}, {method}"] = predicted
+                labels[f"{scaling}, {method}, self-trained"] = _self_train(target, predicted)
+    return {name: 100 * float(np.mean(predicted == task.y_target)) for name, predicted in labels.items()}
