@@ -21,6 +21,7 @@ def convert(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a finished output.")] = False,
     label_column: reading.LabelColumn = None,
     id_column: reading.IdColumn = None,
+    ignore_columns: reading.IgnoreColumns = None,
     missing_chunks: reading.MissingChunks = None,
     header: reading.Header = None,
     separator: reading.Separator = None,
@@ -29,7 +30,7 @@ def convert(
     index_base: reading.IndexBase = None,
 ) -> None:
     """Stream a file into well-chunked Zarr, keeping its feature names, labels and ids."""
-    source = reading.as_input(data, locals(), require=("label_column", "id_column"))
+    source = reading.as_input(data, locals(), require=("label_column", "id_column", "ignore_columns"))
 
     from rich.console import Console
     from rich.progress import Progress

@@ -24,6 +24,7 @@ IdColumn = Annotated[
         "The column of row ids. Pairs and labels are matched by it, and outputs carry it.", metavar="NAME"
     ),
 ]
+IgnoreColumns = Annotated[str | None, _option("Columns to leave out.", metavar="NAME,NAME")]
 MissingChunks = Annotated[
     str | None,
     _option("What an absent Zarr chunk means. By default, warn.", metavar="warn|fill|error"),
@@ -47,6 +48,10 @@ def as_input(path: Any, flags: Mapping[str, Any], require: tuple[str, ...] = ())
     options = {name: flags[name] for name in READING_FLAGS if flags.get(name) is not None}
     for name in {"label_column", "id_column"} & set(options) - set(require):
         options[name] = IfPresent(options[name])
+    if "ignore_columns" in options:
+        names = options["ignore_columns"]
+        names = names.split(",") if isinstance(names, str) else names
+        options["ignore_columns"] = list(names if "ignore_columns" in require else map(IfPresent, names))
     if options.get("separator") in ("tab", "\\t"):
         options["separator"] = "\t"
     return Input(path, **options)

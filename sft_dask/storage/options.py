@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -26,6 +27,8 @@ class Input:
         The columns that hold labels and row ids, by name or by position from 0. They are not features.
         "index" is the index of a DataFrame, or the unnamed column that pandas writes for it.
         In a Zarr group or an HDF5, MATLAB or npz file, they name other arrays.
+    ignore_columns : sequence of str or int
+        Columns of a table to leave out.
     missing_chunks : {"warn", "fill", "error"}
         What an absent Zarr chunk means: fill values with a warning, fill values, or lost data.
         In stores that this package wrote it is always lost data.
@@ -46,6 +49,7 @@ class Input:
     _: KW_ONLY
     label_column: str | int | None = None
     id_column: str | int | None = None
+    ignore_columns: Sequence[str | int] = ()
     missing_chunks: Literal["warn", "fill", "error"] = "warn"
     header: bool | None = None
     separator: str | None = None
@@ -54,6 +58,8 @@ class Input:
     index_base: int | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.ignore_columns, str | int):
+            object.__setattr__(self, "ignore_columns", (self.ignore_columns,))
         if self.missing_chunks not in ("warn", "fill", "error"):
             raise InputError(f"missing_chunks must be 'warn', 'fill' or 'error', not {self.missing_chunks!r}")
         if self.header is not None and not isinstance(self.header, bool):

@@ -19,6 +19,7 @@ from sft_dask.storage.destinations import begin_store, check_output, end_store, 
 from sft_dask.storage.locations import listing, zarr_store
 from sft_dask.storage.readers.base import BLOCK_BYTES
 from sft_dask.storage.readers.zarr_arrays import FORMAT_VERSION, MARK, absent_chunks
+from sft_dask.storage.readers.zarr_stores import is_node
 from sft_dask.storage.rows import dense
 
 
@@ -51,10 +52,9 @@ class ZarrWriter:
 
     @cached_property
     def _array(self) -> Any:
-        try:
-            array = zarr.open_array(zarr_store(self.draft, read_only=False), mode="r+", zarr_format=3)
-        except FileNotFoundError as error:
-            raise StorageError(f"cannot write {self.url}: this machine cannot see it") from error
+        if not is_node(self.draft):
+            raise StorageError(f"cannot write {self.url}: this machine cannot see it")
+        array = zarr.open_array(zarr_store(self.draft, read_only=False), mode="r+", zarr_format=3)
         return array.with_config({"write_empty_chunks": True})
 
     def write(self, start: int, block: Any) -> None:

@@ -52,8 +52,8 @@ class Request:
 
     def refuse_columns(self, what: str) -> None:
         """Refuse a label or id column for an input that has no named columns."""
-        for option in ("label_column", "id_column"):
-            wanted = getattr(self.options, option)
+        named = [(option, getattr(self.options, option)) for option in ("label_column", "id_column")]
+        for option, wanted in (*named, *(("ignore_columns", name) for name in self.options.ignore_columns)):
             if wanted is not None and not isinstance(wanted, IfPresent):
                 raise InputError(f"{option} is {wanted!r}, but {what} has no named columns")
 
@@ -73,7 +73,7 @@ class FileReader(Reader):
 
     def __init__(self, url: str, part: object) -> None:
         self.origin, self.part = url, part
-        self.url = url if is_shared(url) else None
+        self.url = url if is_reachable(url) else None
 
     def fingerprint(self) -> str:
         with reading(self.origin):
@@ -115,6 +115,14 @@ def reading(url: str) -> Iterator[None]:
         raise StorageError(f"{url} is gone, or this machine cannot see it") from error
     except Exception as error:
         raise StorageError(f"cannot read {url}: {type(error).__name__}: {error}") from error
+
+
+DOWNLOADS = "sft-dask-download-"
+
+
+def is_reachable(url: str) -> bool:
+    """Say whether workers can be expected to read this URL for themselves."""
+    return is_shared(url) and f"/{DOWNLOADS}" not in url
 
 
 def open_file(url: str, **options: Any) -> Any:

@@ -28,13 +28,19 @@ class Roles:
 def assign_roles(names: Sequence[str], request: Request, index: Sequence[int] = ()) -> Roles:
     """Give each column its role. Those in `index`, and pandas' unnamed ones, have none unless asked for."""
     index = [*index, *(place for place, name in enumerate(names) if _INDEX.fullmatch(name))]
-    label = _find(names, index, request, "label_column")
-    id_ = _find(names, index, request, "id_column")
+    options = request.options
+    label = _find(names, index, "label_column", options.label_column)
+    id_ = _find(names, index, "id_column", options.id_column)
+    ignored = [_find(names, index, "ignore_columns", name) for name in options.ignore_columns]
+    if id_ is None and options.id_column is not None and not request.want_labels:
+        request.warn(f"it has no column {options.id_column!r}, so its rows have no ids")
     if label is not None and label == id_:
         raise InputError(f"label_column and id_column are both {names[label]!r}")
-    rest = tuple(place for place in range(len(names)) if place not in (label, id_, *index))
+    rest = tuple(place for place in range(len(names)) if place not in (label, id_, *index, *ignored))
     if request.want_labels:
-        if label is None and len(rest) != 1:
+        if label is None and not rest:
+            raise InputError(f"it has no column of labels, only {some(names)}")
+        if label is None and len(rest) > 1:
             raise InputError(
                 f"it has {len(rest)} columns ({some(names[place] for place in rest)}). Name the labels with "
                 "--label-column, or the ids with --id-column (in Python, Input(data, label_column=...))"
@@ -47,7 +53,7 @@ def assign_roles(names: Sequence[str], request: Request, index: Sequence[int] = 
 
 def warn_of_odd_features(roles: Roles, request: Request) -> None:
     odd = [name for name in roles.feature_names or () if name.lower() in _NOT_FEATURES]
-    if odd:
+    if odd and len(roles.features) > 1:
         request.warn(
             f"{some(odd)} is used as a feature. If it holds ids or labels, name it with --id-column or "
             "--label-column (in Python, Input(data, id_column=..., label_column=...))"
@@ -56,13 +62,12 @@ def warn_of_odd_features(roles: Roles, request: Request) -> None:
 
 def not_numbers(column: str, detail: str) -> InputError:
     return InputError(
-        f"column {column!r} is not numeric: {detail}. If it holds labels or ids, name it with "
-        "--label-column or --id-column (in Python, Input(data, label_column=..., id_column=...))"
+        f"column {column!r} is not numeric: {detail}. If it is not a feature, name it with --label-column, "
+        "--id-column or --ignore-columns (in Python, Input(data, label_column=...) and so on)"
     )
 
 
-def _find(names: Sequence[str], index: Sequence[int], request: Request, option: str) -> int | None:
-    wanted = getattr(request.options, option)
+def _find(names: Sequence[str], index: Sequence[int], option: str, wanted: str | int | None) -> int | None:
     if wanted is None:
         return None
     if isinstance(wanted, str):
@@ -78,6 +83,4 @@ def _find(names: Sequence[str], index: Sequence[int], request: Request, option: 
         return int(wanted) % len(names)
     if not isinstance(wanted, IfPresent):
         raise InputError(f"{option} is {wanted!r}, but the columns are {some(names)}")
-    if option == "id_column":
-        request.warn(f"it has no column {wanted!r}, so its rows have no ids")
     return None

@@ -28,6 +28,7 @@ from sft_dask.storage.readers.spool import Spool
 from sft_dask.storage.rows import Reader
 
 HEAD_BYTES = 2**20
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _INTEGER = r"0|-?[1-9]\d{0,17}"
 _WHOLE_FLOAT = r"-?(0|[1-9]\d{0,14})[.,]0+|-?\d\.\d+e\+0\d"
 
@@ -109,8 +110,8 @@ class _TextColumn:
         return bool(whole) or value in ("", "NA", "NaN", "nan", "#N/A")
 
     def reader(self) -> Reader:
-        reader = Integers(self.spool) if self.integers else self.spool
-        reader.may_have_header = self.layout.may_have_header  # type: ignore[attr-defined]
+        reader: Any = Integers(self.spool) if self.integers else self.spool
+        reader.may_have_header = self.layout.may_have_header
         return reader
 
 
@@ -141,6 +142,8 @@ class _Table:
         main = labels if self.request.want_labels and labels is not None else self.features
         if not main.shape[0]:
             raise InputError("it has no rows below its header")
+        if ids is not None and str(ids.read(main.shape[0] - 1, main.shape[0])[0]).lower() in _SUMMARIES:
+            raise InputError("its last row is a total or a mean, not a row of data. Delete that row")
         if self.request.want_labels:
             return Opened(main, ids=ids)
         warn_of_odd_features(self.roles, self.request)
@@ -177,7 +180,7 @@ class _Table:
             values[place] = table.column(place).to_numpy()
         texts = [table.column(str(at)) for at in self.texts]
         if features:
-            irregular = np.isnan(values).all(axis=0).any()
+            irregular = bool(np.isnan(values).all(axis=0).any())
         else:
             irregular = pc.any(pc.match_substring_regex(texts[0], r"^\s*$")).as_py()
         # A quote after a space, or one left open, is read differently by Arrow.
@@ -226,6 +229,8 @@ class _Table:
             # pandas writes "" for a missing value that is alone in its line.
             if not row.filled and not (width == 1 and at < len(lines) and lines[at].strip() == '""'):
                 continue
+            if width > 1 and all(set(cell.strip()) <= set("-=") for cell in cells):
+                continue  # a rule under the header
             if cells[0].startswith("#") and len(cells) != layout.n_fields:
                 continue
             if (

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import atexit
 import os
+import shutil
+import tempfile
 import zipfile
+from urllib.parse import urlsplit
 
 from sft_dask.errors import InputError, PathError
 from sft_dask.storage.locations import absolute_url, filesystem
 from sft_dask.storage.readers import delimited, hdf5, matlab, numpy_files, parquet, zarr_stores
-from sft_dask.storage.readers.base import Opened, Request, open_file, reading
+from sft_dask.storage.readers.base import DOWNLOADS, Opened, Request, open_file, reading
 
 
 def open_path(path: str | os.PathLike[str], request: Request) -> Opened:
     given = absolute_url(path)
     with reading(given):
         url, member = locate(given)
+        url = _seekable(url)
         kind = format_of(url)
         if kind == "zarr":
             return zarr_stores.open_folder(url, member, request)
@@ -59,6 +64,24 @@ def _exists(url: str) -> bool:
     except (FileNotFoundError, NotADirectoryError):
         return url.startswith("http") and zarr_stores.is_node(url)
     return True
+
+
+def _seekable(url: str) -> str:
+    """Download a file whose web server cannot send a part of it."""
+    if not url.startswith("http") or ("?" not in url and zarr_stores.is_node(url)):
+        return url
+    try:
+        with open_file(url, cache_type="none") as file:
+            file.seek(1)
+            file.read(1)
+    except ValueError:
+        folder = tempfile.mkdtemp(prefix=DOWNLOADS)
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        copy = f"{folder}/{urlsplit(url).path.rpartition('/')[2] or 'data'}"
+        fs, path = filesystem(url)
+        fs.get_file(path, copy)
+        return copy
+    return url
 
 
 def format_of(url: str) -> str:

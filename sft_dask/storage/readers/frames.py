@@ -28,7 +28,8 @@ def frame_roles(frame: Any, request: Request) -> Roles:
         wanted = getattr(request.options, option)
         if isinstance(wanted, int) and wanted < 0:
             request = request.with_options(**{option: wanted - 1})
-    return assign_roles(names, request, index=[len(names) - 1])
+    ignored = [at - 1 if isinstance(at, int) and at < 0 else at for at in request.options.ignore_columns]
+    return assign_roles(names, request.with_options(ignore_columns=ignored), index=[len(names) - 1])
 
 
 def open_frame(frame: Any, request: Request) -> Opened:

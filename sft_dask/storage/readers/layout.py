@@ -77,7 +77,9 @@ def find_layout(head: str, request: Request) -> Layout:
         start += 1
     first, rest = rows[start], [row for row in rows[start + 1 :] if len(row.cells) == n_fields]
     cells = first.cells
-    if len(cells) == width - 1 and _has_row_names(rest):
+    if cells[0] == "#" and len(cells) == width + 1:
+        cells = cells[1:]  # numpy.savetxt's header, between spaces
+    elif len(cells) == width - 1 and _has_row_names(rest):
         cells = ["", *cells]  # R leaves the first column out of the header
     has_header = request.options.header
     if has_header is None:
@@ -116,7 +118,7 @@ def _usual_width(rows: list[Record]) -> int:
 def _find_separator(head: str, request: Request) -> str:
     """Take the separator that splits lines evenly into the most numbers: 1,5;2,5 splits at ';'."""
     options = request.options
-    best, best_score = ",", (False, 0.0)
+    best, best_score, best_evenness = ",", (False, 0.0), 0.0
     for separator in "\t;,| ":
         try:
             rows = [row for row in _sample(head, separator, 2000) if row.filled]
@@ -129,12 +131,15 @@ def _find_separator(head: str, request: Request) -> str:
         cells = [cell for row in body[-10:] for cell in row[:200]]
         numbers = sum(map(is_number, cells)) / len(cells)
         names_a_column = any(cell in (options.label_column, options.id_column) for cell in body[0])
-        if separator == " " and numbers < 0.6 and not names_a_column:
+        evenness = len(body) / len(rows)
+        if separator == " " and (evenness < best_evenness or (numbers < 0.6 and not names_a_column)):
             continue
         # Stray separators within one column of labels split some lines and not others.
-        score = (len(body) > 0.5 * len(rows), numbers + 1e-6)
+        score = (evenness > 0.5, numbers + 1e-6)
         if score > best_score:
-            best, best_score = separator, score
+            best, best_score, best_evenness = separator, score, evenness
+        if best == "\t" and evenness > 0.9:
+            break
     return best
 
 
@@ -155,11 +160,11 @@ def _is_title(rows: list[Record], n_fields: int, width: int, numeric: list[int],
         values = [other.cells[0] for other in rows]
         spaced = len(rows) > 2 and rows[2].first_line > following.last_line + 1
         above = any(_USUAL_NAME.fullmatch(value) and values.count(value) == 1 for value in values[1:5])
-        usual = _USUAL_NAME.fullmatch(cells[0])
+        usual = _USUAL_NAME.fullmatch(cells[0]) and values.count(values[1]) > 1
         return values.count(cells[0]) == 1 and (above or (gap and not spaced and not usual))
-    if any(is_number(cells[at]) for at in numeric if at < len(cells)) and len(cells) == n_fields:
-        if not (gap and 2 * len(filled) <= width):
-            return False
+    has_numbers = len(cells) == n_fields and any(is_number(cells[at]) for at in numeric)
+    if has_numbers and not (gap and 2 * len(filled) <= width):
+        return False
     if len(cells) not in (width, n_fields):
         if len(cells) == width - 1 and _has_row_names(rows[1:]) and is_number(following.cells[-1]):
             return False
@@ -222,6 +227,8 @@ def _is_sorted(cells: list[str]) -> bool:
 
 def _is_header_of_text(cells: list[str], rest: list[Record], width: int) -> bool:
     """Labels recur, and the name above them does not."""
+    if cells[width - 1] == "label":
+        return True
     for at in range(width):
         counts = Counter(row.cells[at].strip() for row in rest)
         if cells[at].strip() not in counts and cells[at].strip():

@@ -1,4 +1,4 @@
-"""MATLAB files before version 7.3. SciPy parses a variable whole, and the format holds at most 2 GB in one."""
+"""MATLAB files before version 7.3. SciPy parses a variable whole, which the format limits to 2 GB."""
 
 from __future__ import annotations
 

@@ -144,7 +144,7 @@ def _survey(url: str) -> tuple[Any, list[_RowGroup]]:
     """Read each file's footer, in natural order: part.2 comes before part.10."""
     files = [name for name in listing(url) if not re.search(r"(^|/)(\.|_[^=/]*(/|$))", name)]
     files.sort(key=lambda name: [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)])
-    if not files or any(re.search(r"\.(csv|tsv|npy|npz|json|txt)$", name) for name in files):
+    if not files or (files[0] and not _is_parquet(f"{url}/{files[0]}")):
         raise InputError(f"{url} is a folder, but not a Zarr store or a folder of Parquet files")
     schema, groups = None, []
     for name in files:
@@ -158,6 +158,11 @@ def _survey(url: str) -> tuple[Any, list[_RowGroup]]:
     if not groups:
         raise InputError(f"{url} has no rows")
     return schema, groups
+
+
+def _is_parquet(url: str) -> bool:
+    with open_file(url) as file:
+        return bool(file.read(4) == b"PAR1")
 
 
 def _partitions(file: str) -> dict[str, str]:

@@ -25,6 +25,7 @@ class Indexed(Derived):
         width = stored.shape[1] - base if width is None else width
         super().__init__(stored, settings=(base, width))
         self.base, self.sure, self.shape = base, sure, (stored.shape[0], width)
+        self.density = (stored.density or 0) * stored.shape[1] / max(1, width)
 
     def read(self, start: int, stop: int) -> Any:
         block = self.parts[0].read(start, stop)

@@ -66,6 +66,7 @@ def open_tree(tree: Tree, path: str, request: Request) -> Opened:
     if node is None:
         known = [name for name, _ in _walk(tree, "")] if tree.node("") else []
         raise PathError(f"{tree.name} has no array {path!r}" + (f". It has {some(known)}" if known else ""))
+    request.with_options(label_column=None, id_column=None).refuse_columns("an array")
     group = posixpath.dirname(path) if node.is_array else path
     parent = tree.node(group)
     # A table that this package wrote says which array is which.

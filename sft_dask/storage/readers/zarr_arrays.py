@@ -16,9 +16,9 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, WrapperStore, ZipStore
 
 from sft_dask.errors import InputError, StorageError
-from sft_dask.storage.locations import is_local, is_shared, listing, zarr_store
+from sft_dask.storage.locations import is_local, listing, zarr_store
 from sft_dask.storage.memory import ArrayReader
-from sft_dask.storage.readers.base import MAX_BYTES, Request, digest, open_file, ranges, reading
+from sft_dask.storage.readers.base import MAX_BYTES, Request, digest, is_reachable, open_file, ranges, reading
 from sft_dask.storage.rows import Reader
 
 MARK = "sft_dask"
@@ -38,7 +38,7 @@ class Place:
 
     def store(self) -> Any:
         if self.url is None:
-            return self._store
+            return _ReadOnly(self._store)
         if not self.zipped:
             return zarr_store(self.url, read_only=True)
         if is_local(self.url):
@@ -61,7 +61,13 @@ async def _keys(store: Any, prefix: str) -> list[str]:
     return [key async for key in store.list_prefix(prefix)] if store.supports_listing else []
 
 
-class _Guard(WrapperStore):
+class _ReadOnly(WrapperStore):
+    @property
+    def read_only(self) -> bool:
+        return True
+
+
+class _Guard(_ReadOnly):
     """Raises for chunks that are absent or cut short."""
 
     def __init__(self, store: Any, reader: ZarrReader) -> None:
@@ -69,10 +75,6 @@ class _Guard(WrapperStore):
         self.name, self.blosc, self.may_lack = reader.name, reader.blosc, reader.may_lack
         self.unlisted = reader.unlisted
         self.metadata_key = f"{reader.path}/{'zarr.json' if reader.format == 3 else '.zarray'}".lstrip("/")
-
-    @property
-    def read_only(self) -> bool:
-        return True
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         value = await self._store.get(key, prototype, byte_range)
@@ -103,9 +105,9 @@ class ZarrReader(Reader):
     def __init__(self, place: Place, path: str, array: Any, request: Request) -> None:
         self.place, self.path, self.name = place, path, place.name(path)
         self.origin = place.url if place.zipped or place.url is None else self.name
-        self.url = self.name if place.url and is_shared(place.url) else None
+        self.url = self.name if place.url and is_reachable(place.url) else None
         self.shape, self.dtype, self.format = array.shape, array.dtype, array.metadata.zarr_format
-        self.chunk_rows = max(1, min(array.chunks[0], array.shape[0])) if array.shape else 1
+        self.chunk_rows = max(1, min([*array.chunks[:1], *array.shape[:1]], default=1))
         codecs = array.compressors if array.shards is None else ()
         self.blosc = bool(codecs) and type(codecs[-1]).__name__ in ("Blosc", "BloscCodec")
         self.may_lack = False

@@ -82,6 +82,7 @@ def is_node(url: str) -> bool:
 def open_folder(url: str, member: str, request: Request) -> Opened:
     if not member and not is_node(url):
         inner = [key.rpartition("/")[0] for key in listing(url) if key.endswith(_NODE_FILES)]
+        inner = sorted({name for name in inner if name.rpartition("/")[0] not in inner})
         if len(inner) != 1:
             raise PathError(f"{url} has no Zarr metadata" + (f". Name one of {some(inner)}" if inner else ""))
         url = f"{url}/{inner[0]}"
