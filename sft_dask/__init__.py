@@ -1,3 +1,48 @@
-"""Label data in a new feature space from labels in an old one, out of core on Dask and Zarr."""
+"""Label data in a new feature space from labels in an old one, out of core on Dask and Zarr.
+
+The names here are the whole public interface. Submodules are private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+# Names load on first use, so that `sft-dask --help` and idle workers import little.
+_HOMES = {
+    "DataWarning": "errors",
+    "Input": "storage.options",
+    "InputError": "errors",
+    "Moments": "core.moments",
+    "SparseFeatureTransformer": "estimators.transformer",
+    "StorageError": "errors",
+    "TransferClassifier": "estimators.classifier",
+    "TransferWarning": "errors",
+    "load": "estimators.persistence",
+    "save": "estimators.persistence",
+    "moments": "estimators.moments",
+}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from sft_dask.core.moments import Moments as Moments
+    from sft_dask.errors import DataWarning as DataWarning
+    from sft_dask.errors import InputError as InputError
+    from sft_dask.errors import StorageError as StorageError
+    from sft_dask.errors import TransferWarning as TransferWarning
+    from sft_dask.estimators.classifier import TransferClassifier as TransferClassifier
+    from sft_dask.estimators.moments import moments as moments
+    from sft_dask.estimators.persistence import load as load
+    from sft_dask.estimators.persistence import save as save
+    from sft_dask.estimators.transformer import SparseFeatureTransformer as SparseFeatureTransformer
+    from sft_dask.storage.options import Input as Input
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sft_dask' has no attribute {name!r}")
+    return getattr(import_module(f"sft_dask.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,10 +1,10 @@
 import os
-from importlib import resources
 from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import settings
+
+from sft_dask.data import load_digits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -21,8 +21,7 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def digits():
-    with resources.as_file(resources.files("sft_dask") / "data" / "mfeat.npz") as path, np.load(path) as file:
-        return dict(file)
+    return load_digits()
 
 
 @pytest.fixture(scope="session")

@@ -67,15 +67,23 @@ class Plan:
 
 
 def pass_phase(
-    inputs: Sequence[Input], resources: Resources, sample: int = 0, more_passes: int = 0, summed: bool = True
+    inputs: Sequence[Input],
+    resources: Resources,
+    sample: int = 0,
+    more_passes: int = 0,
+    summed: bool = True,
+    preparing: int = 0,
 ) -> Phase:
-    """Project one input's summary. Without `summed`, its rows are only collected."""
+    """Project one input's summary. Without `summed`, its rows are only collected.
+
+    `preparing` is what a task holds while the preparation is fitted.
+    """
     parts = [data for data in inputs if isinstance(data, Rows)]
     width, n_rows = sum(rows.n_columns for rows in parts), parts[0].n_rows
     remote = resources.n_workers > 0 and runs_on_workers(parts)
     bands = budget.covariance_bands(parts, resources) if remote and summed else [(0, width)]
     reading, kept = budget.reading_bytes(inputs), 8 * width * min(sample, n_rows)
-    task = reading + budget.summing_bytes(width, bands) * summed
+    task = reading + max(budget.summing_bytes(width, bands) * summed, preparing)
     held = sum(n_rows * row_bytes(data) for data in inputs if isinstance(data.reader, ArrayReader))
     arriving = 4 * max(band_bytes(width, band) for band in bands) * summed if remote else task
     chunky = max(rows.reader.chunk_rows for rows in parts) > 2 * block_rows(inputs)
@@ -83,7 +91,7 @@ def pass_phase(
         f"reading {' and '.join(rows.name for rows in parts)} ({n_rows:,} x {width:,})",
         len(bands) + more_passes,
         budget.WORKER_BASE + resources.threads * task + kept if remote else 0,
-        int(budget.DRIVER_BASE + held + 8 * width**2 * summed + arriving + 3 * kept),
+        int(budget.DRIVER_BASE + held + 8 * width**2 * summed + max(arriving, 3 * preparing) + 3 * kept),
         "rewrite the input in smaller chunks with sft-dask convert" if chunky else NARROWER,
     )
 

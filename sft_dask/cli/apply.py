@@ -1,0 +1,85 @@
+"""The `predict` and `transform` commands."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from sft_dask.cli import options
+from sft_dask.cli.options import Settings, command, flag, switch
+from sft_dask.cli.reading import as_input
+from sft_dask.errors import InputError
+from sft_dask.reporting.text import printable
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A stored model.")]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A path or URL.")]
+OUTPUT = {
+    "out": flag(str, "OUT", "A .zarr, .npy, .csv, .tsv or .parquet path."),
+    "escape_formulas": switch(
+        "--escape-formulas", "In CSV, put ' before text that a spreadsheet would evaluate."
+    ),
+}
+FLAGS = (OUTPUT, options.OVERWRITE, options.WHERE, options.READING)
+
+
+@command(
+    *FLAGS, {"probabilities": switch("--probabilities", "Write each class's probability, not the label.")}
+)
+def predict(settings: Settings, model: Model, data: Data) -> None:
+    """Label target rows."""
+    fitted = _load(settings, model)
+    if not hasattr(fitted, "classes_"):
+        raise InputError(
+            f"MODEL: {model} is a map with no classifier. Fit it with --labels, or use transform"
+        )
+    rows = fitted._target_rows(as_input(data, settings), "DATA")
+    if settings.get("probabilities"):
+        names = [str(label) for label in fitted.classes_]
+        _write(settings, rows, fitted._probability_map(), names, "rows of probabilities")
+    else:
+        _write(settings, rows, fitted._label_map(), None, "labels")
+
+
+@command(*FLAGS)
+def transform(settings: Settings, model: Model, data: Data) -> None:
+    """Map source rows into the target's space."""
+    fitted = _load(settings, model)
+    fitted = getattr(fitted, "transformer_", fitted)
+    rows = fitted._source_rows(as_input(data, settings), "DATA", "the model")
+    _write(settings, rows, fitted._row_map(), fitted._target.prepared_names, "mapped rows")
+
+
+def _load(settings: Settings, path: str) -> Any:
+    options.require(settings, "out")
+
+    from sft_dask.estimators.persistence import load_model
+
+    return load_model(path)
+
+
+def _write(settings: Settings, rows: Any, row_map: Any, names: Sequence[str] | None, what: str) -> None:
+    from sft_dask.parallel.clusters import running_on
+    from sft_dask.parallel.writing import write_in_parallel, writes_in_parallel
+    from sft_dask.storage.outputs import check_output, write_blocks
+
+    began, overwrite = time.monotonic(), bool(settings.get("overwrite"))
+    url = check_output(settings["out"], overwrite, [rows])
+    with running_on(settings):
+        if writes_in_parallel(rows, url, row_map.shape):
+            write_in_parallel(url, rows, row_map.function, row_map.shape, names, row_map.stage, overwrite)
+        else:
+            write_blocks(
+                url,
+                row_map.blocks(rows),
+                rows.n_rows,
+                names=names,
+                ids=rows.ids,
+                id_name=settings.get("id_column", "id"),
+                dtype=row_map.dtype,
+                overwrite=overwrite,
+                escape_formulas=bool(settings.get("escape_formulas")),
+            )
+    print(printable(f"Wrote {rows.n_rows:,} {what} to {url} in {time.monotonic() - began:.1f} s"))

@@ -1,0 +1,51 @@
+"""The `demo` command: the whole job on the digits that ship with the package."""
+
+from __future__ import annotations
+
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+
+from sft_dask.cli import options
+from sft_dask.cli.options import Settings, command, flag
+
+SOURCE, TARGET = "fac", "pix"
+N_PAIRS, LABELLED_PER_CLASS = 100, 20
+
+
+@command({"out": flag(str, "DIR", "Keep the data and the model here.")}, options.OVERWRITE, options.WHERE)
+def demo(settings: Settings) -> None:
+    """Write the bundled digits as Zarr, start a local cluster, fit, predict and score."""
+    from sft_dask.cli.fitting import FitRun
+    from sft_dask.data import CREDIT, load_digits, split_rows
+    from sft_dask.parallel.clusters import running_on
+    from sft_dask.storage.outputs import write_blocks
+
+    digits = load_digits()
+    paired, labelled, target = split_rows(digits["y"], N_PAIRS, LABELLED_PER_CLASS, seed=0)
+    inputs = {
+        "source": digits[SOURCE][labelled],
+        "labels": digits["y"][labelled],
+        "target": digits[TARGET][target],
+        "paired_source": digits[SOURCE][paired],
+        "paired_target": digits[TARGET][paired],
+    }
+    print(
+        f"{len(labelled)} digits are labelled as profile correlations, and {len(target):,} are unlabelled as "
+        f"pixel averages.\n{N_PAIRS} more are seen in both forms. Data: {CREDIT}\n",
+        flush=True,
+    )
+    overwrite = bool(settings.get("overwrite"))
+    with nullcontext(settings["out"]) if "out" in settings else tempfile.TemporaryDirectory() as folder:
+        paths = {name: str(Path(folder) / f"{name}.zarr") for name in (*inputs, "model", "predictions")}
+        for name, values in inputs.items():
+            write_blocks(paths[name], [values], len(values), overwrite=overwrite)
+        run = FitRun({name: paths[name] for name in inputs} | {"out": paths["model"], "overwrite": overwrite})
+        with running_on(settings if "scheduler" in settings else {"workers": 2} | settings):
+            summary = run.finish()
+            predicted = run.estimator.predict(paths["target"]).compute()
+        write_blocks(paths["predictions"], [predicted], len(predicted), overwrite=overwrite)
+    print(summary if "out" in settings else summary.rpartition("\n")[0])
+    print(
+        f"\nAccuracy on the target: {(predicted == digits['y'][target]).mean():.1%} (its labels only score)"
+    )

@@ -1,0 +1,53 @@
+"""The `fit` and `plan` commands."""
+
+from __future__ import annotations
+
+import json
+
+from sft_dask.cli import options
+from sft_dask.cli.options import Settings, command, flag, switch
+
+FIT_FLAGS = (
+    options.INPUTS,
+    {
+        "out": flag(str, "MODEL", "Where to store the model."),
+        "checkpoint": flag(
+            str, "PATH", "Where progress is kept. Default: MODEL.checkpoint, removed at the end."
+        ),
+    },
+    options.OVERWRITE,
+    options.TRANSFORMER,
+    options.CLASSIFIER,
+    options.WHERE,
+    options.READING,
+)
+
+
+@command(*FIT_FLAGS)
+def fit(settings: Settings) -> None:
+    """Learn the map, and with labels a classifier of target rows. Run it again to resume."""
+    options.require(settings, "paired_source", "paired_target", "out")
+
+    from sft_dask.cli.fitting import FitRun
+    from sft_dask.parallel.clusters import local_resources, running_on
+
+    run = FitRun(settings)
+    if local := local_resources(settings):
+        run.plan(local).check()  # before any worker starts
+    with running_on(settings):
+        print(run.finish())
+
+
+@command(*FIT_FLAGS, {"json": switch("--json", "Print JSON.")})
+def plan(settings: Settings) -> None:
+    """Project a fit's memory, passes and blocks from metadata alone."""
+    options.require(settings, "paired_source", "paired_target")
+
+    from sft_dask.cli.fitting import FitRun
+    from sft_dask.parallel.clusters import planned_resources
+    from sft_dask.reporting.summary import plan_facts, plan_text
+
+    run = FitRun({name: value for name, value in settings.items() if name != "out"})
+    projected = run.plan(planned_resources(settings))
+    print(json.dumps(plan_facts(projected), indent=2) if settings.get("json") else plan_text(projected))
+    projected.check()

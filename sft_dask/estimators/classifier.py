@@ -1,0 +1,184 @@
+"""A classifier of target rows, trained from labels in the source space."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils.validation import check_is_fitted
+
+from sft_dask.errors import InputError
+from sft_dask.estimators import transfer
+from sft_dask.estimators.domain import RowMap
+from sft_dask.estimators.external import check_classifier
+from sft_dask.estimators.heads import Head
+from sft_dask.estimators.job import Job
+from sft_dask.estimators.parameters import check_parameters
+from sft_dask.estimators.scoring import accuracy
+from sft_dask.estimators.study import Needs, Study
+from sft_dask.estimators.transformer import SparseFeatureTransformer
+from sft_dask.storage.inputs import open_column
+from sft_dask.storage.rows import Block, Rows
+
+ARGUMENTS = {"labelled": "X_source", "labels": "y", "source": "X_unlabeled", "target": "X_target"}
+
+
+@dataclass(frozen=True)
+class _Labeller:
+    head: Head
+    classes: np.ndarray
+
+    def __call__(self, block: Block) -> np.ndarray:
+        return self.classes[self.head.codes(block)]
+
+
+class TransferClassifier(ClassifierMixin, BaseEstimator):
+    """Label target rows from labelled source rows and a few rows seen in both spaces.
+
+    Parameters
+    ----------
+    transformer : SparseFeatureTransformer, optional
+        The map and its settings. It is cloned.
+    classifier : None, "svm", "logistic" or a scikit-learn classifier
+        None trains from streamed class moments, on every labelled row. The others train on the mapped
+        rows in memory, or on a stratified sample if those are many. "svm" is the paper's one-vs-all
+        linear SVM, with C by cross-validation.
+    refine : "auto" or bool
+        Whether to go on learning from the unlabelled target rows.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    transformer_ : SparseFeatureTransformer
+    verdict_
+        How far to trust the labels, judged on held-out pairs.
+    """
+
+    def __init__(
+        self,
+        transformer: SparseFeatureTransformer | None = None,
+        classifier: Any = None,
+        refine: str | bool = "auto",
+    ) -> None:
+        self.transformer = transformer
+        self.classifier = classifier
+        self.refine = refine
+
+    def fit(
+        self,
+        X_source: Any,
+        y: Any = None,
+        *,
+        X_target: Any = None,
+        paired: Any = None,
+        X_unlabeled: Any = None,
+    ) -> Self:
+        """Learn the map and the classifier.
+
+        Parameters
+        ----------
+        X_source : data of shape (n, d_s)
+        y : n labels, integers or text
+            Not needed if `X_source` has a label column.
+        X_target : data or Moments
+            Unlabelled target rows. By default, the pairs' own.
+        paired : (data, data)
+            The same objects in the source and in the target space.
+        X_unlabeled : data or Moments, optional
+            More source rows, without labels.
+        """
+        if not isinstance(paired, tuple | list) or len(paired) != 2:
+            raise InputError(
+                "paired must be (paired_source, paired_target): the same rows seen in both spaces"
+            )
+        if X_source is None:
+            raise InputError("X_source: expected an array, a DataFrame or a path, got None")
+        data = {"labelled": X_source, "labels": y, "source": X_unlabeled, "target": X_target}
+        job = self._open(data | {"paired_source": paired[0], "paired_target": paired[1]}, ARGUMENTS)
+        return self._fit_study(self._study(job, self._needs()))
+
+    def predict(self, X: Any) -> Any:
+        """Return the label of each target row. Lazy when X is Dask or Zarr."""
+        return self._label_map()(self._target_rows(X, "X"))
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return each target row's probability of each of `classes_`. Lazy when X is Dask or Zarr."""
+        return self._probability_map()(self._target_rows(X, "X"))
+
+    def score(self, X: Any, y: Any) -> float:
+        """Return the accuracy on labelled target rows, in one streamed pass."""
+        return accuracy(self._label_map().function, self._target_rows(X, "X"), open_column(y, "y"))
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Store the fitted model as Zarr, for `sft_dask.load`."""
+        from sft_dask.estimators.persistence import save
+
+        save(self, path, overwrite=overwrite)
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Those such as `transformer__gamma` also work on the default transformer."""
+        if params.get("transformer", self.transformer) is None and any(
+            name.startswith("transformer__") for name in params
+        ):
+            params["transformer"] = SparseFeatureTransformer()
+        return super().set_params(**params)
+
+    # Sweeps and the command line drive a fit through the methods below, as they do the transformer's.
+
+    def _unfitted_transformer(self) -> SparseFeatureTransformer:
+        if self.transformer is None:
+            return SparseFeatureTransformer()
+        if not isinstance(self.transformer, SparseFeatureTransformer):
+            raise InputError(
+                f"transformer must be a SparseFeatureTransformer or None, not {self.transformer!r}"
+            )
+        return clone(self.transformer)
+
+    def _check(self) -> None:
+        check_parameters(self._unfitted_transformer().get_params(deep=False))
+        check_classifier(self.classifier)
+        if not isinstance(self.refine, bool | np.bool_ | None) and self.refine != "auto":
+            raise InputError(f"refine must be 'auto', True or False, not {self.refine!r}")
+
+    def _needs(self) -> Needs:
+        return transfer.needs(self.classifier, self.refine)
+
+    def _open(self, data: Mapping[str, Any], names: Mapping[str, str]) -> Job:
+        self._check()
+        return self._unfitted_transformer()._open(data, names)
+
+    def _study(self, job: Job, needs: Needs) -> Study:
+        settings = {"classifier": repr(self.classifier), "refine": repr(self.refine)}
+        return self._unfitted_transformer()._study(job, needs, settings)
+
+    def _fit_study(self, study: Study) -> Self:
+        labelled, transformer = study.evidence.labelled, self._unfitted_transformer()
+        assert labelled is not None and labelled.classes is not None
+        result = transfer.fit_transfer(study, transformer, self.classifier, self.refine)
+        self._adopt(transformer, labelled.classes.labels, result)
+        return self
+
+    def _adopt(
+        self, transformer: SparseFeatureTransformer, classes: np.ndarray, result: transfer.Transfer
+    ) -> None:
+        self.transformer_, self.classes_, self._transfer = transformer, classes, result
+        self.verdict_ = result.verdict
+        self.n_features_in_ = transformer._target.width
+
+    def _target_rows(self, data: Any, name: str) -> Rows:
+        check_is_fitted(self)
+        return self.transformer_._target_rows(data, name, type(self).__name__)
+
+    def _label_map(self) -> RowMap:
+        check_is_fitted(self)
+        return RowMap(_Labeller(self._transfer.head, self.classes_), (), self.classes_.dtype, "Predicting")
+
+    def _probability_map(self) -> RowMap:
+        check_is_fitted(self)
+        return RowMap(
+            self._transfer.head.probabilities, self.classes_.shape, np.dtype(np.float64), "Predicting"
+        )

@@ -1,0 +1,118 @@
+"""What `fit`, `inspect` and `plan` say."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from dask.utils import format_bytes
+
+from sft_dask.core.moments import Moments
+from sft_dask.parallel.plan import Plan
+from sft_dask.reporting.text import aligned
+
+Lines = list[tuple[str, str]]
+
+
+def describe(model: Any) -> dict[str, Any]:
+    """Return the facts of a fitted model, or of moments, as JSON values."""
+    if isinstance(model, Moments):
+        names = model.feature_names and list(model.feature_names)
+        return {"kind": "moments", "count": model.count, "features": len(model.mean), "feature_names": names}
+    fitted = getattr(model, "transformer_", model)
+    verdict = getattr(model, "verdict_", None)
+    facts = {
+        "kind": "transformer" if fitted is model else "classifier",
+        "source_features": fitted._source.width,
+        "target_features": fitted._target.width,
+        "source_preparation": fitted._source.preparation.describe(),
+        "target_preparation": fitted._target.preparation.describe(),
+        "shape": list(fitted.mapping_.shape),
+        "sparsity": float(np.mean(fitted.mapping_ == 0)),
+        "penalty": fitted.penalty,
+        "alpha": fitted.alpha,
+        "solver": fitted.solver,
+        "tol": fitted.tol,
+        "classes": None if fitted is model else model.classes_.tolist(),
+        "verdict": verdict and asdict(verdict),
+    }
+    fields = (
+        "scaling",
+        "gamma",
+        "covariance_weight",
+        "ridge",
+        "objective",
+        "residual",
+        "n_iter",
+        "converged",
+    )
+    return _json(facts | {name: getattr(fitted, f"{name}_") for name in fields})
+
+
+def summary_lines(model: Any) -> Lines:
+    facts = describe(model)
+    if facts["kind"] == "moments":
+        return [("Moments", f"{facts['count']:,} rows of {facts['features']:,} features")]
+    lines = [
+        (
+            "Model",
+            "{kind}, from {source_features:,} source to {target_features:,} target features".format(**facts),
+        )
+    ]
+    for side in ("source", "target"):
+        if facts[f"{side}_preparation"] != "none":
+            lines.append((f"{side.title()} preparation", facts[f"{side}_preparation"]))
+    if classes := facts["classes"]:
+        shown = ", ".join(map(str, classes[:10])) + ", ..." * (len(classes) > 10)
+        lines.append(("Classes", f"{len(classes)}: {shown}"))
+    weights = ", ".join(
+        f"{name} {facts[name]:.3g}" for name in ("gamma", "alpha", "covariance_weight", "ridge")
+    )
+    lines += [
+        ("Settings", f"penalty {facts['penalty'] or 'none'}, scaling {facts['scaling']}, {weights}"),
+        ("Sparsity", "{:.1%} of the {:,} x {:,} map is zero".format(facts["sparsity"], *facts["shape"])),
+        ("Iterations", "{n_iter} with solver {solver}, to the objective {objective:.6g}".format(**facts)),
+        (
+            "Converged",
+            "{}: residual {residual:.2g}, tol {tol:g}".format("yes" if facts["converged"] else "NO", **facts),
+        ),
+    ]
+    return lines + (model.verdict_.lines() if facts["verdict"] else [])
+
+
+def plan_text(plan: Plan) -> str:
+    resources = plan.resources
+    rows = [("Phase", "Passes", "Memory per worker", "Memory on the driver")] + [
+        (phase.name, str(phase.passes), _size(phase.worker_bytes), _size(phase.driver_bytes))
+        for phase in plan.phases
+    ]
+    workers = (
+        f"{resources.n_workers}, each with {resources.threads} thread(s)" if resources.n_workers else "none"
+    )
+    lines = [("Workers", workers), ("Column blocks", str(plan.column_blocks))]
+    if resources.n_workers:
+        lines.append(("Peak per worker", f"{_size(plan.worker_bytes)} of {_size(resources.worker_memory)}"))
+    lines.append(("Peak on the driver", f"{_size(plan.driver_bytes)} of {_size(resources.driver_memory)}"))
+    lines.append(("Fits", "no" if plan.refusal() else "yes"))
+    return f"{aligned(rows, right_from=1)}\n\n{aligned(lines)}"
+
+
+def plan_facts(plan: Plan) -> dict[str, Any]:
+    totals = {"worker_bytes": plan.worker_bytes, "driver_bytes": plan.driver_bytes, "refusal": plan.refusal()}
+    return asdict(plan) | totals
+
+
+def _size(n_bytes: int) -> str:
+    return format_bytes(n_bytes) if n_bytes else "-"
+
+
+def _json(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
