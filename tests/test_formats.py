@@ -23,6 +23,7 @@ from scipy import sparse
 from scipy.io import savemat
 from sklearn.datasets import dump_svmlight_file
 
+from sft_dask.cli.reading import as_input
 from sft_dask.errors import DataWarning, InputError, PathError, StorageError
 from sft_dask.storage.inputs import Input, open_column, open_rows
 from sft_dask.storage.readers import numpy_files, parquet, spool
@@ -230,6 +231,16 @@ def test_label_and_id_columns(tmp_path, kind):
     np.testing.assert_array_equal(rows.read(0, 60), X)
     assert values(rows.labels) == values(column) == TEXT.tolist()
     assert values(rows.ids) == values(column.ids) == IDS.tolist()
+
+
+def test_shared_flags_apply_only_where_they_fit(tmp_path):
+    np.savez(tmp_path / "study.npz", source=X, pairs=X[:9], y=Y)
+    flags = {"label_column": "y", "workers": 2}
+    assert values(open_rows(as_input(f"{tmp_path}/study.npz:source", flags), "X").labels) == Y.tolist()
+    assert open_rows(as_input(f"{tmp_path}/study.npz:pairs", flags), "X").labels is None
+    assert open_rows(as_input(FRAME, flags), "X").labels is None
+    with pytest.raises(InputError, match="label_column is 'y'"):
+        open_rows(as_input(FRAME, flags, require=("label_column",)), "X")
 
 
 def test_a_partition_folder_can_be_the_labels(tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from numcodecs import Blosc
+from numcodecs import Blosc, Pickle
 from zarr.codecs import BloscCodec, Crc32cCodec, ShardingCodec
 
 from sft_dask.errors import DataWarning, InputError, PathError, StorageError
@@ -193,6 +193,12 @@ def test_bad_metadata(store, change, cause):
     metadata.write_text(json.dumps(json.loads(metadata.read_text()) | change))
     with pytest.raises((InputError, StorageError), match=rf"x\.zarr.*{cause}"):
         open_rows(store, "X")
+
+
+def test_a_pickle_codec_is_never_run(tmp_path):
+    zarr.create_array(tmp_path / "x.zarr", data=X, zarr_format=2, compressors=Pickle())
+    with pytest.raises(InputError, match="could run code"):
+        open_rows(tmp_path / "x.zarr", "X")
 
 
 def test_chunk_rows_is_the_smallest_unit(tmp_path):

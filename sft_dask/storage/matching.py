@@ -32,6 +32,10 @@ def match_features(rows: Rows, feature_names: Sequence[str] | None, width: int, 
         wanted, have = tuple(map(str, feature_names)), rows.feature_names
         if have != wanted:
             return rows.then(_Reorder(_order_by_name(have, wanted, rows.name, against)), width, wanted)
+    elif (names := rows.feature_names or feature_names) and set(names) == set(map(str, range(width))):
+        _warn(
+            f"{rows.name} and {against} are matched by position, though one has numbered columns out of order"
+        )
     if rows.n_columns != width:
         raise InputError(
             f"{rows.name} has {rows.n_columns} features, but {against} is expecting {width} features as input"

@@ -12,6 +12,7 @@ from sft_dask.storage.readers.base import Request, some
 from sft_dask.storage.readers.trees import given_names
 
 _INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
+_POSITION = re.compile(r"-?\d+")
 _NOT_FEATURES = ("id", "index", "label", "labels", "class")
 
 
@@ -34,6 +35,9 @@ def assign_roles(names: Sequence[str], request: Request, index: Sequence[int] = 
     ignored = [_find(names, index, "ignore_columns", name) for name in options.ignore_columns]
     if id_ is None and options.id_column is not None and not request.want_labels:
         request.warn(f"it has no column {options.id_column!r}, so its rows have no ids")
+    guessed = isinstance(options.label_column, IfPresent) and _POSITION.fullmatch(options.label_column)
+    if guessed and label is not None and not request.want_labels:
+        request.warn(f"column {options.label_column} is taken as labels here too, and is not a feature")
     if label is not None and label == id_:
         raise InputError(f"label_column and id_column are both {names[label]!r}")
     rest = tuple(place for place in range(len(names)) if place not in (label, id_, *index, *ignored))
@@ -79,7 +83,7 @@ def _find(names: Sequence[str], index: Sequence[int], option: str, wanted: str |
                 return places[0]
         if wanted == "index" and index:
             return index[0]
-    if re.fullmatch(r"-?\d+", str(wanted)) and -len(names) <= int(wanted) < len(names):
+    if _POSITION.fullmatch(str(wanted)) and -len(names) <= int(wanted) < len(names):
         return int(wanted) % len(names)
     if not isinstance(wanted, IfPresent):
         raise InputError(f"{option} is {wanted!r}, but the columns are {some(names)}")

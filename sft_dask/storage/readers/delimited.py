@@ -79,7 +79,7 @@ def _stretches(text: Any, size: int) -> Iterator[str]:
     """Cut text at line ends, and not within a quoted field unless it seems never to close."""
     while stretch := text.read(size):
         lines = [stretch, text.readline()]
-        quotes = sum(line.count('"') for line in lines)
+        quotes = sum(line.count('"') for line in lines if '"' in line)
         while quotes % 2 and len(lines) < 1000:
             lines.append(text.readline())
             quotes += lines[-1].count('"')
@@ -129,7 +129,8 @@ class _Table:
         for _ in range(self.layout.skipped_lines):
             text.readline()
         line = self.layout.skipped_lines + 1
-        for stretch in _stretches(text, BLOCK_BYTES):
+        # Narrow tables have short lines, and each line costs far more as text in an array.
+        for stretch in _stretches(text, min(BLOCK_BYTES, 2**17 * self.layout.n_fields)):
             values, texts = self._parse_quickly(stretch) or self._parse_slowly(stretch, line)
             if self.roles.features:
                 self.features.append(values)

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, pairwise
 
 from sft_dask.errors import InputError
@@ -24,7 +25,7 @@ class Record:
     last_line: int
     cells: list[str]
 
-    @property
+    @cached_property
     def filled(self) -> list[str]:
         return [cell for cell in self.cells if cell.strip()]
 
@@ -68,7 +69,7 @@ def find_layout(head: str, request: Request) -> Layout:
         raise InputError("it has no rows")
     n_fields = _usual_width(rows)
     body = [row for row in rows if len(row.cells) == n_fields]
-    width = max(max(at for at, cell in enumerate(row.cells) if cell.strip()) for row in body) + 1
+    width = next(at + 1 for at in reversed(range(n_fields)) if any(row.cells[at].strip() for row in body))
     later = body[len(body) // 2 :][:20]
     numeric = [at for at in range(width) if _mostly_numbers([row.cells[at] for row in later])]
 
@@ -231,7 +232,7 @@ def _is_header_of_text(cells: list[str], rest: list[Record], width: int) -> bool
         return True
     for at in range(width):
         counts = Counter(row.cells[at].strip() for row in rest)
-        if cells[at].strip() not in counts and cells[at].strip():
+        if cells[at].strip() not in counts and (is_text(cells[at]) or cells[at] == "0"):
             alone = sum(count == 1 for count in counts.values())
             if _USUAL_NAME.fullmatch(cells[at].strip()) or alone <= 0.2 * len(rest):
                 return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -34,7 +35,8 @@ class _Variables(Tree):
     def array(self, path: str) -> Reader:
         from scipy.io import loadmat
 
-        with open_file(self.name) as file:
+        with open_file(self.name) as file, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*spmatrix", DeprecationWarning)  # either sparse type will do
             array = loadmat(file, variable_names=[path])[path]
         if sparse.issparse(array):
             return held(self.name, checked_sparse(sparse.csc_array, array, None, self.name))

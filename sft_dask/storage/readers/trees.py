@@ -81,13 +81,20 @@ def open_tree(tree: Tree, path: str, request: Request) -> Opened:
             path = posixpath.join(path, main) if main and tree.node(posixpath.join(path, main)) else ""
             path = path or _choose(tree, group, request, ids)
     reader = decode(tree, path)
-    id_reader = decode(tree, ids) if ids else None
+
+    def beside(found: str | None, option: str) -> Reader | None:
+        other = decode(tree, found) if found else None
+        # A group may hold inputs of several lengths, and a shared flag applies only where it fits.
+        optional = isinstance(getattr(request.options, option), IfPresent)
+        return None if other and optional and other.shape[:1] != reader.shape[:1] else other
+
+    id_reader = beside(ids, "id_column")
     if request.want_labels:
         return Opened(reader, ids=id_reader)
     names = _feature_names(tree, path) if len(reader.shape) == 2 else None
     if names is not None and len(names) != reader.shape[1]:
         raise InputError(f"{tree.name} has {len(names)} feature names for {reader.shape[1]} columns")
-    return Opened(reader, names, decode(tree, labels) if labels else None, id_reader)
+    return Opened(reader, names, beside(labels, "label_column"), id_reader)
 
 
 def decode(tree: Tree, path: str) -> Reader:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import zarr
 from dask.tokenize import tokenize
+from zarr.abc.store import Store
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, WrapperStore, ZipStore
 
@@ -78,10 +79,23 @@ class _Guard(_ReadOnly):
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         value = await self._store.get(key, prototype, byte_range)
+        excused = value is None and self.may_lack and await self._store.exists(self.metadata_key)
+        return self._checked(key, byte_range, value, excused)
+
+    # Newer versions of Zarr have two more ways to read, which a wrapper would pass straight through.
+    def get_sync(self, key: str, *, prototype: Any = None, byte_range: Any = None) -> Any:
+        value = self._store.get_sync(key, prototype=prototype, byte_range=byte_range)
+        excused = value is None and self.may_lack and self._store.get_sync(self.metadata_key) is not None
+        return self._checked(key, byte_range, value, excused)
+
+    def get_ranges(self, *args: Any, **options: Any) -> Any:
+        return Store.get_ranges(self, *args, **options)
+
+    def _checked(self, key: str, byte_range: Any, value: Any, excused: bool) -> Any:
         if key.endswith(_METADATA):
             return value
         if value is None:
-            if not self.may_lack or not await self._store.exists(self.metadata_key):
+            if not excused:
                 raise StorageError(
                     f"{self.name}: chunk {key} is absent. It was lost, or this machine cannot see the store"
                 )
@@ -116,6 +130,7 @@ class ZarrReader(Reader):
             raise InputError(
                 f"{self.name} claims the shape {array.shape} in chunks of {array.chunks}, which is absurd"
             )
+        _refuse_pickles(array, self.name)
         self._check_chunks(array, request)
 
     @cached_property
@@ -126,6 +141,7 @@ class ZarrReader(Reader):
         with reading(self.name):
             store = _Guard(self.place.store(), self)
             array = zarr.open_array(store, path=self.path, mode="r", zarr_format=self.format)
+        _refuse_pickles(array, self.name)
         if array.shape != self.shape:
             raise StorageError(f"{self.name} had the shape {self.shape}, and now has {array.shape}")
         return array
@@ -180,6 +196,12 @@ class ZarrReader(Reader):
             raise StorageError(f"{problem}. They were all written, so data has been lost")
         request.absent_chunks(problem, n_absent / n_chunks, array.shape, array.fill_value)
         self.may_lack = True
+
+
+def _refuse_pickles(array: Any, name: str) -> None:
+    codecs = [getattr(array.metadata, field, None) for field in ("filters", "compressor", "codecs")]
+    if "pickle" in repr(codecs).lower():
+        raise InputError(f"{name} is encoded with pickle, which could run code if read")
 
 
 def check_mark(mark: Any, name: str) -> bool:

@@ -54,8 +54,10 @@ class ZarrTree(Tree):
             return sorted(self._open(path).keys())
 
     def array(self, path: str) -> Reader:
+        # AnnData's masks are all false unless a value is missing, and so are seldom written.
+        request = self.request.with_options(missing_chunks="fill") if path.endswith("/mask") else self.request
         with reading(self.place.name(path)):
-            return ZarrReader(self.place, path, self._open(path), self.request)
+            return ZarrReader(self.place, path, self._open(path), request)
 
 
 @contextmanager
