@@ -21,6 +21,7 @@ _HOMES = {
     "load": "estimators.persistence",
     "save": "estimators.persistence",
     "moments": "estimators.moments",
+    "sweep": "reporting.sweeping",
 }
 __all__ = list(_HOMES)
 
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from sft_dask.estimators.persistence import load as load
     from sft_dask.estimators.persistence import save as save
     from sft_dask.estimators.transformer import SparseFeatureTransformer as SparseFeatureTransformer
+    from sft_dask.reporting.sweeping import sweep as sweep
     from sft_dask.storage.options import Input as Input
 
 

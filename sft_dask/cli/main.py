@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from sft_dask import __version__
-from sft_dask.cli import apply, convert, demo, fit, stored
+from sft_dask.cli import apply, convert, demo, fit, jobs, stored, sweep
 from sft_dask.cli.console import tell
 from sft_dask.errors import ClusterError, InputError, PathError
 
@@ -26,6 +26,9 @@ for function in (
     fit.plan,
     stored.moments,
     convert.convert,
+    jobs.status,
+    jobs.cancel,
+    sweep.sweep,
 ):
     app.command()(function)
 

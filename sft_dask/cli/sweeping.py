@@ -1,0 +1,107 @@
+"""A sweep described by the command line's settings."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+from sft_dask.cli import options
+from sft_dask.cli.fitting import fit_inputs, make_estimator, make_transformer, sampled
+from sft_dask.cli.options import Settings
+from sft_dask.cli.reading import as_input
+from sft_dask.errors import InputError
+from sft_dask.experiments.search import Search
+from sft_dask.experiments.space import Range, plain_name
+from sft_dask.experiments.tasks import ONLY_TASK, Task, check_tasks
+from sft_dask.reporting.sweep_results import complete
+from sft_dask.storage.locations import absolute_url
+
+TASK_INPUTS = (*(name for name, flag in options.INPUTS.items() if flag.path), "target_labels")
+WHOLE_NUMBERS = ("max_iter", "column_blocks", "random_state")
+
+
+class SweepRun:
+    """Making one checks the settings, the inputs and the output. `finish` does the work."""
+
+    def __init__(self, settings: Settings) -> None:
+        grid = parse_grid(settings.get("grid", []))
+        named = settings.get("tasks", {ONLY_TASK: {}})
+        tasks = {name: _task(settings | own) for name, own in named.items()}
+        labelled = {"labelled" in task.data for task in tasks.values()}
+        if len(labelled) > 1:
+            raise InputError(
+                "tasks: some have labels and some have none, so their scores would differ in kind"
+            )
+        estimator = make_estimator(settings, make_transformer(settings), labelled.pop())
+        choices = {
+            name: settings[name] for name in ("seeds", "score", "folds", "overwrite") if name in settings
+        }
+        self.search = Search(
+            estimator, grid, tasks, settings["out"], n_random=settings.get("random"), **choices
+        )
+
+    def finish(self) -> str:
+        """Run the trials on the current client, write the results, and return the summary."""
+        return complete(self.search).summary
+
+
+def with_task_paths(settings: Settings) -> Settings:
+    """Check the [tasks.NAME] sections, and make their paths absolute."""
+    if "tasks" not in settings:
+        return settings
+    tasks = check_tasks(settings["tasks"], [*TASK_INPUTS, *(name.replace("_", "-") for name in TASK_INPUTS)])
+
+    def path(task: str, key: str) -> str:
+        if not isinstance(given := tasks[task][key], str):
+            raise InputError(f"tasks: {key} of {task} must be a path, not {given!r}")
+        return absolute_url(options.beside(settings["config"], given))
+
+    paths = {name: {key.replace("-", "_"): path(name, key) for key in own} for name, own in tasks.items()}
+    return settings | {"tasks": paths}
+
+
+def parse_grid(given: Any) -> dict[str, Any]:
+    """Read NAME=VALUES flags, or a TOML section whose entries are lists or such text."""
+    if isinstance(given, dict):
+        entries = list(given.items())
+    else:
+        if broken := [text for text in given if "=" not in str(text)]:
+            raise InputError(f"--grid must look like gamma=0.01,0.1,1, not {broken[0]!r}")
+        entries = [str(text).partition("=")[::2] for text in given]
+    grid: dict[str, Any] = {}
+    for key, values in entries:
+        name = plain_name(key.strip())
+        if name in grid:
+            raise InputError(f"--grid has {name} twice. Give all its values at once")
+        if isinstance(values, str) and ".." in values:
+            grid[name] = _range(name, values)
+            continue
+        if isinstance(values, str):
+            values = [word.strip() for word in values.split(",") if word.strip()]
+        grid[name] = [_value(name, value) for value in (values if isinstance(values, list) else [values])]
+    return grid
+
+
+def _value(name: str, value: Any) -> Any:
+    if isinstance(value, str) and name.endswith("_prepare"):
+        value = value.replace("+", ",")  # in a flag, commas already separate the values
+    return options.parameter_value(name, value)
+
+
+def _range(name: str, text: str) -> Range:
+    try:
+        low, high = map(float, text.split(".."))
+    except ValueError:
+        low = high = math.nan
+    if not 0 <= low < high < math.inf:
+        raise InputError(f"--grid: a range of {name} must be LOW..HIGH with 0 <= LOW < HIGH, not {text!r}")
+    return Range(low, high, whole=name in WHOLE_NUMBERS)
+
+
+def _task(settings: Settings) -> Task:
+    options.require(settings, "paired_source", "paired_target")
+    data, names = fit_inputs(settings)
+    if "target_labels" in settings:
+        data["target_labels"] = as_input(settings["target_labels"], settings)
+    return Task(data, names | {"target_labels": "--target-labels"}, partial(sampled, settings=settings))

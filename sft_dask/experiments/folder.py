@@ -1,0 +1,112 @@
+"""The folder of a sweep: what it is a sweep of, and each finished pass and trial.
+
+Entries are named by a digest of all that decides them, so one can never stand in for another.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from sft_dask.errors import PathError, StorageError
+from sft_dask.storage import archive
+from sft_dask.storage.destinations import writing
+from sft_dask.storage.locations import absolute_url, filesystem
+
+KIND, ENTRY = "sweep", "sweep entry"
+TRIALS = "trials"
+
+
+def key_of(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+
+
+class Folder:
+    """Making one only looks. It refuses a place that holds anything but this sweep, or a part of it.
+
+    `identity` has the fingerprints and rules by name, and `trials` describes each trial by its key.
+    """
+
+    def __init__(
+        self, url: archive.Path, identity: Mapping[str, Any], trials: Mapping[str, str], overwrite: bool
+    ) -> None:
+        self.url = archive.check_free(absolute_url(url), KIND, overwrite=True)
+        self.manifest = {"identity": dict(identity), "trials": dict(trials)}
+        self.earlier = archive.load(self.url, KIND) if archive.holds(self.url, KIND) else None
+        self.conflict = self._conflict()
+        if self.conflict and not overwrite:
+            raise PathError(
+                f"{self.url} holds another sweep, so it is left alone: {self.conflict}. "
+                "Choose another folder, or pass --overwrite (in Python, overwrite=True) to replace it"
+            )
+
+    def begin(self) -> None:
+        """Claim the place. Of a sweep that this one replaces, only the trials they share are kept."""
+        if self.earlier and self.conflict:
+            self.delete(self.earlier["outputs"])
+            self.keep_only(TRIALS, self.manifest["trials"])
+        outputs = self.earlier["outputs"] if self.earlier and not self.conflict else []
+        self._save_manifest(outputs)
+
+    def abandon(self, groups: Iterable[str]) -> None:
+        """Give the place up, as a sweep does that finished no trial."""
+        self.delete([*groups, TRIALS, *self._outputs])
+        if self._listing("") == ["zarr.json"]:
+            archive.remove(self.url)
+
+    def output(self, name: str) -> str:
+        """Return the URL of a result, and note it as ours to delete when the sweep is replaced."""
+        if name not in self._outputs:
+            self._save_manifest([*self._outputs, name])
+        return f"{self.url}/{name}"
+
+    def read(self, name: str, types: Iterable[type] = ()) -> dict[str, Any] | None:
+        """Return an entry, or None if it is absent, unfinished or damaged: it can be made again."""
+        try:
+            return archive.load(f"{self.url}/{name}", ENTRY, types)
+        except StorageError:
+            return None
+
+    def write(self, name: str, content: Mapping[str, Any]) -> None:
+        self.delete([name])
+        archive.save(f"{self.url}/{name}", ENTRY, content)
+
+    def finished_trials(self) -> dict[str, dict[str, Any]]:
+        keys = [key for key in self._listing(TRIALS) if key in self.manifest["trials"]]
+        with ThreadPoolExecutor(8) as pool:  # an object store takes a round trip for each
+            found = list(pool.map(self.read, [f"{TRIALS}/{key}" for key in keys]))
+        return {key: record for key, record in zip(keys, found, strict=True) if record is not None}
+
+    def keep_only(self, group: str, keys: Collection[str]) -> None:
+        self.delete([f"{group}/{key}" for key in self._listing(group) if key not in keys])
+
+    def delete(self, names: Iterable[str]) -> None:
+        fs, path = filesystem(self.url)
+        with writing(self.url):
+            for name in names:
+                if {"", ".", ".."} & set(name.split("/")) or set(name) & set("*?[\\"):
+                    raise StorageError(f"the sweep at {self.url} is damaged: it lists the entry {name!r}")
+                if fs.exists(f"{path}/{name}"):
+                    fs.rm(f"{path}/{name}", recursive=True)
+
+    def _save_manifest(self, outputs: list[str]) -> None:
+        self._outputs = outputs
+        archive.save(self.url, KIND, self.manifest | {"outputs": outputs}, overwrite=True)
+
+    def _listing(self, group: str) -> list[str]:
+        fs, path = filesystem(f"{self.url}/{group}")
+        return [name.rstrip("/").rpartition("/")[2] for name in fs.ls(path, False)] if fs.isdir(path) else []
+
+    def _conflict(self) -> str | None:
+        if self.earlier is None:
+            return None
+        ours, theirs = self.manifest["identity"], self.earlier["identity"]
+        if differing := [name for name in theirs if name in ours and ours[name] != theirs[name]]:
+            return f"it differs in {', '.join(differing)}"
+        lacking = [text for key, text in self.earlier["trials"].items() if key not in self.manifest["trials"]]
+        if lacking:
+            return f"it has {len(lacking)} trial(s) that this one lacks, such as {lacking[0]}"
+        return None
