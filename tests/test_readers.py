@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from numcodecs import Blosc, Pickle
+from numcodecs import Blosc
 from zarr.codecs import BloscCodec, Crc32cCodec, ShardingCodec
 
 from sft_dask.errors import DataWarning, InputError, PathError, StorageError
@@ -196,9 +196,12 @@ def test_bad_metadata(store, change, cause):
 
 
 def test_a_pickle_codec_is_never_run(tmp_path):
-    zarr.create_array(tmp_path / "x.zarr", data=X, zarr_format=2, compressors=Pickle())
+    zarr.create_array(tmp_path / "y.zarr", shape=(2,), dtype=str, zarr_format=2)[:] = ["a", "b"]
+    metadata = tmp_path / "y.zarr/.zarray"
+    filters = [{"id": "vlen-utf8"}, {"id": "pickle"}]
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"filters": filters}))
     with pytest.raises(InputError, match="could run code"):
-        open_rows(tmp_path / "x.zarr", "X")
+        open_column(tmp_path / "y.zarr", "y")
 
 
 def test_chunk_rows_is_the_smallest_unit(tmp_path):

@@ -63,7 +63,7 @@ class Impute(Step):
         return 1
 
     def describe(self) -> str:
-        return f"impute ({self.n_missing:,} values were missing)"
+        return f"impute (missing values: {self.n_missing:,})"
 
 
 class Log1p(Step):
