@@ -122,7 +122,7 @@ class ZarrReader(Reader):
         self.url = self.name if place.url and is_reachable(place.url) else None
         self.shape, self.dtype, self.format = array.shape, array.dtype, array.metadata.zarr_format
         self.chunk_rows = max(1, min([*array.chunks[:1], *array.shape[:1]], default=1))
-        codecs = array.compressors if array.shards is None else ()
+        codecs = list(array.compressors) if array.shards is None else []
         self.blosc = bool(codecs) and type(codecs[-1]).__name__ in ("Blosc", "BloscCodec")
         self.may_lack = False
         self.unlisted: Request | None = None
