@@ -1,4 +1,4 @@
-"""Sixteen scikit-learn recipes for the same job: two scalings, four methods, with and without self-training."""
+"""Sixteen scikit-learn recipes: two scalings, four methods, with and without self-training."""
 
 import warnings
 from collections.abc import Iterator

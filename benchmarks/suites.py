@@ -132,7 +132,9 @@ def _reuters_view(path: Path, width: int) -> np.ndarray:
 
 
 def reuters(data, rng, *, languages=("en", "fr"), widths=(100, 150), pairs=100):
-    views = [_reuters_view(data / "reuters" / f"{name}.npz", w) for name, w in zip(languages, widths, strict=True)]
+    views = [
+        _reuters_view(data / "reuters" / f"{name}.npz", w) for name, w in zip(languages, widths, strict=True)
+    ]
     y = np.load(data / "reuters" / "y.npy").astype(int)
     yield from _both_ways(", ".join(languages), *views, y, rng, pairs=pairs, labelled=20)
 
@@ -191,7 +193,8 @@ DEVELOPMENT: dict[str, Suite] = {
     "reuters en, fr": reuters,
     "banking, 20 skewed intents": partial(banking, pairs=60, labelled=10, intents=20, rarest=0.2),
     "synthetic, 40 classes": partial(
-        synthetic, classes=40, latent=20, widths=(50, 80), rows=3000, spread=1.0, noise=0.7, pairs=150, labelled=10
+        synthetic, classes=40, latent=20, widths=(50, 80), rows=3000, spread=1.0, noise=0.7,
+        pairs=150, labelled=10
     ),
     "synthetic, 3 modes a class": partial(
         synthetic, classes=4, latent=6, widths=(8, 20), rows=5000, spread=1.5, noise=0.5, modes=3,

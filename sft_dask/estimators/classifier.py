@@ -44,17 +44,19 @@ class TransferClassifier(ClassifierMixin, BaseEstimator):
     transformer : SparseFeatureTransformer, optional
         The map and its settings. It is cloned.
     classifier : None, "svm", "logistic" or a scikit-learn classifier
-        None trains from streamed class moments, on every labelled row. The others train on the mapped
-        rows in memory, or on a stratified sample if those are many. "svm" is the paper's one-vs-all
-        linear SVM, with C by cross-validation.
+        None is the built-in one. The others train on the mapped rows in memory, or on a stratified sample
+        if those are many. "svm" is the paper's one-vs-all linear SVM, with C by cross-validation.
     refine : "auto" or bool
-        Whether to go on learning from the unlabelled target rows.
+        False is the plain method: the classifier (for None, shrinkage LDA) of the mapped source rows.
+        "auto" goes beyond the map unless a `classifier` is given: it also learns from the pairs directly,
+        and self-trains on the target for as long as held-out pairs allow. True does so without that guard,
+        and trains a given `classifier` on the target rows so labelled.
 
     Attributes
     ----------
     classes_ : ndarray
     transformer_ : SparseFeatureTransformer
-    verdict_
+    verdict_ : Verdict
         How far to trust the labels, judged on held-out pairs.
     """
 
@@ -160,6 +162,8 @@ class TransferClassifier(ClassifierMixin, BaseEstimator):
         assert labelled is not None and labelled.classes is not None
         result = transfer.fit_transfer(study, transformer, self.classifier, self.refine)
         self._adopt(transformer, labelled.classes.labels, result)
+        if result.verdict is not None:
+            result.verdict.warn()
         return self
 
     def _adopt(

@@ -9,8 +9,12 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
+from sft_dask.core.kernels import gaussian
 from sft_dask.core.scaling import Scale
-from sft_dask.storage.rows import Block
+from sft_dask.storage.rows import Block, dense
+
+STEP_VALUES = 2**19
+"""Bounds the temporaries of a kernel head, whatever the size of a block."""
 
 
 class Head(Protocol):
@@ -37,3 +41,20 @@ class LinearHead:
 
     def probabilities(self, block: Block) -> np.ndarray:
         return softmax(self.scores(block), axis=1)
+
+
+@dataclass(frozen=True)
+class KernelHead(LinearHead):
+    """Linear scores, plus scores of the scaled row's Gaussian kernel with some stored target rows."""
+
+    landmarks: np.ndarray  # (m, d_t), scaled
+    landmark_weights: np.ndarray  # (m, k)
+
+    def scores(self, block: Block) -> np.ndarray:
+        scores = np.empty((block.shape[0], len(self.bias)))
+        step = max(64, STEP_VALUES // max(self.landmarks.shape))
+        for start in range(0, len(scores), step):
+            scaled = self.scale.apply(dense(block[start : start + step]))
+            near = gaussian(scaled, self.landmarks) @ self.landmark_weights
+            scores[start : start + step] = scaled @ self.weights + self.bias + near
+        return scores

@@ -11,21 +11,23 @@ from sklearn.utils.validation import check_is_fitted
 
 from sft_dask.core.moments import Moments
 from sft_dask.core.scaling import Scale
+from sft_dask.core.validation import MapScore
 from sft_dask.errors import InputError
 from sft_dask.estimators.classifier import TransferClassifier
 from sft_dask.estimators.domain import Domain
 from sft_dask.estimators.external import ExternalHead
-from sft_dask.estimators.heads import LinearHead
+from sft_dask.estimators.heads import KernelHead, LinearHead
 from sft_dask.estimators.job import MOMENTS, as_moments
 from sft_dask.estimators.preparation import Preparation
 from sft_dask.estimators.selection import Choice
 from sft_dask.estimators.transfer import Transfer
 from sft_dask.estimators.transformer import SparseFeatureTransformer
+from sft_dask.estimators.verdict import Agreement, Verdict
 from sft_dask.solver.state import Record, Solution
 from sft_dask.storage import archive
 
 MODEL = "model"
-RECORDS = (Scale, Choice, Solution, Transfer, LinearHead)
+RECORDS = (Scale, Choice, Solution, Transfer, LinearHead, KernelHead, Verdict, MapScore, Agreement)
 Model = SparseFeatureTransformer | TransferClassifier
 
 
@@ -67,6 +69,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     domains = [_domain(**content[side]) for side in ("source", "target")]
     solution = replace(content["solution"], history=history)
     transformer._adopt(domains[0], domains[1], content["scales"], content["choice"], solution)
+    transformer.verdict_ = content.get("verdict")
     if "transfer" not in content:
         return transformer
     settings = None if content["default_transformer"] else SparseFeatureTransformer(**content["parameters"])
@@ -85,6 +88,7 @@ def _transformer_content(fitted: SparseFeatureTransformer) -> dict[str, Any]:
         "solution": Solution(
             fitted.mapping_, fitted.objective_, fitted.residual_, fitted.converged_, fitted._status, ()
         ),
+        "verdict": fitted.verdict_,
         "history": np.array([list(record.values()) for record in fitted.history_]),
     }
 

@@ -16,8 +16,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from sft_dask.core.scaling import Scale
+from sft_dask.core.validation import with_few_pairs
 from sft_dask.errors import InputError
 from sft_dask.estimators.domain import Domain, RowMap
+from sft_dask.estimators.folds import LEAST_PAIRS, hold_out
 from sft_dask.estimators.job import Job, open_job
 from sft_dask.estimators.parameters import check_parameters
 from sft_dask.estimators.preparation import frozen
@@ -26,6 +28,7 @@ from sft_dask.estimators.scoring import explained_variance
 from sft_dask.estimators.selection import Choice, choose, selects
 from sft_dask.estimators.solving import solve_here_or_on_workers
 from sft_dask.estimators.study import Needs, Study, run_passes
+from sft_dask.estimators.verdict import Verdict, judge_map
 from sft_dask.parallel.context import current_resources
 from sft_dask.solver.state import Solution
 from sft_dask.storage.checkpoint import Checkpoint
@@ -104,6 +107,8 @@ class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
         The values used.
     source_mean_, source_scale_, target_mean_, target_scale_ : ndarray
         A row is scaled as (row - mean) / scale.
+    verdict_ : Verdict or None
+        How well held-out pairs are mapped. None if no setting was chosen, as then none are held out.
     """
 
     def __init__(
@@ -214,7 +219,18 @@ class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
         return run_passes(job, needs, self.random_state, checkpoint)
 
     def _fit_study(self, study: Study, choice: Choice | None = None, start: np.ndarray | None = None) -> Self:
-        """Solve for the map, with the settings of `choice` or else those chosen here."""
+        """Solve for the map, with the settings of `choice`, or else choose them and give a verdict."""
+        parameters = self.get_params(deep=False)
+        chosen = self._solve(study, choice, start)
+        if choice is None and selects(parameters):
+            evidence = with_few_pairs(study.evidence)
+            count = evidence.pairs.count
+            held = hold_out(evidence, vars(chosen), parameters) if count >= LEAST_PAIRS else None
+            self.verdict_ = judge_map(count, held)
+            self.verdict_.warn()
+        return self
+
+    def _solve(self, study: Study, choice: Choice | None, start: np.ndarray | None) -> Choice:
         parameters, evidence, checkpoint = self.get_params(deep=False), study.evidence, study.checkpoint
         if choice is None and checkpoint is not None:
             choice = checkpoint.stage("choice", lambda: choose(evidence, parameters), [Choice])
@@ -223,13 +239,14 @@ class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
         solution = solve_here_or_on_workers(problem, parameters, checkpoint, start)
         self._adopt(study.source, study.target, evidence.scales(choice.scaling), choice, solution)
         if not solution.converged:
-            warnings.warn(self._shortfall(solution), ConvergenceWarning, stacklevel=3)
-        return self
+            warnings.warn(self._shortfall(solution), ConvergenceWarning, stacklevel=4)
+        return choice
 
     def _adopt(
         self, source: Domain, target: Domain, scales: tuple[Scale, Scale], choice: Choice, solution: Solution
     ) -> None:
         self._source, self._target = source, target
+        self.verdict_: Verdict | None = None
         self.n_features_in_ = source.width
         vars(self).pop("feature_names_in_", None)
         if source.feature_names is not None:
@@ -257,7 +274,8 @@ class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
             "constraint_met": "The paper's own rule stopped it: solver='auto' goes on to tol",
         }[solution.status]
         advice = ", or scale the data" if self.scaling_ in ("none", "center") else ""
-        return f"The map has not converged: its residual is {solution.residual:.2g}, and tol is {self.tol:g}. {why}{advice}"
+        found = f"its residual is {solution.residual:.2g}, and tol is {self.tol:g}"
+        return f"The map has not converged: {found}. {why}{advice}"
 
     def _affine(self) -> AffineMap:
         check_is_fitted(self)

@@ -1,0 +1,108 @@
+"""Shrinkage linear discriminant analysis from class means and the total covariance."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import cho_solve
+
+from sft_dask.core.scaling import Scale
+from sft_dask.core.summary import Summary
+
+WIDEST_FACTOR = 4096
+"""Past this width the sample's covariance stands in for the exact one, which would be dear to factorise."""
+
+
+class Precision:
+    """The inverse of (1 - shrinkage) C + shrinkage I, for the covariance C of the scaled rows."""
+
+    def __init__(self, summary: Summary, scale: Scale, shrinkage: float) -> None:
+        moments, sample = summary.moments, summary.sample
+        self.shrinkage, self._rows = shrinkage, None
+        width = len(moments.mean)
+        if (
+            sample is not None
+            and len(sample.rows) < width
+            and (len(sample.rows) == moments.count or width > WIDEST_FACTOR)
+        ):
+            rows = (sample.rows - moments.mean) / scale.divisor
+            self._rows = rows * np.sqrt((1 - shrinkage) / max(len(rows) - 1, 1))
+            matrix = self._rows @ self._rows.T  # Woodbury's identity needs only this
+        else:
+            matrix = (1 - shrinkage) * scale.covariance(moments.covariance)
+        matrix[np.diag_indices_from(matrix)] += shrinkage
+        self._factor = np.linalg.cholesky(matrix).T, False
+
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply each row of `vectors` by the inverse."""
+        if self._rows is None:
+            return cho_solve(self._factor, vectors.T, check_finite=False).T
+        inner = cho_solve(self._factor, self._rows @ vectors.T, check_finite=False)
+        return (vectors - inner.T @ self._rows) / self.shrinkage
+
+
+class Discriminant:
+    """Scores are rows @ weights + bias: Gaussian log-likelihoods with one covariance, and no priors.
+
+    `means` are scaled, and centred as the rows are. `counts` may be fractional.
+    """
+
+    def __init__(self, precision: Precision, means: np.ndarray, counts: np.ndarray) -> None:
+        self._precision, self._means, self._counts = precision, means, counts
+        # The within-class covariance is the total less the scatter of the means: a low-rank update.
+        root = np.sqrt((1 - precision.shrinkage) * counts / counts.sum())[:, None]
+        solved = precision(means)
+        values, vectors = np.linalg.eigh(np.eye(len(means)) - (root * solved) @ (root * means).T)
+        # Means from a sample can claim more scatter than the exact total has.
+        self._update = (vectors / np.sqrt(np.maximum(values, 0.01))).T @ (root * solved)
+        self.weights = (solved + means @ self._update.T @ self._update).T
+        self.bias = -np.einsum("kd,dk->k", means, self.weights) / 2
+
+    def scores(self, rows: np.ndarray) -> np.ndarray:
+        return rows @ self.weights + self.bias
+
+    def left_out_scores(self, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """Score training rows as if each had shaped neither its class's mean nor the covariance."""
+        own = np.arange(len(rows)), codes
+        dots, between = rows @ self.weights, self._means @ self.weights
+        lengths = np.einsum("nd,nd->n", rows, self._precision(rows)) + ((rows @ self._update.T) ** 2).sum(
+            axis=1
+        )
+        distances = lengths[:, None] - 2 * dots - 2 * self.bias
+        # Sherman-Morrison, with the inner products of (row - own mean) and (row - each mean).
+        cross = (lengths - dots[own])[:, None] - dots + between[codes]
+        counts = self._counts[codes]
+        growth = counts / np.maximum(counts - 1, 1)
+        share = (1 - self._precision.shrinkage) * growth / max(self._counts.sum() - 1, 1)
+        distances += (share / np.maximum(1 - share * distances[own], 1e-3))[:, None] * cross**2
+        # A class of one row vanishes with it, and is then no nearer than the others.
+        distances[own] = np.where(counts > 1, distances[own] * growth**2, distances.mean(axis=1))
+        return -distances / 2
+
+
+def mapped_discriminant(
+    labelled: Summary, scale: Scale, mapping: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights and bias of LDA, with shrinkage 0.5, on every labelled row after the map."""
+    classes, sample, moments = labelled.classes, labelled.sample, labelled.moments
+    assert classes is not None
+    priors, means = classes.counts / moments.count, scale.apply(classes.means) @ mapping
+    centred = means - priors @ means
+    if (
+        sample is not None
+        and sample.labels is not None
+        and len(sample.rows) == moments.count < mapping.shape[1]
+    ):
+        residuals = scale.apply(sample.rows) @ mapping - means[np.searchsorted(classes.labels, sample.labels)]
+        matrix = residuals @ residuals.T / moments.count  # the smaller side, for Woodbury's identity
+    else:
+        total = mapping.T @ scale.covariance(moments.covariance) @ mapping * (1 - 1 / moments.count)
+        residuals, matrix = None, total - (centred.T * priors) @ centred
+    floor = max(matrix.trace(), 1e-9 * priors @ (centred**2).sum(axis=1)) / mapping.shape[1] or 1.0
+    matrix[np.diag_indices_from(matrix)] += floor
+    if residuals is None:
+        weights = 2 * np.linalg.solve(matrix, means.T)
+    else:
+        weights = (
+            2 * (means.T - residuals.T @ np.linalg.solve(matrix, residuals @ means.T) / moments.count) / floor
+        )
+    return weights, np.log(priors) - np.einsum("kd,dk->k", means, weights) / 2

@@ -1,0 +1,125 @@
+"""Ridge regression with exact leave-one-out predictions, and Gaussian-kernel features to feed it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+PENALTIES = np.logspace(-3, 1.5, 10)
+"""Ridge penalties to try, as multiples of the mean squared length of a centred row."""
+BANDWIDTH = 0.7
+"""The kernel is exp(-distance^2 / (BANDWIDTH * mean distance^2))."""
+
+
+def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    distances = rows @ others.T
+    distances *= -2
+    distances += np.einsum("ij,ij->i", rows, rows)[:, None]
+    distances += np.einsum("ij,ij->i", others, others)
+    return np.maximum(distances, 0, out=distances)
+
+
+def gaussian(rows: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    """The kernel between rows whose features have a mean variance of 1."""
+    exponent = squared_distances(rows, landmarks)
+    exponent *= -1 / (2 * BANDWIDTH * rows.shape[1])
+    return np.exp(exponent, out=exponent)
+
+
+def spread(count: int, most: int) -> np.ndarray:
+    """Return at most `most` of `count` positions, with no period that sorted or cyclic rows could share."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
+
+
+class KernelFeatures:
+    """Nystrom features: their inner products approach the kernel, and equal it on the landmarks."""
+
+    def __init__(self, landmarks: np.ndarray) -> None:
+        self.landmarks = landmarks
+        kernel = gaussian(landmarks, landmarks)
+        kernel[np.diag_indices_from(kernel)] += 1e-4  # rows may repeat
+        self._factor = np.linalg.cholesky(kernel)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        kernel = gaussian(rows, self.landmarks).T
+        return solve_triangular(self._factor, kernel, lower=True, overwrite_b=True, check_finite=False).T
+
+    def landmark_weights(self, weights: np.ndarray) -> np.ndarray:
+        """Turn weights on the features into weights on the kernel's columns."""
+        return solve_triangular(self._factor, weights, lower=True, trans="T", check_finite=False)
+
+
+@dataclass(frozen=True)
+class RidgeFit:
+    """outputs = features @ weights + bias. `left_out` predicts each training row from all the others."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+    left_out: np.ndarray
+    penalty: float
+
+
+class Ridge:
+    """One decomposition of the features serves any outputs and any penalty. The intercept is free."""
+
+    def __init__(self, features: np.ndarray) -> None:
+        self.mean = features.mean(axis=0)
+        self.centred = features - self.mean
+        tall = features.shape[0] > features.shape[1]
+        squares, vectors = np.linalg.eigh(
+            self.centred.T @ self.centred if tall else self.centred @ self.centred.T
+        )
+        # Rows that differ by rounding alone have no direction worth fitting.
+        kept = squares > max(1e-10 * squares[-1], 1e-20 * len(features) * float(self.mean @ self.mean))
+        self.squares = squares[kept]
+        self.basis = self.centred @ (vectors[:, kept] / np.sqrt(self.squares)) if tall else vectors[:, kept]
+        self.unit = float(self.squares.sum()) / len(features) or 1.0
+
+    def fit(self, outputs: np.ndarray) -> RidgeFit:
+        """Fit with the penalty whose left-out predictions have the least squared error."""
+        mean = outputs.mean(axis=0)
+        centred = outputs - mean
+        projected = self.basis.T @ centred
+
+        tried = self.unit * PENALTIES
+        kept = self.squares / (self.squares + tried[:, None])
+        spare = np.maximum(1 - 1 / len(outputs) - kept @ (self.basis**2).T, 1e-12)
+
+        def residuals(trial: int) -> np.ndarray:
+            fitted = self.basis @ (kept[trial, :, None] * projected)
+            return (centred - fitted) / spare[trial, :, None]
+
+        best = min(range(len(tried)), key=lambda trial: np.linalg.norm(residuals(trial)))
+        weights = self.centred.T @ (self.basis @ (projected / (self.squares + tried[best])[:, None]))
+        left_out = outputs - residuals(best)
+        return RidgeFit(weights, mean - self.mean @ weights, left_out, float(tried[best]))
+
+    def influence(self, queries: np.ndarray, penalty: float) -> np.ndarray:
+        """Return the weight of each training row's output in the prediction at each query, (n, queries)."""
+        projected = self.basis.T @ (self.centred @ (queries - self.mean).T)
+        return self.basis @ (projected / (self.squares + penalty)[:, None]) + 1 / len(self.basis)
+
+
+class FixedRidge:
+    """Ridge with one penalty, in the units of `PENALTIES`, for many rows and many sets of outputs."""
+
+    def __init__(self, features: np.ndarray, penalty: float) -> None:
+        self.mean = features.mean(axis=0)
+        centred = features - self.mean
+        gram = centred.T @ centred
+        self.penalty = penalty * float(gram.trace()) / len(features) + 1e-12
+        gram[np.diag_indices_from(gram)] += self.penalty
+        self._factor = np.linalg.cholesky(gram)
+        self._whitened = solve_triangular(
+            self._factor, centred.T, lower=True, overwrite_b=True, check_finite=False
+        ).T
+        self._spare = 1 - 1 / len(features) - np.einsum("ij,ij->i", self._whitened, self._whitened)
+
+    def fit(self, outputs: np.ndarray) -> RidgeFit:
+        mean = outputs.mean(axis=0)
+        projected = self._whitened.T @ outputs
+        weights = solve_triangular(self._factor, projected, lower=True, trans="T", check_finite=False)
+        left_out = outputs - (outputs - mean - self._whitened @ projected) / self._spare[:, None]
+        return RidgeFit(weights, mean - self.mean @ weights, left_out, self.penalty)
