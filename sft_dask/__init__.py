@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `sft-dask --help` and idle workers import little.
 _HOMES = {
+    "BaselineClassifier": "experiments.baseline_classifier",
     "DataWarning": "errors",
     "Input": "storage.options",
     "InputError": "errors",
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from sft_dask.estimators.persistence import load as load
     from sft_dask.estimators.persistence import save as save
     from sft_dask.estimators.transformer import SparseFeatureTransformer as SparseFeatureTransformer
+    from sft_dask.experiments.baseline_classifier import BaselineClassifier as BaselineClassifier
     from sft_dask.reporting.sweeping import sweep as sweep
     from sft_dask.storage.options import Input as Input
 

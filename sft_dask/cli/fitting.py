@@ -24,6 +24,7 @@ from sft_dask.reporting.text import aligned
 from sft_dask.storage import archive
 from sft_dask.storage.checkpoint import ForeignCheckpoint
 from sft_dask.storage.inputs import open_rows
+from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.rows import Rows
 
 
@@ -33,14 +34,14 @@ class FitRun:
     def __init__(self, settings: Settings) -> None:
         self.began, self.settings = time.monotonic(), settings
         self.overwrite = bool(settings.get("overwrite"))
-        self.out = settings.get("out") and archive.check_free(
-            settings["out"], persistence.MODEL, self.overwrite
-        )
-        self.checkpoint = settings.get("checkpoint") or (self.out and f"{self.out}.checkpoint")
-        if self.out and archive.absolute_url(self.checkpoint) == self.out:
-            raise InputError("--checkpoint and --out must be different places")
+        self.out = self.checkpoint = ""  # a plan has neither
+        if "out" in settings:
+            self.out = archive.check_free(settings["out"], persistence.MODEL, self.overwrite)
+            self.checkpoint = absolute_url(settings.get("checkpoint", f"{self.out}.checkpoint"))
+            if f"{self.checkpoint}/".startswith(f"{self.out}/") or self.out.startswith(f"{self.checkpoint}/"):
+                raise InputError("--checkpoint and --out must be apart: neither may hold the other")
         data, names = fit_inputs(settings)
-        self.transformer = make_transformer(settings).set_params(checkpoint=self.checkpoint)
+        self.transformer = make_transformer(settings).set_params(checkpoint=self.checkpoint or None)
         self.estimator = make_estimator(settings, self.transformer, "labelled" in data)
         self.job = sampled(self.estimator._open(data, names), settings)
 

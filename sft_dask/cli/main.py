@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from sft_dask import __version__
-from sft_dask.cli import apply, convert, demo, fit, jobs, stored, sweep
+from sft_dask.cli import apply, convert, demo, fit, jobs, reproduce, stored, sweep
 from sft_dask.cli.console import tell
 from sft_dask.errors import ClusterError, InputError, PathError
 
@@ -29,6 +29,7 @@ for function in (
     jobs.status,
     jobs.cancel,
     sweep.sweep,
+    reproduce.reproduce,
 ):
     app.command()(function)
 

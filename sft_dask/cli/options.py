@@ -66,6 +66,11 @@ CLASSIFIER = {
     "classifier": flag(str, "auto|svm|logistic", "auto trains from streamed class moments.", "Model"),
     "refine": flag(str, "auto|true|false", "Whether to learn from the unlabelled target too.", "Model"),
 }
+TLS = {
+    "tls_ca_file": flag(str, "PATH", "The certificate of the cluster's authority.", "Where work runs"),
+    "tls_cert": flag(str, "PATH", "Your certificate, for a tls:// scheduler.", "Where work runs"),
+    "tls_key": flag(str, "PATH", "Its private key.", "Where work runs"),
+}
 WHERE = {
     "scheduler": flag(str, "ADDRESS", "Run on this Dask scheduler.", "Where work runs"),
     "workers": flag(
@@ -73,6 +78,7 @@ WHERE = {
     ),
     "threads": flag(int, "N", "Threads of each local worker. Default: 1.", "Where work runs", min=1),
     "memory_limit": flag(str, "SIZE", "Memory of each local worker, such as 2GB.", "Where work runs"),
+    **TLS,
 }
 READING = {name: Flag(getattr(reading, name.title().replace("_", ""))) for name in reading.READING_FLAGS}
 OVERWRITE = {"overwrite": switch("--overwrite", "Replace a finished output.")}
@@ -98,7 +104,9 @@ def command(*groups: Mapping[str, Flag], tables: tuple[str, ...] = ()) -> Callab
             chosen = {name: value for name in flags if (value := given.pop(name)) is not None}
             stored = read_config(chosen["config"], flags, (*tables, *TABLES)) if "config" in chosen else {}
             if "scheduler" in chosen or "workers" in chosen:  # a flag's place to run replaces the file's
-                rivals = ("cluster", *WHERE) if "scheduler" in chosen else ("cluster", "scheduler")
+                rivals = (
+                    ("cluster", *WHERE.keys() - TLS) if "scheduler" in chosen else ("cluster", "scheduler")
+                )
                 stored = {name: value for name, value in stored.items() if name not in rivals}
             settings = stored | chosen
             with showing_progress(not settings.get("quiet")):
@@ -164,9 +172,7 @@ def _typed(value: Any, item: Flag, where: str) -> Any:
 
 def require(settings: Settings, *names: str) -> None:
     if absent := [f"--{name.replace('_', '-')}" for name in names if name not in settings]:
-        raise InputError(
-            f"missing {' and '.join(absent)}. Give {'it' if len(absent) == 1 else 'them'} as a flag or in --config"
-        )
+        raise InputError(f"missing {' and '.join(absent)}, on the command line or in --config")
 
 
 def parameter_value(name: str, text: Any) -> Any:

@@ -6,6 +6,7 @@ Each row's number is hashed to a priority, and the sample is the rows of lowest 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -34,7 +35,7 @@ class Sampler:
         self.cutoff = (1.05 * size + 6 * size**0.5 + 10) / n_rows
         self.parts: list[Sample] = []
 
-    def add(self, start: int, block: np.ndarray, labels: np.ndarray | None = None) -> None:
+    def add(self, start: int, block: Any, labels: np.ndarray | None = None) -> None:
         index = np.arange(start, start + block.shape[0])
         keep = self._candidates(index, labels)
         rows = block[np.flatnonzero(keep)]

@@ -51,7 +51,8 @@ def check_classifier(classifier: Any) -> None:
     if classifier is not None and not (hasattr(classifier, "fit") and hasattr(classifier, "predict")):
         hint = suggestion(classifier, NAMED) if isinstance(classifier, str) else ""
         raise InputError(
-            f"classifier must be None, 'svm', 'logistic' or a scikit-learn classifier, not {classifier!r}{hint}"
+            "classifier must be None, 'svm', 'logistic' or a scikit-learn classifier, "
+            f"not {classifier!r}{hint}"
         )
 
 

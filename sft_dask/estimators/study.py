@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sft_dask.core.classes import ClassMeans
+from sft_dask.core.linalg import inner
 from sft_dask.core.moments import Moments
 from sft_dask.core.sampling import Sample
 from sft_dask.core.summary import Evidence, Pairs, Summary
@@ -65,7 +66,7 @@ def run_passes(job: Job, needs: Needs, seed: int, checkpoint: Checkpoint | None 
         name: str, data: Rows | Moments | None, domain: Domain, labelled: bool = False
     ) -> Summary | None:
         if not isinstance(data, Rows):
-            return data and Summary(data)
+            return None if data is None else Summary(data)
         rows, labels = domain.preparation.apply(data), job.labels if labelled else None
         return stage(name, lambda: summarise(rows, labels, needs.sample(rows.n_columns, labelled), seed))
 
@@ -86,7 +87,7 @@ def run_passes(job: Job, needs: Needs, seed: int, checkpoint: Checkpoint | None 
         pairs,
         labelled,
     )
-    _refuse_crossed_means(evidence, paired[0].name, paired[1].name)
+    _refuse_crossed_pairs(evidence, paired[0].name, paired[1].name)
     unpaired = job.target.unpaired
     target_rows = target.preparation.apply(unpaired) if isinstance(unpaired, Rows) else None
     return Study(evidence, source, target, target_rows, checkpoint)
@@ -123,20 +124,25 @@ def _check_classes(labels: np.ndarray, name: str) -> None:
                 return
 
 
-def _refuse_crossed_means(evidence: Evidence, first: str, second: str) -> None:
+def _refuse_crossed_pairs(evidence: Evidence, first: str, second: str) -> None:
     """With equal widths, a swap shows as each side of the pairs lying where the other domain does."""
-    pairs, source, target = evidence.pairs, evidence.source.moments, evidence.target.moments
-    if len(source.mean) != len(target.mean) or len(pairs.source) < 10:
+    source, target = evidence.source.moments, evidence.target.moments
+    ours, theirs = evidence.pairs.source[:200], evidence.pairs.target[:200]
+    if len(source.mean) != len(target.mean) or len(ours) < 20:
         return
-
-    def distance(rows: np.ndarray, moments: Moments) -> float:
-        spread = moments.covariance.trace() + rows.var(axis=0).sum()
-        return float(((rows.mean(axis=0) - moments.mean) ** 2).sum() / (spread or 1.0))
-
-    noise = 1 / len(pairs.source) + 1 / min(source.count, target.count)
-    own = min(distance(pairs.source, source), distance(pairs.target, target))
-    if own > 10 * max(distance(pairs.source, target), distance(pairs.target, source), noise):
+    own = min(_mismatch(ours, source), _mismatch(theirs, target))
+    if own > 0.25 and own > 5 * max(_mismatch(ours, target), _mismatch(theirs, source)):
         raise InputError(
-            f"{first} matches the target's mean and {second} the source's. "
+            f"{first} is distributed as the target is, and {second} as the source. "
             "The pairs, or the source and the target, look swapped"
         )
+
+
+def _mismatch(rows: np.ndarray, moments: Moments) -> float:
+    """Estimate |S - C|^2 / (|S|^2 + |C|^2), where S is the rows' second moment about the domain's mean."""
+    centred, covariance, count = rows - moments.mean, moments.covariance, len(rows)
+    with np.errstate(all="ignore"):
+        squares = (centred @ centred.T) ** 2
+        # Without each row's product with itself, few rows in many dimensions do not inflate |S|^2.
+        sizes = (squares.sum() - squares.trace()) / (count * (count - 1)) + inner(covariance, covariance)
+        return float(1 - 2 * inner(centred @ covariance, centred) / count / sizes)

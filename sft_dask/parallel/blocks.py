@@ -13,6 +13,7 @@ import numpy as np
 
 from sft_dask.errors import ClusterError
 from sft_dask.parallel.context import blas_threads, workers_of
+from sft_dask.parallel.preflight import check_workers
 from sft_dask.solver.executor import Executor, Handle, WorkLost
 
 POLL_SECONDS = 2
@@ -32,6 +33,7 @@ class ClusterExecutor(Executor):
     def place(self, n_blocks: int) -> None:
         while not (workers := self._workers()):
             self.client.submit(int, pure=False).result()  # an adaptive cluster starts workers for a task
+        check_workers(self.client)
         addresses = sorted(workers)
         self.homes = [addresses[block % len(addresses)] for block in range(n_blocks)]
         self.threads = {
@@ -50,17 +52,10 @@ class ClusterExecutor(Executor):
             return self.client.submit(_call, self.threads[home], kernel, *arguments, key=key, workers=[home])
 
     def fetch(self, handles: Sequence[Handle]) -> list[Any]:
-        from distributed import wait
-
         with self._watching(OSError):
-            while not all(handle.done() for handle in handles):
-                try:
-                    wait(list(handles), timeout=POLL_SECONDS)
-                except TimeoutError:
-                    self._check_homes()
-            # Gathering waits for ever on a value whose worker dies just now, unless it is watched.
+            # A task whose worker has left waits for it for ever, so the wait is watched.
             gathering = asyncio.run_coroutine_threadsafe(
-                self.client._gather(list(handles), errors="raise"), self.client.loop.asyncio_loop
+                self.client.gather(list(handles), asynchronous=True), self.client.loop.asyncio_loop
             )
             try:
                 while True:

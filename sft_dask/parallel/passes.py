@@ -10,12 +10,13 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
 from sft_dask.parallel.context import current_client, current_resources, report
+from sft_dask.parallel.preflight import check_workers
 from sft_dask.storage.memory import ArrayReader, DaskReader
 from sft_dask.storage.rows import Block, Column, Reader, Rows
 
@@ -43,10 +44,11 @@ def row_bytes(data: Input) -> float:
     reader = data.reader
     if isinstance(data, Column):
         return max(reader.dtype.itemsize, 8) if reader.dtype.kind not in "OT" else 64
-    stored = reader.shape[1] * (
-        max(reader.dtype.itemsize, 4) if reader.density is None else 12 * reader.density
-    )
-    return max(stored, 16, 8 * data.n_columns if data.steps and reader.density is None else 0)
+    if reader.density is None:
+        return max(reader.shape[1] * max(reader.dtype.itemsize, 4), 16, 8 * data.n_columns * bool(data.steps))
+    # A step or a classifier may make a sparse block dense. Very wide ones are only ever reduced.
+    widened = 8 * data.n_columns if data.n_columns != reader.shape[1] else 4 * min(data.n_columns, 4096)
+    return max(12 * reader.density * reader.shape[1], widened, 16)
 
 
 def block_rows(inputs: Sequence[Input]) -> int:
@@ -121,7 +123,7 @@ def stream(rows: Rows, function: Callable[[Block], np.ndarray], stage: str, out_
         edges = _output_edges(rows, out_bytes, slots)
         shared = _Shared(client, function)
         tasks = ((_map_span, _shipped([rows], *ends), shared.future, out_bytes) for ends in pairwise(edges))
-        results = _in_order((client.submit(*task, pure=False) for task in tasks), slots + 1)
+        results = _in_order((client.submit(*task, pure=False) for task in tasks), lambda slots: slots + 1)
     for result in results:
         done += len(result)
         report(stage, done, rows.n_rows)
@@ -164,7 +166,9 @@ def runs_on_workers(inputs: Sequence[Input]) -> bool:
 
 
 def _client_for(inputs: Sequence[Input]) -> Any:
-    return current_client() if runs_on_workers(inputs) else None
+    client = current_client() if runs_on_workers(inputs) else None
+    check_workers(client, inputs)
+    return client
 
 
 def _off_driver(reader: Reader) -> bool:
@@ -207,7 +211,9 @@ def _fold_ranges(inputs: Sequence[Input], make: Callable[[], A], stage: str, siz
         ]
         return _merge_tree(parts, lambda *two: client.submit(_merged, *two, pure=False))
 
-    window = math.ceil(slots / group) * (1 if size > BLOCK_BYTES else 4)
+    def window(slots_now: int) -> int:
+        return math.ceil(slots_now / group) * (1 if size > BLOCK_BYTES else 4)
+
     total: Any = None
     for members, part in zip(groups, _in_order(map(submit, groups), window), strict=True):
         if total is None:
@@ -219,15 +225,13 @@ def _fold_ranges(inputs: Sequence[Input], make: Callable[[], A], stage: str, siz
     return total
 
 
-def _in_order(futures: Iterator[Any], window: int) -> Iterator[Any]:
-    """Yield results in order, submitting only `window` ahead."""
+def _in_order(futures: Iterator[Any], window: Callable[[int], int]) -> Iterator[Any]:
+    """Yield results in order, submitting only `window(slots)` ahead, as workers come and go."""
     pending: deque[Any] = deque()
-    for future in futures:
-        pending.append(future)
-        del future
-        if len(pending) >= window:
-            yield pending.popleft().result()
-    while pending:
+    while True:
+        pending.extend(islice(futures, max(0, window(current_resources().slots) - len(pending))))
+        if not pending:
+            return
         yield pending.popleft().result()
 
 

@@ -88,7 +88,7 @@ def summarise_pairs(source: Rows, target: Rows, sample: int, seed: int = 0) -> P
     if source.n_rows <= sample:
         make = partial(_Summing, source.n_rows, 0, None, sample, seed, None)
         sampler = fold([source, target], make, "Reading the pairs").sampler
-        drawn = sampler and sampler.finish()
+        drawn = sampler.finish() if sampler else None
     else:
         summary = _summarise([source, target], None, sample, seed, None)
         drawn, joint = summary.sample, summary.moments
@@ -106,7 +106,9 @@ def _summarise(
     covariance = np.empty((width, width))
     for number, band in enumerate(bands):
         extra = labels if number == 0 else None
-        make = partial(_Summing, n_rows, width, band, sample * (number == 0), seed, extra and extra.name)
+        make = partial(
+            _Summing, n_rows, width, band, sample * (number == 0), seed, extra.name if extra else None
+        )
         stage = f"Reading {name}" + (f", band {number + 1} of {len(bands)}" if len(bands) > 1 else "")
         total = fold([*parts, extra] if extra else parts, make, stage, band_bytes(width, band))
         assert total.moments is not None

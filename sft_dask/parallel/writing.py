@@ -9,6 +9,7 @@ import numpy as np
 
 from sft_dask.parallel.context import current_client
 from sft_dask.parallel.passes import BLOCK_BYTES, fold, read_rows
+from sft_dask.parallel.preflight import check_workers
 from sft_dask.storage.locations import is_shared
 from sft_dask.storage.outputs import ZarrWriter, output_format
 from sft_dask.storage.rows import Block, Rows
@@ -54,6 +55,7 @@ def write_in_parallel(
     stage: str,
     overwrite: bool,
 ) -> None:
+    check_workers(current_client(), [rows], [url])
     writer = ZarrWriter.create(
         url, (rows.n_rows, *shape), np.float64, _chunk_rows(rows, shape), names, overwrite
     )

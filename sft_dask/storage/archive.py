@@ -189,7 +189,7 @@ def _describe(array: np.ndarray) -> dict[str, Any]:
     return {
         "shape": list(array.shape),
         "dtype": array.dtype.name,
-        "sha256": hashlib.sha256(values).hexdigest(),
+        "sha256": hashlib.sha256(values.data).hexdigest(),
     }
 
 

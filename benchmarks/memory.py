@@ -1,0 +1,100 @@
+"""`fit` and `predict` with the defaults in small workers, beside what `plan` projected.
+
+Sizes are millions of rows: that many labelled rows of 256 features, and that many target rows of 128.
+"wide" is the moments of 16,384 features, which have to be tiled.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import zarr
+from measuring import noise, record, watched, write_rows
+
+from sft_dask.parallel.context import Resources
+from sft_dask.parallel.plan import pass_phase
+from sft_dask.storage.inputs import open_rows
+
+WHERE = ("--workers", "2", "--memory-limit", "500MB")
+CENTRES = 0.8 * noise(0, 10, 24, seed=1)
+
+
+def labels(start, count):
+    return np.arange(start, start + count) * 7 // 3 % 10
+
+
+def view(width, rows_seed):
+    mixing = noise(0, 24, width, seed=width)
+
+    def block(start, count):
+        hidden = CENTRES[labels(start, count)] + noise(start, count, 24, rows_seed)
+        return hidden @ mixing + noise(start, count, width, rows_seed + width)
+
+    return block
+
+
+def planned(*flags):
+    command = [sys.executable, "-m", "sft_dask", "plan", *flags, "--json"]
+    plan = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    return {name: plan[name] for name in ("worker_bytes", "driver_bytes")}
+
+
+def rows_run(folder, millions):
+    n_rows, flags = round(millions * 10**6), []
+    for name, *shape in (
+        ("source", n_rows, 256, view(256, 2)),
+        ("labels", n_rows, 1, labels, "i8"),
+        ("target", n_rows, 128, view(128, 3)),
+        ("paired-source", 1000, 256, view(256, 4)),
+        ("paired-target", 1000, 128, view(128, 4)),
+    ):
+        flags += [f"--{name}", write_rows(folder / f"{name}.zarr", *shape)]
+    model, out = folder / "model.zarr", folder / "predicted.zarr"
+    return {
+        "data_bytes": 4 * n_rows * (256 + 128),
+        "planned": planned(*flags, *WHERE),
+        "fit": watched("fit", *flags, "--out", model, *WHERE),
+        "predict": watched("predict", model, folder / "target.zarr", "--out", out, *WHERE),
+        "accuracy": float((zarr.open_array(out, mode="r")[:] == labels(0, n_rows)).mean()),
+    }
+
+
+def wide_run(folder):
+    path = write_rows(folder / "wide.zarr", 4096, 16384, lambda *at: noise(*at, 16384))
+    plan = pass_phase([open_rows(path, "DATA")], Resources(2, 1, 10**9, 10**12))
+    return {
+        "planned": {
+            "worker_bytes": plan.worker_bytes,
+            "driver_bytes": plan.driver_bytes,
+            "passes": plan.passes,
+        },
+        "moments": watched("moments", path, "--out", folder / "moments", *WHERE[:3], "1GB"),
+    }
+
+
+def solve_run(folder):
+    flags = ["--gamma", "1", "--scaling", "global", "--workers", "2", "--memory-limit", "2GB"]
+    for name, n_rows, seed in (
+        ("source", 5000, 2),
+        ("target", 5000, 3),
+        ("paired-source", 1000, 4),
+        ("paired-target", 1000, 4),
+    ):
+        width = 2048 if "source" in name else 1536
+        flags += [f"--{name}", write_rows(folder / f"{name}.zarr", n_rows, width, view(width, seed))]
+    return {"planned": planned(*flags), "fit": watched("fit", *flags, "--out", folder / "model.zarr")}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", nargs="*", default=["0.4", "4", "18", "wide", "solve"])
+    for size in parser.parse_args().sizes:
+        with tempfile.TemporaryDirectory() as scratch:
+            special = {"wide": wide_run, "solve": solve_run}.get(size)
+            record(
+                "memory", {size: special(Path(scratch)) if special else rows_run(Path(scratch), float(size))}
+            )

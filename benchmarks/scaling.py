@@ -1,0 +1,93 @@
+"""One against two single-thread workers on a 2,048 x 2,048 map, and from it a cost model for more."""
+
+import argparse
+import statistics
+import time
+import warnings
+
+import numpy as np
+from measuring import median_time, record, timed, workers
+from threadpoolctl import threadpool_limits
+
+from sft_dask import SparseFeatureTransformer, moments
+from sft_dask.core.linalg import Gram, Inverse
+from sft_dask.parallel.context import Progress, reporting_to
+
+WIDTH, N_ROWS, N_PAIRS = 2048, 6000, 1000
+COUNTS, WIDTHS = (1, 10, 30, 100, 300, 1000), (2048, 8192, 16384)
+LINK = 10e9 / 8
+"""The one assumed figure: bytes a second between machines."""
+
+
+def views(width):
+    rng = np.random.default_rng(0)
+    hidden = rng.standard_normal((2 * N_ROWS + N_PAIRS, 128)) / np.arange(1, 129) ** 0.5
+    source, target = (
+        hidden @ rng.standard_normal((128, width)) + rng.standard_normal((len(hidden), width)) for _ in "st"
+    )
+    unpaired = {"X_source": moments(source[:N_ROWS]), "X_target": moments(target[N_ROWS:-N_PAIRS])}
+    return (source[-N_PAIRS:], target[-N_PAIRS:]), unpaired
+
+
+class Clock(Progress):
+    def __init__(self):
+        self.ticks = []
+
+    def update(self, stage, done, total, detail=""):
+        if detail.startswith("iteration"):
+            self.ticks.append(time.perf_counter())
+
+
+def fit(data, **settings):
+    """Return the seconds of a whole fit, the median seconds of an iteration, and the fit."""
+    transformer = SparseFeatureTransformer(**{"gamma": 1.0, "scaling": "standard"} | settings)
+    with reporting_to(clock := Clock()):
+        seconds, _ = timed(lambda: transformer.fit(*data[0], **data[1]))
+    return seconds, float(np.median(np.diff(clock.ticks))), transformer
+
+
+def projected(found):
+    """Seconds an iteration: the products divide, H is built once and sent, and each worker receives M."""
+    table = {}
+    for width in WIDTHS:
+        size, matrix = (width / WIDTH) ** 3, 4 * width**2
+        table[width] = {}
+        for count in COUNTS:
+            blocks = min(count, width // 32)
+            compute = size * (found["iteration_seconds_1"] / blocks + found["factorising_seconds"] / 25)
+            exchange = matrix * (1 - 1 / blocks) * found["exchanged_over_m"] / LINK
+            scheduling = found["round_trip_seconds"] + blocks * found["seconds_per_block"]
+            table[width][count] = compute + exchange + scheduling
+    return table
+
+
+def main(repeats):
+    data, tiny, found = views(WIDTH), views(64), {}
+    for count in (1, 2):
+        with workers(count) as client:
+            runs = [fit(data) for _ in range(repeats)]
+            found[f"seconds_{count}"] = statistics.median(run[0] for run in runs)
+            found[f"iteration_seconds_{count}"] = statistics.median(run[1] for run in runs)
+            found[f"objective_{count}"], found["iterations"] = runs[0][2].objective_, runs[0][2].n_iter_
+            if count == 2:
+                logs = client.run(
+                    lambda dask_worker: sum(entry["total"] for entry in dask_worker.transfer_incoming_log)
+                )
+                found["exchanged_over_m"] = sum(logs.values()) / (
+                    repeats * found["iterations"] * 4 * WIDTH**2
+                )
+                few, many = (fit(tiny, column_blocks=blocks, tol=0, max_iter=20)[1] for blocks in (2, 16))
+                found["seconds_per_block"] = (many - few) / 14
+                found["round_trip_seconds"] = max(few - 2 * found["seconds_per_block"], 0)
+    with threadpool_limits(1):
+        M = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), dtype=np.float32)
+        found["factorising_seconds"] = median_time(lambda: Inverse.of(Gram(M, thin=True), np.ones(WIDTH)), 3)
+    found["speed_up"] = found["seconds_1"] / found["seconds_2"]
+    record("scaling", {"measured": found, "projected_iteration_seconds": projected(found)})
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    warnings.simplefilter("ignore")
+    main(parser.parse_args().repeats)

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from problems import fit_classifier, fit_map, synthetic
+
+from sft_dask import SparseFeatureTransformer, TransferClassifier, moments
+
+TASK = synthetic()
+
+
+def spoilt(name, value):
+    values = TASK[name].astype(np.float64)
+    values[(5, 2)[: values.ndim]] = value
+    return {name: values}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (spoilt("source", np.nan), "X_source contains NaN at row 5, column 2"),
+        (spoilt("target", np.inf), "X_target contains infinity at row 5, column 2"),
+        (spoilt("paired_target", -np.inf), "paired_target contains infinity at row 5, column 2"),
+        (spoilt("labels", np.nan), "y: the value in row 5 is missing"),
+        (spoilt("labels", 0.5), "y holds continuous values, such as 0.5 in row 5"),
+        (spoilt("source", 1e200), "X_source: the values in column 2 are too large"),
+        ({"paired_source": TASK["paired_source"][:, 1:]}, "paired_source has 11 features, but X_source"),
+        ({"paired_source": TASK["paired_source"][1:]}, "paired_source has 59 rows, but paired_target has 60"),
+        ({"labels": TASK["labels"][1:]}, "X_source has 600 rows, but y has 599"),
+        ({"paired_source": TASK["paired_target"], "paired_target": TASK["paired_source"]}, "swapped"),
+        ({"source": TASK["target"], "target": TASK["source"]}, "swapped"),
+        ({"source": TASK["labels"], "labels": TASK["source"]}, "X_source must be 2-D"),
+        ({"target": TASK["target"][:0]}, "X_target is empty"),
+        ({"target": TASK["target"][:1]}, "X_target has 1 sample"),
+        ({"target": moments(TASK["target"][:, 1:])}, "X_target has 8 features"),
+        ({"source": moments(TASK["source"])}, "X_source must be rows"),
+        ({"labels": np.full(600, "cat")}, "y has only one class, 'cat'"),
+        ({"labels": None}, "requires y"),
+    ],
+)
+def test_bad_data_names_the_argument_and_the_cause(change, message):
+    with pytest.raises(ValueError, match=message):
+        fit_classifier(TransferClassifier(), TASK | change)
+
+
+def test_a_swap_is_noticed_when_the_widths_are_equal():
+    task = synthetic(target_width=12)
+    crossed = task | {"paired_source": task["paired_target"], "paired_target": task["paired_source"]}
+    with pytest.raises(ValueError, match="swapped"):
+        fit_map(SparseFeatureTransformer(), crossed)
+
+
+def test_a_missing_path_is_a_storage_error_and_is_not_created(tmp_path):
+    with pytest.raises(OSError, match=r"X_target.*typo\.zarr"):
+        fit_map(SparseFeatureTransformer(), TASK | {"target": tmp_path / "typo.zarr"})
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"penalty": "l2"}, "penalty must be 'l1' or 'l12' or None, not 'l2'"),
+        ({"scaling": "standart"}, "Did you mean 'standard'"),
+        ({"gamma": -1}, "gamma must be"),
+        ({"gamma": float("nan")}, "gamma must be"),
+        ({"rho": 0}, "rho must be 'auto' or a number above 0"),
+        ({"max_iter": 2.5}, "max_iter must be an integer"),
+        ({"column_blocks": True}, "column_blocks must be"),
+        ({"alpha": 0, "covariance_weight": 0}, "nothing to fit"),
+    ],
+)
+def test_bad_parameters_are_refused(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        fit_map(SparseFeatureTransformer(**parameters), TASK)
+
+
+def test_rows_of_the_wrong_domain_are_recognised():
+    model = fit_classifier(TransferClassifier(), TASK)
+    with pytest.raises(ValueError, match="give target rows"):
+        model.predict(TASK["source"])
+    with pytest.raises(ValueError, match="give source rows"):
+        model.transformer_.transform(TASK["target"])
+    with pytest.raises(ValueError, match="classes are numbers, but y holds text"):
+        model.score(TASK["target"], TASK["truth"].astype(str))
