@@ -1,6 +1,7 @@
 """The moments pass against `da.cov`, and against its floor: reading plus the bare products.
 
-The data is float32 Zarr with the default codec, of unit variance and offset by 1e4. Two workers have a thread each.
+The data is float32 Zarr with the default codec, of unit variance and offset by 1e4.
+Two workers have a thread each.
 """
 
 import argparse

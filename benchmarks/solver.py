@@ -8,6 +8,7 @@ import argparse
 import itertools
 import statistics
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,7 @@ def time_to(objective, task, **settings):
             needed = next(
                 n for n in itertools.count(reached.index(True) + 1) if fit(n).objective_ <= objective * MARGIN
             )
-            return {"iterations": needed, "seconds": median_time(lambda: fit(needed), 5)}
+            return {"iterations": needed, "seconds": median_time(partial(fit, needed), 5)}
     raise SystemExit("the objective was not reached")
 
 

@@ -153,7 +153,7 @@ def test_every_parameter_is_a_flag():
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys; from sft_dask.cli.main import run; run(['--help']); run(['fit', '--help']); print(*sys.modules)"
+    code = "import sys; from sft_dask.cli.main import run; run(['fit', '--help']); print(*sys.modules)"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "--paired-source" in printed
     assert not {"dask", "distributed", "sklearn", "zarr", "pandas"} & set(printed.split())

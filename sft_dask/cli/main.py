@@ -23,6 +23,7 @@ for function in (
     apply.predict,
     apply.transform,
     stored.inspect,
+    stored.report,
     fit.plan,
     stored.moments,
     convert.convert,

@@ -1,4 +1,4 @@
-"""The `inspect` and `moments` commands."""
+"""The `inspect`, `report` and `moments` commands."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from sft_dask.cli import options
 from sft_dask.cli.apply import Model
 from sft_dask.cli.options import Settings, command, flag, switch
 from sft_dask.cli.reading import as_input
-from sft_dask.reporting.text import aligned
+from sft_dask.errors import InputError, PathError
+from sft_dask.reporting.text import aligned, printable
 
 
 @command({"json": switch("--json", "Print JSON.")})
@@ -55,3 +56,25 @@ def moments(
         result = moments_of_opened(parts)
     save(result, url, overwrite=overwrite)
     print(aligned([*summary_lines(result), ("Output", url)]))
+
+
+@command({"out": flag(str, "PATH", "The .html file to write.")}, options.OVERWRITE)
+def report(settings: Settings, model: Model) -> None:
+    """Write one self-contained HTML page about a model."""
+    options.require(settings, "out")
+
+    from sft_dask.estimators.persistence import load_model
+    from sft_dask.reporting.page import render
+    from sft_dask.storage.destinations import whole_file
+    from sft_dask.storage.locations import absolute_url, filesystem
+
+    url = absolute_url(settings["out"])
+    if not url.lower().endswith((".html", ".htm")):
+        raise InputError(f"--out: the name {url} must end in .html")
+    fs, path = filesystem(url)
+    if fs.exists(path) and not settings.get("overwrite"):
+        raise PathError(f"--out: {url} exists. Pass --overwrite to replace it")
+    page = render(load_model(model), model.rstrip("/").rpartition("/")[2])
+    with whole_file(url) as file:
+        file.write(page.encode())
+    print(printable(f"Wrote {url}"))

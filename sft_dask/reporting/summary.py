@@ -52,6 +52,11 @@ def describe(model: Any) -> dict[str, Any]:
 
 
 def summary_lines(model: Any) -> Lines:
+    verdict = getattr(model, "verdict_", None)
+    return model_lines(model) + (verdict.lines() if verdict else [])
+
+
+def model_lines(model: Any) -> Lines:
     facts = describe(model)
     if facts["kind"] == "moments":
         return [("Moments", f"{facts['count']:,} rows of {facts['features']:,} features")]
@@ -79,7 +84,7 @@ def summary_lines(model: Any) -> Lines:
             "{}: residual {residual:.2g}, tol {tol:g}".format("yes" if facts["converged"] else "NO", **facts),
         ),
     ]
-    return lines + (model.verdict_.lines() if facts["verdict"] else [])
+    return lines
 
 
 def plan_text(plan: Plan) -> str:

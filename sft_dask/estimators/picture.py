@@ -1,0 +1,63 @@
+"""What a report shows of the data. It is drawn at fit time, since a model does not keep its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sft_dask.core.sampling import priorities
+from sft_dask.core.summary import Evidence, Summary
+
+POINTS = 1000
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Mapped source rows and target rows on the scaled target's first two principal axes.
+
+    Codes are places in the classes: the source's own labels, and the target's predicted ones.
+    """
+
+    source: np.ndarray  # (n, 2)
+    target: np.ndarray  # (m, 2)
+    variance_share: float  # of the target, on the two axes
+    source_deviation: np.ndarray  # (d_s,), of the scaled features
+    source_codes: np.ndarray | None = None
+    target_codes: np.ndarray | None = None
+
+
+def draw(evidence: Evidence, affine: Any, label: Callable[[np.ndarray], np.ndarray] | None = None) -> Picture:
+    """Use the samples where the fit drew any, and otherwise the pairs. `label` gives target rows' codes."""
+    source, labels = _points(evidence.labelled or evidence.source, evidence.pairs.source)
+    target = _points(evidence.target, evidence.pairs.target)[0]
+    scaled = affine.target.apply(target)
+    centred = scaled - scaled.mean(axis=0)
+    axes = _principal_axes(centred)
+    classes = evidence.labelled.classes if evidence.labelled else None
+    return Picture(
+        (affine.source.apply(source) @ (affine.mapping @ axes)).astype(np.float32),
+        (scaled @ axes).astype(np.float32),
+        float(((centred @ axes) ** 2).sum() / ((centred**2).sum() or 1.0)),
+        np.sqrt(evidence.source.moments.covariance.diagonal()) / affine.source.divisor,
+        np.searchsorted(classes.labels, labels) if classes and labels is not None else None,
+        label(target) if label else None,
+    )
+
+
+def _points(summary: Summary, fallback: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    rows, labels = (summary.sample.rows, summary.sample.labels) if summary.sample else (fallback, None)
+    keep = priorities(np.arange(len(rows)), 0).argsort()[:POINTS]
+    return rows[keep], None if labels is None else labels[keep]
+
+
+def _principal_axes(centred: np.ndarray) -> np.ndarray:
+    """A few subspace iterations are enough for a picture, and cost next to nothing."""
+    basis = np.random.default_rng(0).standard_normal((centred.shape[1], 6))
+    centred = centred / (np.abs(centred).max() or 1.0)
+    for _ in range(3):
+        basis = np.linalg.qr(centred.T @ (centred @ basis))[0]
+    axes = basis @ np.linalg.svd(centred @ basis, full_matrices=False)[2][:2].T
+    return np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
