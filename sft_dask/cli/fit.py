@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 
 from sft_dask.cli import options
+from sft_dask.cli.jobs import DETACH
 from sft_dask.cli.options import Settings, command, flag, switch
 
 FIT_FLAGS = (
@@ -23,19 +24,21 @@ FIT_FLAGS = (
 )
 
 
-@command(*FIT_FLAGS)
+@command(*FIT_FLAGS, DETACH)
 def fit(settings: Settings) -> None:
     """Learn the map, and with labels a classifier of target rows. Run it again to resume."""
     options.require(settings, "paired_source", "paired_target", "out")
+    start(settings)
 
+
+def start(settings: Settings) -> None:
     from sft_dask.cli.fitting import FitRun
-    from sft_dask.parallel.clusters import local_resources, running_on
+    from sft_dask.cli.launching import Work, launch
 
     run = FitRun(settings)
-    if local := local_resources(settings):
-        run.plan(local).check()  # before any worker starts
-    with running_on(settings):
-        print(run.finish())
+    launch(
+        Work("fit", [run.job], lambda resources: run.plan(resources).check(), run.finish), settings, FIT_FLAGS
+    )
 
 
 @command(*FIT_FLAGS, {"json": switch("--json", "Print JSON.")})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from sft_dask.cli import options
+from sft_dask.cli.jobs import DETACH
 from sft_dask.cli.options import Settings, command, flag
 
 SWEEP_FLAGS = (
@@ -29,16 +30,20 @@ SWEEP_FLAGS = (
 )
 
 
-@command(*SWEEP_FLAGS, tables=("grid", "tasks"))
+@command(*SWEEP_FLAGS, DETACH, tables=("grid", "tasks"))
 def sweep(settings: Settings) -> None:
     """Try many settings, and rank them without target labels. Run it again to resume or widen it."""
     options.require(settings, "out")
 
-    from sft_dask.cli.sweeping import SweepRun, with_task_paths
-    from sft_dask.parallel.clusters import local_resources, running_on
+    from sft_dask.cli.sweeping import with_task_paths
 
-    run = SweepRun(with_task_paths(settings))
-    if local := local_resources(settings):
-        run.search.check(local)  # before any worker starts
-    with running_on(settings):
-        print(run.finish())
+    start(with_task_paths(settings))
+
+
+def start(settings: Settings) -> None:
+    from sft_dask.cli.launching import Work, launch
+    from sft_dask.cli.sweeping import SweepRun
+
+    run = SweepRun(settings)
+    jobs = {id(trial.passes.job): trial.passes.job for trial in run.search.trials}
+    launch(Work("sweep", list(jobs.values()), run.search.check, run.finish), settings, SWEEP_FLAGS)

@@ -1,4 +1,4 @@
-"""Connect to a scheduler, or start a cluster on this machine that listens on loopback only."""
+"""Connect to a scheduler, ask a batch queue for workers, or start some here on loopback only."""
 
 from __future__ import annotations
 
@@ -6,20 +6,28 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
-from sft_dask.errors import InputError
+from sft_dask.errors import InputError, PathError
 from sft_dask.parallel.context import Resources, current_resources, machine_memory
+from sft_dask.parallel.jobqueue import Queue
+from sft_dask.parallel.preflight import check_workers
+from sft_dask.storage.locations import absolute_url
 
-CONNECT_SECONDS = 5
+CONNECT_SECONDS = 10
+LOCAL_SETTINGS = ("workers", "threads", "memory_limit")
+TLS_SETTINGS = ("tls_ca_file", "tls_cert", "tls_key")
+TLS_FLAGS = "--tls-ca-file, --tls-cert and --tls-key"
+ENCRYPTED = ("tls://", "wss://")
 
 
 def local_resources(settings: Mapping[str, Any]) -> Resources | None:
     """Return the local cluster that the settings ask for, or None if they ask for none."""
-    asked = [name for name in ("workers", "threads", "memory_limit") if settings.get(name) is not None]
+    asked = [name for name in LOCAL_SETTINGS if settings.get(name) is not None]
     if asked and settings.get("scheduler"):
         flag = asked[0].replace("_", "-")
         raise InputError(f"--{flag} describes a local cluster, so it cannot go with --scheduler")
@@ -37,10 +45,17 @@ def local_resources(settings: Mapping[str, Any]) -> Resources | None:
     return Resources(workers, threads, each, memory)
 
 
+def requested_resources(settings: Mapping[str, Any]) -> Resources | None:
+    """Return the workers that `running_on` would start, here or through a queue, or None."""
+    if "cluster" in settings:
+        return _queue(settings).resources()
+    return local_resources(settings)
+
+
 def planned_resources(settings: Mapping[str, Any]) -> Resources:
     """Return what `running_on` would give, without starting any worker."""
-    if local := local_resources(settings):
-        return local
+    if requested := requested_resources(settings):
+        return requested
     with running_on(settings):
         return current_resources()
 
@@ -48,26 +63,78 @@ def planned_resources(settings: Mapping[str, Any]) -> Resources:
 @contextmanager
 def running_on(settings: Mapping[str, Any]) -> Iterator[Any]:
     """Make the client that the settings ask for current, and yield it. None stands for this process."""
-    local = local_resources(settings)
-    if local is None and not settings.get("scheduler"):
-        yield None
-    elif local is None:
-        with connect(settings["scheduler"]) as client:
+    if "cluster" in settings:
+        with _queue(settings).running(_security(settings)) as client:
+            check_workers(client)
             yield client
-    else:
+    elif local := local_resources(settings):
         from distributed import Client
 
         with _local_cluster(local) as cluster, Client(cluster, direct_to_workers=True) as client:
             yield client
+    elif settings.get("scheduler"):
+        with connect(settings) as client:
+            check_workers(client)
+            yield client
+    else:
+        yield None
 
 
-def connect(address: str) -> Any:
-    from distributed import Client
+def connect(settings: Mapping[str, Any]) -> Any:
+    """Return a client of the settings' scheduler. Without TLS settings, Dask's own configuration holds."""
+    from distributed import Client, Security
 
+    address, security = settings["scheduler"], _security(settings)
+    if security and "://" not in address:
+        address = f"tls://{address}"
+    if security and not address.startswith(ENCRYPTED):
+        raise InputError(f"--scheduler: with certificates, the address must start with tls://, not {address}")
+    if address.startswith("tls://") and not (security or Security().tls_client_cert):
+        raise InputError(f"--scheduler: {address} needs a certificate. Give {TLS_FLAGS}")
     try:
-        return Client(address, timeout=CONNECT_SECONDS)
-    except (OSError, ValueError) as error:
-        raise InputError(f"--scheduler: cannot reach a Dask scheduler at {address}: {error}") from error
+        return Client(address, timeout=CONNECT_SECONDS, security=security)
+    except (OSError, ValueError, RuntimeError) as error:
+        hint = "Check that it runs there, and whether its address starts with tcp:// or tls://"
+        if address.startswith(ENCRYPTED):
+            hint += ". One authority must have signed its certificate and yours"
+        cause = error.__cause__ or error
+        raise InputError(
+            f"--scheduler: cannot reach a Dask scheduler at {address}: {cause}. {hint}"
+        ) from error
+
+
+def _security(settings: Mapping[str, Any]) -> Any:
+    if not any(name in settings for name in TLS_SETTINGS):
+        return None
+    from distributed import Security
+
+    files = {name: absolute_url(settings[name]) for name in TLS_SETTINGS if name in settings}
+    if "tls_ca_file" not in files or "tls_cert" not in files:
+        raise InputError(f"TLS needs {TLS_FLAGS}")
+    for name, path in files.items():
+        if not os.access(path, os.R_OK):
+            raise PathError(f"--{name.replace('_', '-')}: cannot read {path}")
+    roles = {
+        f"tls_{role}_{part}": files.get(f"tls_{part}")
+        for role in ("client", "scheduler", "worker")
+        for part in ("cert", "key")
+    }
+    security = Security(require_encryption=True, tls_ca_file=files["tls_ca_file"], **roles)
+    try:
+        security.get_connection_args("client")
+    except OSError as error:
+        raise InputError(
+            f"{TLS_FLAGS} must be PEM files, and the key the certificate's own: {error}"
+        ) from error
+    return security
+
+
+def _queue(settings: Mapping[str, Any]) -> Queue:
+    if rivals := [name for name in ("scheduler", *LOCAL_SETTINGS) if name in settings]:
+        raise InputError(
+            f"[cluster] starts its own workers, so it cannot go with {rivals[0].replace('_', '-')}"
+        )
+    return Queue(settings["cluster"], Path(settings.get("config", "")).parent)
 
 
 @contextmanager

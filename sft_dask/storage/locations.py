@@ -6,6 +6,7 @@ No function takes credentials: each process finds its own in its environment.
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from zarr.storage import FsspecStore, LocalStore
 
 from sft_dask.errors import InputError, import_extra
 
+_S3 = ("s3://", "s3a://")
 _STAMPS = ("size", "mtime", "ETag", "etag", "LastModified", "last_modified", "generation", "created")
 
 
@@ -24,6 +26,11 @@ def absolute_url(path: str | os.PathLike[str]) -> str:
         raise InputError("a path is empty")
     for prefix in ("file://", "local://"):
         text = text.removeprefix(prefix)
+    if re.match(r"s3a?://[^/:]+:[^@]+@", text) and not text.startswith(("s3://arn:", "s3a://arn:")):
+        raise InputError(
+            "an S3 URL must not hold credentials, which would reach tasks and logs. "
+            "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for every process"
+        )
     if "://" in text:
         return text.rstrip("/")
     return os.path.abspath(Path(text).expanduser())  # noqa: PTH100 - resolve() would follow links
@@ -43,8 +50,8 @@ def filesystem(url: str) -> tuple[Any, str]:
     url = absolute_url(url)
     if is_local(url):
         return fsspec.filesystem("file", auto_mkdir=True), url
-    if url.startswith(("s3://", "s3a://")):
-        import_extra("s3fs", "s3")
+    if url.startswith(_S3):
+        return _s3(url)
     try:
         return fsspec.url_to_fs(url, use_listings_cache=False)
     except (ImportError, ValueError) as error:
@@ -56,6 +63,9 @@ def zarr_store(url: str, read_only: bool) -> Any:
     url = absolute_url(url)
     if is_local(url):
         return LocalStore(url, read_only=read_only)
+    if url.startswith(_S3):
+        fs, path = _s3(url, asynchronous=True)
+        return FsspecStore(fs, read_only=read_only, path=path)
     filesystem(url)
     return FsspecStore.from_url(url, read_only=read_only, storage_options={"use_listings_cache": False})
 
@@ -71,3 +81,10 @@ def listing(url: str) -> dict[str, str]:
         name.removeprefix(path).strip("/"): repr([info.get(key) for key in _STAMPS])
         for name, info in sorted(found.items())
     }
+
+
+def _s3(url: str, **options: Any) -> tuple[Any, str]:
+    import_extra("s3fs", "s3")
+    from sft_dask.storage.s3 import PatientS3
+
+    return PatientS3(use_listings_cache=False, **options), PatientS3._strip_protocol(url)

@@ -1,0 +1,45 @@
+"""The program that drives a detached job. A worker starts it."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+from sft_dask.cli import fit, sweep
+from sft_dask.cli.console import tell
+from sft_dask.cli.main import _report, _show_warning
+from sft_dask.estimators.persistence import MODEL
+from sft_dask.parallel.context import Progress, reporting_to
+from sft_dask.parallel.detached import PROGRESS, read_order
+from sft_dask.reporting.text import printable
+from sft_dask.storage import archive
+
+COMMANDS = {"fit": fit.start, "sweep": sweep.start}
+
+
+class _Relay(Progress):
+    def update(self, stage: str, done: float, total: float, detail: str = "") -> None:
+        line = f"{stage} {done / max(total, 1):.0%}" + (f", {detail}" if detail else "")
+        print(PROGRESS + printable(line).replace("\n", " "), file=sys.stderr, flush=True)
+
+
+def drive() -> int:
+    order = read_order()
+    settings, warnings.showwarning = order["settings"], _show_warning
+    try:
+        if order["attempt"] > 1:
+            tell("Restarted", f"attempt {order['attempt']}, since the last driver's worker was lost")
+            # That driver may have died between storing the model and saying so.
+            if archive.holds(settings["out"], MODEL):
+                settings["overwrite"] = True
+        with reporting_to(_Relay()):
+            COMMANDS[order["command"]](settings)
+    except Exception as error:
+        if settings.get("debug"):
+            raise
+        return _report(error)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(drive())

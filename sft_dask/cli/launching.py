@@ -1,0 +1,73 @@
+"""Start a fit or a sweep where its settings say: here, on a cluster, or detached on one."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from sft_dask.cli import jobs
+from sft_dask.cli.console import tell
+from sft_dask.cli.options import TLS, Flag, Settings
+from sft_dask.errors import InputError
+from sft_dask.estimators.job import Job
+from sft_dask.parallel import detached
+from sft_dask.parallel.clusters import requested_resources, running_on
+from sft_dask.parallel.context import Resources, current_resources
+from sft_dask.parallel.preflight import check_workers, check_writable
+from sft_dask.storage.locations import absolute_url
+from sft_dask.storage.rows import Column, Rows
+
+DRIVER = "sft_dask.cli.driver"
+
+
+@dataclass(frozen=True)
+class Work:
+    """`check` refuses resources that are too small. `finish` works on the current client."""
+
+    command: str
+    jobs: Sequence[Job]
+    check: Callable[[Resources], None]
+    finish: Callable[[], str]
+
+    def inputs(self) -> list[Rows | Column]:
+        sides = [side for job in self.jobs for side in (job.source, job.target)]
+        rows = [data for side in sides for data in (side.labelled, side.unpaired, side.paired)]
+        return [
+            data for data in (*rows, *(job.labels for job in self.jobs)) if isinstance(data, Rows | Column)
+        ]
+
+
+def launch(work: Work, settings: Settings, flags: Iterable[Mapping[str, Flag]]) -> None:
+    """Check all that can be checked, then do the work and print its summary, or submit it and print its id."""
+    if settings.get("detach") and not settings.get("scheduler"):
+        raise InputError(
+            "--detach needs --scheduler, a cluster that outlives this command. "
+            "With [cluster] or --workers, run the command itself as a batch job, or under nohup"
+        )
+    if requested := requested_resources(settings):
+        work.check(requested)  # before any worker starts
+    outputs = [absolute_url(settings[name]) for name in ("out", "checkpoint") if name in settings]
+    for url in outputs:
+        check_writable(url)
+    with running_on(settings) as client:
+        if not settings.get("detach"):
+            check_workers(client, work.inputs())
+            print(work.finish())
+            return
+        check_workers(client, work.inputs(), outputs)  # any worker may come to drive the job
+        work.check(replace(current_resources(), driver_memory=sys.maxsize))
+        job = detached.submit(client, DRIVER, work.command, outputs[0], _portable(settings, flags))
+    known = jobs.remember(job, settings)
+    print(job, flush=True)
+    tell("Submitted", f"follow it with: sft-dask status {job}" + ("" if known else " --scheduler ADDRESS"))
+
+
+def _portable(settings: Settings, flags: Iterable[Mapping[str, Flag]]) -> Settings:
+    """Return the settings as a process in another folder, on another host, needs them."""
+    paths = {name for group in flags for name, item in group.items() if item.path} | {"config"}
+    return {
+        name: absolute_url(value) if name in paths else value
+        for name, value in settings.items()
+        if name not in ("detach", "quiet", "scheduler", *TLS)
+    }

@@ -1,0 +1,165 @@
+"""Inputs, checkpoints, sweeps and models on a real S3 server."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+import zarr
+from distributed import Client
+from problems import fit_classifier, flags, synthetic
+from processes import PATIENCE, SFT_DASK, answers, sft_dask
+
+from sft_dask import SparseFeatureTransformer, TransferClassifier, load
+from sft_dask.cli.main import run
+from sft_dask.parallel.context import in_process
+from sft_dask.storage import archive
+from sft_dask.storage.locations import filesystem, zarr_store
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+TASK = synthetic()
+PATHS = {name: f"s3://study/{name}.zarr" for name in TASK}
+SOLVER = {"gamma": 0.1, "scaling": "standard", "tol": 1e-14, "max_iter": 60, "column_blocks": 2}
+RIGHTS = {"writer": ["Admin", "Read", "List", "Write"], "reader": ["Read", "List"]}
+PORT = 8333
+
+
+def keys(user):
+    return {"AWS_ACCESS_KEY_ID": f"dummy-{user}-id", "AWS_SECRET_ACCESS_KEY": f"dummy-{user}-secret"}
+
+
+def start_server(services):
+    services.start(
+        "weed",
+        *f"weed server -dir={services.folder} -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false".split(),
+        *f"-master.volumeSizeLimitMB=64 -volume.max=20 -s3 -s3.port={PORT} -s3.port.iceberg=0".split(),
+        *["-s3.config=s3.json", "-s3.localSocket=/run/s3.sock", "-filer.localSocket=/run/filer.sock"],
+        "-master.electionTimeout=1s",
+        env=dict.fromkeys(keys("writer"), ""),
+    )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def server(services):
+    identities = [
+        {
+            "name": user,
+            "actions": actions,
+            "credentials": [dict(zip(("accessKey", "secretKey"), keys(user).values(), strict=True))],
+        }
+        for user, actions in RIGHTS.items()
+    ]
+    (services.folder / "s3.json").write_text(json.dumps({"identities": identities}))
+    start_server(services)
+    with pytest.MonkeyPatch.context() as patch:
+        isolated = {
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        }
+        for name, value in (
+            keys("writer") | isolated | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{PORT}"}
+        ).items():
+            patch.setenv(name, value)
+        services.until("weed", lambda: answers(PORT), "it listened")
+        filesystem("s3://study")[0].mkdir("study")
+        for name, array in TASK.items():
+            chunks, every_chunk = (100, *array.shape[1:]), {"write_empty_chunks": True}
+            zarr.create_array(zarr_store(PATHS[name], False), data=array, chunks=chunks, config=every_chunk)
+        yield
+
+
+@pytest.fixture(scope="module")
+def remote(services, server):
+    address = services.scheduler()
+    for name in ("first", "second"):
+        services.worker(name, address)
+    with Client(address, set_as_default=False) as client:
+        client.wait_for_workers(2, PATIENCE)
+        yield client
+
+
+def test_fit_resume_and_predict_across_a_restart_of_the_server(remote, services, programs):
+    where = ["--scheduler", remote.scheduler.address]
+    settings = PATHS | {name: str(value) for name, value in SOLVER.items()}
+    fit = [*SFT_DASK, "fit", *flags(settings), "--out", "s3://study/model.zarr", *where]
+    programs.start("killed", *fit)
+    saved = "s3://study/model.zarr.checkpoint/solving", "checkpoint stage"
+    programs.until("killed", lambda: archive.holds(*saved), "the solver saved its state")
+    programs.kill("killed")
+    assert not archive.holds("s3://study/model.zarr", "model")
+
+    programs.start("resumed", *fit, env={"S3FS_LOGGING_LEVEL": "DEBUG"})
+    programs.until("resumed", lambda: "Resuming" in programs.log("resumed"), "it found its checkpoint")
+    services.kill("weed")
+    programs.until("resumed", lambda: "Could not connect" in programs.log("resumed"), "it met the outage")
+    start_server(services)
+    programs.finish("resumed")
+
+    assert (
+        run(["predict", "s3://study/model.zarr", PATHS["target"], "--out", "s3://study/found.zarr", *where])
+        == 0
+    )
+    with in_process():
+        expected = fit_classifier(TransferClassifier(SparseFeatureTransformer(**SOLVER)), TASK)
+    mapping = load("s3://study/model.zarr").transformer_.mapping_
+    np.testing.assert_allclose(mapping, expected.transformer_.mapping_, atol=1e-6)
+    found = zarr.open_array(zarr_store("s3://study/found.zarr", True), mode="r")[:]
+    np.testing.assert_array_equal(found, expected.predict(TASK["target"]))
+    assert not filesystem("s3://study")[0].find("study/model.zarr.checkpoint")
+
+
+def test_a_detached_sweep_leaves_no_credential_anywhere(remote, services, capsys):
+    def record_graphs(dask_scheduler):
+        update, dask_scheduler.graphs = dask_scheduler.stream_handlers["update-graph"], []
+
+        async def recording(**message):
+            dask_scheduler.graphs += [bytes(frame) for frame in message["expr_ser"].frames]
+            await update(**message)
+
+        dask_scheduler.stream_handlers["update-graph"] = recording
+
+    remote.run_on_scheduler(record_graphs)
+    words = ["sweep", *flags(PATHS), "--grid", "gamma=0.1,1", "--out", "s3://study/sweep"]
+    assert run([*words, "--scheduler", remote.scheduler.address, "--detach"]) == 0
+    assert run(["status", capsys.readouterr().out.strip(), "--wait"]) == 0, capsys.readouterr()
+    assert load("s3://study/sweep/best.zarr").score(TASK["target"], TASK["truth"]) > 0.8
+
+    fs = filesystem("s3://study")[0]
+    assert len(fs.cat_file("study/sweep/results.csv").splitlines()) == 3
+    graphs = b"".join(remote.run_on_scheduler(lambda dask_scheduler: dask_scheduler.graphs))
+    assert b"s3://study/target.zarr" in graphs
+    logs = [services.log(name) for name in ("scheduler", "first", "second")] + list(capsys.readouterr())
+    for content in (graphs, *fs.cat(fs.find("study")).values(), *map(str.encode, logs)):
+        assert b"dummy-writer" not in content
+
+
+@pytest.mark.parametrize(
+    ("environment", "message"),
+    [
+        (keys("stranger"), "is denied (403). Use credentials that may read it"),
+        (keys("reader"), "is denied (AccessDenied). Use credentials that may write it"),
+        (dict.fromkeys(keys("nobody"), ""), "there are no credentials for s3://study/"),
+    ],
+)
+def test_denied_access_is_a_clear_error(environment, message):
+    done = sft_dask(
+        "fit", *flags(PATHS), "--out", "s3://study/no.zarr", status=2, env=os.environ | environment
+    )
+    assert message in done.stderr and "dummy" not in done.stderr
+
+
+def test_a_worker_without_the_right_to_write_is_named(remote, programs, capsys):
+    programs.worker("limited", remote.scheduler.address, env=keys("reader"))
+    remote.wait_for_workers(3, PATIENCE)
+    words = ["fit", *flags(PATHS), "--out", "s3://study/no.zarr", "--scheduler", remote.scheduler.address]
+    assert run([*words, "--detach"]) == 2
+    said = capsys.readouterr().err
+    assert "(limited) cannot write s3://study/no.zarr" in said and "its own environment" in said
+    assert not filesystem("s3://study")[0].find("study/no.zarr")
+
+
+def test_a_server_that_stays_down_is_a_clear_error():
+    environment = os.environ | {"AWS_ENDPOINT_URL": "http://127.0.0.1:1", "SFT_DASK_S3_RETRY_SECONDS": "1"}
+    done = sft_dask("inspect", "s3://study/model.zarr", status=1, env=environment)
+    assert "the S3 server keeps failing" in done.stderr and "AWS_ENDPOINT_URL" in done.stderr
