@@ -1,11 +1,9 @@
 """Sixteen scikit-learn recipes: two scalings, four methods, with and without self-training."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 from scipy.linalg import svd
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import RidgeCV
 from sklearn.svm import LinearSVC
 from suites import Task
@@ -21,8 +19,31 @@ def _scaler(rows: np.ndarray, scaling: str):
     return lambda X: (X - mean) / scale
 
 
-def _lda(shrinkage: float) -> LinearDiscriminantAnalysis:
-    return LinearDiscriminantAnalysis(solver="lsqr", shrinkage=shrinkage)
+class ShrinkageLDA:
+    """scikit-learn's LinearDiscriminantAnalysis(solver="lsqr"), which a test holds it to.
+
+    The original forms a covariance for each class, and would take most of the benchmark's time.
+    """
+
+    def __init__(self, shrinkage: float) -> None:
+        self.shrinkage = shrinkage
+
+    def fit(self, X: np.ndarray, y: np.ndarray) -> "ShrinkageLDA":
+        self.classes, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+        means = np.array([X[codes == code].mean(axis=0) for code in range(len(counts))])
+        rest = (X - means[codes]) / np.sqrt(len(X))
+        floor = self.shrinkage * (rest**2).sum() / X.shape[1] + 1e-300
+        rest *= np.sqrt(1 - self.shrinkage)
+        if len(X) < X.shape[1]:
+            inner = np.linalg.solve(rest @ rest.T + floor * np.eye(len(X)), rest @ means.T)
+            self.weights = (means.T - rest.T @ inner) / floor
+        else:
+            self.weights = np.linalg.solve(rest.T @ rest + floor * np.eye(X.shape[1]), means.T)
+        self.bias = np.log(counts) - np.einsum("kd,dk->k", means, self.weights) / 2
+        return self
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.classes[(X @ self.weights + self.bias).argmax(axis=1)]
 
 
 def _transfers(task: Task, scaling: str) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
@@ -34,27 +55,25 @@ def _transfers(task: Task, scaling: str) -> Iterator[tuple[str, np.ndarray, np.n
 
     mapped = RidgeCV(ALPHAS).fit(paired_source, paired_target).predict(source)
     yield "ridge, SVM", target, LinearSVC(C=0.01).fit(mapped, task.y).predict(target)
-    yield "ridge, LDA", target, _lda(0.5).fit(mapped, task.y).predict(target)
+    yield "ridge, LDA", target, ShrinkageLDA(0.5).fit(mapped, task.y).predict(target)
     back = RidgeCV(ALPHAS).fit(paired_target, paired_source).predict(target)
-    yield "reverse ridge, LDA", target, _lda(0.5).fit(source, task.y).predict(back)
+    yield "reverse ridge, LDA", target, ShrinkageLDA(0.5).fit(source, task.y).predict(back)
     left, _, right = svd(paired_source.T @ paired_target, full_matrices=False)
-    yield "Procrustes, LDA", target, _lda(0.5).fit(source @ left @ right, task.y).predict(target)
+    yield "Procrustes, LDA", target, ShrinkageLDA(0.5).fit(source @ left @ right, task.y).predict(target)
 
 
 def _self_train(target: np.ndarray, labels: np.ndarray) -> np.ndarray:
     for _ in range(3):
         if len(np.unique(labels)) > 1:
-            labels = _lda(0.3).fit(target, labels).predict(target)
+            labels = ShrinkageLDA(0.3).fit(target, labels).predict(target)
     return labels
 
 
 def peer_accuracies(task: Task) -> dict[str, float]:
     """Accuracy in percent of every recipe on one task."""
     labels = {}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Only one sample available")  # self-training can starve a class
-        for scaling in ("standard", "global"):
-            for method, target, predicted in _transfers(task, scaling):
-                labels[f"{scaling}, {method}"] = predicted
-                labels[f"{scaling}, {method}, self-trained"] = _self_train(target, predicted)
+    for scaling in ("standard", "global"):
+        for method, target, predicted in _transfers(task, scaling):
+            labels[f"{scaling}, {method}"] = predicted
+            labels[f"{scaling}, {method}, self-trained"] = _self_train(target, predicted)
     return {name: 100 * float(np.mean(predicted == task.y_target)) for name, predicted in labels.items()}

@@ -42,7 +42,9 @@ def target_space(evidence: Evidence, labels: np.ndarray, scalings: Sequence[str]
         likelihoods.append(np.vdot(labels[probe], log_softmax(scores, axis=1)))
     shares = softmax(np.array(likelihoods) / TEMPER)
     divisor = sum(share / scale.divisor**2 for share, scale in zip(shares, scales, strict=True)) ** -0.5
-    return Space(Scale(scales[0].offset, divisor), _unpaired_rows(evidence), evidence.pairs.target)
+    return Space(
+        Scale(scales[0].offset, divisor), _unpaired_rows(evidence), evidence.pairs.target, labels.shape[1]
+    )
 
 
 def _unpaired_rows(evidence: Evidence) -> np.ndarray:

@@ -17,7 +17,7 @@ SHARPNESS = 3.0
 ANCHOR = 0.15
 """The first classifier's share in every round, which keeps clusters from trading names."""
 SHRINKAGE, PENALTY = 0.25, 1.0
-DOUBT = 1.0
+DOUBT = 3.0
 """Class proportions move from the source's only by what exceeds this many times their noise."""
 PULL = 0.9
 """Under 1, so that a class which no row resembles is not forced on any."""
@@ -63,7 +63,8 @@ class SelfTraining:
     def balanced(self, member: Member) -> Member:
         """Shift the scores towards the target's class proportions, as James and Stein would estimate them."""
         guesses, expected = guess(member.on_target) + 1e-12, self.proportions
-        noise = (self.labels - guess(member.held_out)).var(axis=0).sum() / len(self.labels)
+        # A weak classifier's counts are biased as well as noisy, hence the square.
+        noise = (self.labels - guess(member.held_out)).var(axis=0).sum() ** 2 / len(self.labels)
         gap = guesses.mean(axis=0) - expected
         wanted = expected + max(0.0, 1 - DOUBT * noise / (gap @ gap + 1e-30)) * gap
         offset = np.zeros(len(wanted))

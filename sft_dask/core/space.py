@@ -12,7 +12,7 @@ from sft_dask.core.blending import weighted
 from sft_dask.core.kernels import KernelFeatures, spread
 from sft_dask.core.scaling import Scale
 
-LANDMARKS = 1024
+LANDMARKS_PER_CLASS, LANDMARKS = 16, (512, 1024)
 """Rows that the stored classifier keeps. The cost of labelling a row grows with them."""
 
 
@@ -40,12 +40,13 @@ def combine(weights: Any, members: Sequence[Member]) -> Member:
 class Space:
     """The sampled target rows, then the target halves of the pairs: scaled, and as kernel features."""
 
-    def __init__(self, scale: Scale, target: np.ndarray, paired_target: np.ndarray) -> None:
+    def __init__(self, scale: Scale, target: np.ndarray, paired_target: np.ndarray, n_classes: int) -> None:
         self.scale, self.n_target = scale, len(target)
         self.rows = scale.apply(np.vstack([target, paired_target]))
         self.target, self.pairs = self.rows[: len(target)], self.rows[len(target) :]
-        pairs = self.pairs[spread(len(self.pairs), max(LANDMARKS // 2, LANDMARKS - len(target)))]
-        others = self.target[spread(len(target), LANDMARKS - len(pairs))]
+        most = int(np.clip(LANDMARKS_PER_CLASS * n_classes, *LANDMARKS))
+        pairs = self.pairs[spread(len(self.pairs), max(most // 2, most - len(target)))]
+        others = self.target[spread(len(target), most - len(pairs))]
         self.kernel = KernelFeatures(np.vstack([pairs, others]))
         self.features = self.kernel(self.rows)
 

@@ -16,14 +16,17 @@ from sft_dask.core.summary import Summary
 SCALINGS = ("global", "standard")
 SHRINKAGES = (0.1, 0.6)
 LANDMARKS = 1024
+UNCHECKED_WEIGHT = 3.0
+"""The spread of the scores when every class has one row, so that none can be left out."""
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """Class probabilities of the sampled pairs, and the accuracy on labelled rows, each left out in turn."""
+    """`accuracy` is on labelled rows, each left out in turn, and `skill` its standard errors above chance."""
 
-    probabilities: np.ndarray
+    probabilities: np.ndarray  # of each class, for the sampled pairs
     accuracy: float
+    skill: float
 
 
 def teach(labelled: Summary, paired_source: np.ndarray, scalings: tuple[str, ...] = SCALINGS) -> Lesson:
@@ -45,6 +48,16 @@ def teach(labelled: Summary, paired_source: np.ndarray, scalings: tuple[str, ...
         left_out.append(fit.left_out - truth.mean(axis=0))
         on_pairs.append(features(pairs) @ fit.weights + fit.bias - truth.mean(axis=0))
     prior = np.log(classes.counts)
-    weights = blend(left_out, truth, offset=prior)
-    accuracy = np.mean((weighted(weights, left_out) + prior).argmax(axis=1) == codes)
-    return Lesson(softmax(weighted(weights, on_pairs) + prior, axis=1), float(accuracy))
+    checkable = classes.counts[codes] > 1
+    if checkable.any():
+        weights = blend([scores[checkable] for scores in left_out], truth[checkable], offset=prior)
+    else:
+        sizes = np.array([scores.std(axis=1).mean() for scores in on_pairs])
+        weights = UNCHECKED_WEIGHT / len(sizes) / np.maximum(sizes, 1e-9)
+    found = (weighted(weights, left_out) + prior).argmax(axis=1)
+    accuracy = float(np.mean((found == codes) & checkable))
+    true, given = truth.mean(axis=0), np.bincount(found, minlength=len(prior)) / len(found)
+    chance = true @ given
+    variance = (chance + chance**2 - (true * given) @ (true + given)) / len(found)  # as for Cohen's kappa
+    skill = float((accuracy - chance) / np.sqrt(variance + 1e-12))
+    return Lesson(softmax(weighted(weights, on_pairs) + prior, axis=1), accuracy, skill)

@@ -95,7 +95,7 @@ def fit_transfer(
         head = _plain_head(evidence, transformer, classifier)
     report(STAGE, 1, 1)
     agreement = measure_agreement(lesson.probabilities.argmax(axis=1), found, lesson.accuracy, **plain_codes)
-    return Transfer(head, judge_labels(verdict, agreement, labelled.classes.counts))
+    return Transfer(head, judge_labels(verdict, agreement, lesson.skill))
 
 
 def _refines(classifier: Any, refine: Any) -> bool:

@@ -14,6 +14,7 @@ from sft_dask.estimators.folds import HeldOut
 ENOUGH_PAIRS, PAIRS_PER_CLASS = 20, 2
 ALIGNED = 4.5
 """Folds share their training pairs, so shuffled pairs scatter up to 1.4 times wider than the formula says."""
+SKILLED = 3.0
 Z_95 = 1.96
 
 
@@ -138,15 +139,14 @@ def measure_agreement(
     return Agreement(rate, low, high, chance, source_accuracy, ridge_rate, procrustes_rate)
 
 
-def judge_labels(verdict: Verdict, agreement: Agreement, class_counts: np.ndarray) -> Verdict:
+def judge_labels(verdict: Verdict, agreement: Agreement, source_skill: float) -> Verdict:
     """Add the agreement, and a warning if it shows a fault that no earlier warning explains."""
     problems = list(verdict.warnings)
-    total = int(class_counts.sum())
-    guessing = float(((class_counts / total) ** 2).sum())
-    if agreement.source_accuracy < guessing + 2 * (guessing * (1 - guessing) / total) ** 0.5 * (1 - guessing):
+    if source_skill < SKILLED:
         problems.append(
             f"The source classifier is right on {agreement.source_accuracy:.0%} of held-out labelled rows, "
-            "no better than guessing. Check that the labels are in the order of the source's rows"
+            "no better than guessing. Check that the labels are in the order of the source's rows, "
+            "and that each class has several"
         )
     elif not problems and agreement.rate < agreement.chance + 0.1 * (1 - agreement.chance):
         problems.append(
