@@ -68,7 +68,7 @@ class _Sealed:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """A trial's doubts show in its record. Those about the best model are raised when it is refitted."""
     with warnings.catch_warnings(), reporting_to(Progress()), in_process():
         for category in (ConvergenceWarning, TransferWarning, DataWarning):
@@ -79,7 +79,7 @@ def _quietly() -> Iterator[None]:
 def _attempt(trial: _Sealed, shared: _Sealed) -> Record:
     began = time.perf_counter()
     try:
-        with _quietly():
+        with quietly():
             record = {"status": OK, "retry": False} | trial.value(shared.value)
     except Exception as error:
         record = failure(error, retry=isinstance(error, MemoryError | OSError))

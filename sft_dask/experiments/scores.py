@@ -9,9 +9,15 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from sft_dask.core.summary import Evidence
+from sft_dask.core.teacher import teach
 from sft_dask.errors import InputError
+from sft_dask.estimators import transfer
+from sft_dask.estimators.classifier import TransferClassifier
 from sft_dask.estimators.parameters import suggestion
+from sft_dask.estimators.selection import choose
 from sft_dask.estimators.study import Study
+from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.experiments.space import SEED, check_estimator, parameters_of
 from sft_dask.experiments.svm import train_svm
 
@@ -48,22 +54,29 @@ def score_name(score: Any, labelled: bool, target_varies: bool) -> str:
     return score
 
 
+def source_probabilities(evidence: Evidence) -> np.ndarray:
+    """Return what a classifier of the labelled rows says of each pair. No trial's setting reaches it."""
+    assert evidence.labelled is not None
+    labelled = replace(evidence.labelled, sample=transfer._thinned(evidence.labelled, transfer.TEACHING_ROWS))
+    return teach(labelled, evidence.pairs.source).probabilities
+
+
+def target_accuracy(fitted: Any, bench: Bench) -> float:
+    sample = bench.study.evidence.target.sample
+    assert sample is not None
+    return 100 * float(np.mean(fitted._label_map().function(sample.rows) == bench.target_labels))
+
+
 def run_trial(estimator: Any, score: str, folds: int, bench: Bench) -> dict[str, Any]:
     check_estimator(estimator)
     evidence, seed = bench.study.evidence, parameters_of(estimator)[SEED]
-    fitted = clone(estimator)._fit_study(bench.study)
-    transformer = _transformer(fitted)
-    record = {
-        "nonzero": float(np.mean(transformer.mapping_ != 0)),
-        "iterations": transformer.n_iter_,
-        "converged": transformer.converged_,
-    }
-    if bench.target_labels is not None:
-        assert evidence.target.sample is not None
-        predicted = fitted._label_map().function(evidence.target.sample.rows)
-        record["accuracy"] = 100 * float(np.mean(predicted == bench.target_labels))
+    if bench.target_labels is None:
+        transformer, record = _fit_map(estimator, bench.study), {}
+    else:
+        fitted = _fit_classifier(estimator, bench.study)
+        transformer, record = fitted.transformer_, {"accuracy": target_accuracy(fitted, bench)}
     if score == "source-cv":
-        sample = evidence.labelled and evidence.labelled.sample
+        sample = evidence.labelled.sample if evidence.labelled else None
         assert sample is not None and sample.labels is not None
         mapped = transformer._affine().source.apply(sample.rows) @ transformer.mapping_
         mean = train_svm(mapped, sample.labels, seed).accuracy
@@ -73,7 +86,31 @@ def run_trial(estimator: Any, score: str, folds: int, bench: Bench) -> dict[str,
         mean, error = values.mean(), values.std(ddof=1) / np.sqrt(len(values))
     if not np.isfinite(mean):
         raise InputError(f"the score {score!r} is not defined on this data")
-    return record | {"score": float(mean), "score_error": float(error)}
+    return record | {
+        "score": float(mean),
+        "score_error": float(error),
+        "nonzero": float(np.mean(transformer.mapping_ != 0)),
+        "iterations": transformer.n_iter_,
+        "converged": transformer.converged_,
+    }
+
+
+def _fit_map(estimator: Any, study: Study) -> SparseFeatureTransformer:
+    """Fit without a verdict, which would hold pairs out again inside each fold."""
+    is_classifier = isinstance(estimator, TransferClassifier)
+    transformer = estimator._unfitted_transformer() if is_classifier else clone(estimator)
+    return transformer._fit_study(study, choose(study.evidence, transformer.get_params(deep=False)))
+
+
+def _fit_classifier(estimator: Any, study: Study) -> TransferClassifier:
+    fitted, labelled = clone(estimator), study.evidence.labelled
+    if transfer._refines(estimator.classifier, estimator.refine):
+        return fitted._fit_study(study)
+    assert labelled is not None and labelled.classes is not None
+    transformer = _fit_map(estimator, study)
+    head = transfer._plain_head(study.evidence, transformer, estimator.classifier)
+    fitted._adopt(transformer, labelled.classes.labels, transfer.Transfer(head))
+    return fitted
 
 
 def _held_out(
@@ -85,7 +122,7 @@ def _held_out(
     values: list[np.ndarray] = []
     for held in np.array_split(order, folds):
         study = replace(bench.study, evidence=replace(evidence, pairs=evidence.pairs.without(held)))
-        values.append(measure(clone(estimator), study, held, bench))
+        values.append(measure(estimator, study, held, bench))
         if sum(map(len, values)) >= ENOUGH_PAIRS:
             break
     return np.concatenate(values)
@@ -94,27 +131,23 @@ def _held_out(
 def _agreement(estimator: Any, study: Study, held: np.ndarray, bench: Bench) -> np.ndarray:
     # Probabilities, not labels: a preparation that ruins the source classifier must not gain by it.
     assert bench.source_probabilities is not None
-    fitted = estimator._fit_study(study)
+    fitted = _fit_classifier(estimator, study)
     predicted = fitted._label_map().function(bench.study.evidence.pairs.target[held])
     return bench.source_probabilities[held, np.searchsorted(fitted.classes_, predicted)]
 
 
 def _r2(estimator: Any, study: Study, held: np.ndarray, bench: Bench) -> np.ndarray:
-    pairs, affine = bench.study.evidence.pairs, _transformer(estimator._fit_study(study))._affine()
+    pairs, affine = bench.study.evidence.pairs, _fit_map(estimator, study)._affine()
     errors = ((affine(pairs.source[held]) - pairs.target[held]) ** 2).sum(axis=1)
     spread = pairs.target.var(axis=0).sum()
     return 1 - errors / spread if spread else np.full(len(held), np.nan)
 
 
 def _retrieval(estimator: Any, study: Study, held: np.ndarray, bench: Bench) -> np.ndarray:
-    pairs, affine = bench.study.evidence.pairs, _transformer(estimator._fit_study(study))._affine()
+    pairs, affine = bench.study.evidence.pairs, _fit_map(estimator, study)._affine()
     mapped, targets = affine.target.apply(affine(pairs.source[held])), affine.target.apply(pairs.target[held])
     cosines = mapped @ targets.T / np.maximum(np.linalg.norm(targets, axis=1), 1e-300)
     return 1 / (cosines >= cosines.diagonal()[:, None]).sum(axis=1)
 
 
 OF_PAIRS = {"agreement": _agreement, "r2": _r2, "retrieval": _retrieval}
-
-
-def _transformer(fitted: Any) -> Any:
-    return getattr(fitted, "transformer_", fitted)

@@ -11,7 +11,6 @@ from typing import Any
 
 from dask.utils import format_bytes
 
-from sft_dask.core.teacher import teach
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.estimators import persistence
 from sft_dask.estimators.classifier import TransferClassifier
@@ -21,7 +20,7 @@ from sft_dask.estimators.projection import plan_job
 from sft_dask.experiments.folder import Folder, key_of
 from sft_dask.experiments.passes import PASSES, Passes, fingerprints
 from sft_dask.experiments.runner import Batch, Ledger, failure
-from sft_dask.experiments.scores import Bench, run_trial, score_name
+from sft_dask.experiments.scores import Bench, run_trial, score_name, source_probabilities, target_accuracy
 from sft_dask.experiments.space import (
     SEED,
     Point,
@@ -72,9 +71,13 @@ class Search:
         self.swept, self.tasks, self.folds = list(points[0]), list(tasks), int(folds)
         target_varies = len({repr(canonical(point.get("target_prepare"))) for point in points}) > 1
         self.score = score_name(score, isinstance(estimator, TransferClassifier), target_varies)
+        # Refinement blends the map with other models, which hides what its settings do, and is slow.
+        self.unrefined = getattr(estimator, "refine", None) == "auto" and "refine" not in self.swept
+        self._estimator = estimator
+        tried = configured(estimator, {"refine": False}) if self.unrefined else estimator
         self._identity: dict[str, Any] = {"the command": "sweep", "score": self.score, "folds": self.folds}
         self._descriptions: dict[str, str] = {}
-        self.trials = [t for name in tasks for t in self._plan(name, tasks[name], estimator, points)]
+        self.trials = [t for name in tasks for t in self._plan(name, tasks[name], tried, points)]
         self.folder = Folder(out, self._identity, self._descriptions, overwrite)
 
     def check(self, resources: Resources) -> None:
@@ -108,19 +111,24 @@ class Search:
         """Return a trial's model on all the data, as `fit` would make it, and where it is stored."""
         name = "best.zarr" if trial.task == ONLY_TASK else f"best-{trial.task}.zarr"
         url, mark = self.folder.output(name), f"chosen/{key_of(trial.task)}"
-        if self.folder.read(mark) == {"trial": trial.key} and archive.holds(url, persistence.MODEL):
+        chosen = {"trial": trial.key, "refined_later": self.unrefined}
+        if self.folder.read(mark) == chosen and archive.holds(url, persistence.MODEL):
             return persistence.load_model(url), url
         self.folder.delete([mark])
         archive.check_free(url, persistence.MODEL, overwrite=True)
-        model = configured(trial.estimator, {})._fit_study(trial.passes.study(self.folder))
+        model = configured(self._estimator, trial.point)._fit_study(trial.passes.study(self.folder))
         try:
             model.save(url, overwrite=True)
         except InputError as error:
             archive.remove(url)  # an earlier best must not pass for this one
             warnings.warn(f"the best model is returned, but not stored: {error}", DataWarning, stacklevel=4)
             return model, None
-        self.folder.write(mark, {"trial": trial.key})
+        self.folder.write(mark, chosen)
         return model, url
+
+    def accuracy(self, trial: Trial, model: Any) -> float | None:
+        """Score a model on the target rows that its trial was scored on, if they have labels."""
+        return target_accuracy(model, self._bench(trial.passes)) if target_labels(trial.passes.job) else None
 
     def _plan(self, name: str, task: Task, base: Any, points: list[Point]) -> Iterator[Trial]:
         # Only values that differ from the defaults name a trial, so a new parameter leaves old names valid.
@@ -138,7 +146,7 @@ class Search:
             job, marks, truth = opened[preparation]
             key = key_of(name, marks, truth, settings, self.score, self.folds)
             if key not in self._descriptions:
-                chosen = ({"task": name} if name else {}) | {key: values[key] for key in settings}
+                chosen = ({"task": name} if name else {}) | point | {key: values[key] for key in settings}
                 self._descriptions[key] = describe(chosen) or "the defaults"
                 yield Trial(key, name, point, estimator, Passes(job, marks, estimator._needs(), values[SEED]))
 
@@ -148,7 +156,7 @@ class Search:
         if self.score != "source-cv" and pairs < 2 * self.folds:
             raise InputError(f"{self.folds} folds need {2 * self.folds} pairs, and there are only {pairs}")
         marks, labels = fingerprints(job), target_labels(job)
-        truth = labels and labels.fingerprint()
+        truth = labels.fingerprint() if labels else None
         for role, mark in (marks | {"the target labels": truth}).items():
             self._identity.setdefault(f"{role} of {name}" if name else role, mark)
         return job, marks, truth
@@ -183,11 +191,10 @@ class Search:
 
     def _bench(self, passes: Passes) -> Bench:
         study = replace(passes.study(self.folder), target_rows=None)
-        labelled, column = study.evidence.labelled, target_labels(passes.job)
+        column = target_labels(passes.job)
         probabilities = labels = None
-        if self.score == "agreement" and labelled is not None:
-            pairs = study.evidence.pairs.source
-            probabilities = passes.stage(self.folder, "teacher", lambda: teach(labelled, pairs).probabilities)
+        if self.score == "agreement":
+            probabilities = passes.stage(self.folder, "teacher", lambda: source_probabilities(study.evidence))
         if column is not None:
             labels = passes.stage(self.folder, column.fingerprint(), lambda: sampled_labels(column, study))
         return Bench(study, probabilities, labels)

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -71,8 +71,8 @@ def canonical(value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     if value is None or isinstance(value, str | bool):
         return value
-    if isinstance(value, Real):
-        return int(value) if isinstance(value, Integral) or float(value).is_integer() else float(value)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) or value.is_integer() else value
     return {"token": str(tokenize(value))}
 
 

@@ -1,7 +1,7 @@
 """The paper's one-vs-all linear SVM with C by cross-validation, made fast for few rows.
 
-It minimises the objective of `LinearSVC`. All folds and values of C share one Gram matrix, and
-Newton's method on the rows inside the margin ends in a few small solves.
+It solves the dual of `LinearSVC`'s objective, in which a fold only pins its held-out rows to zero.
+So every fold and class is a column of one ADMM, and every C shares one eigendecomposition.
 """
 
 from __future__ import annotations
@@ -9,19 +9,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 from sklearn.model_selection import StratifiedKFold
 
 from sft_dask.estimators.external import SVM_C, tuned_svm
 
-MOST_ROWS = 600
-"""Above this, liblinear is faster."""
-FULL_STEPS, MOST_STEPS = 12, 200
+MOST_ROWS = 1500
+"""Above this the Gram matrix grows costly, and liblinear takes over, at the C of best accuracy."""
+TOLERANCE, MOST_STEPS, RELAXATION = 1e-4, 2000, 1.7
 
 
 @dataclass(frozen=True)
 class Svm:
-    """`accuracy` is the cross-validated one, at the chosen C."""
+    """`accuracy` is the best cross-validated one."""
 
     classes: np.ndarray
     weights: np.ndarray
@@ -42,43 +41,38 @@ def train_svm(rows: np.ndarray, labels: np.ndarray, seed: int) -> Svm:
     unit = float(rows.var(axis=0).mean()) or 1.0
     gram = rows @ rows.T / unit + 1  # the 1 is the intercept, penalised as liblinear does
     signs = np.where(codes[:, None] == np.arange(len(classes)), 1.0, -1.0)
-    accuracies = np.zeros(len(SVM_C))
-    for train, test in StratifiedKFold(folds, shuffle=True, random_state=seed).split(rows, codes):
-        across = gram[np.ix_(test, train)]
-        for place, duals in enumerate(_path(gram[np.ix_(train, train)], signs[train], SVM_C)):
-            accuracies[place] += np.mean((across @ duals).argmax(axis=1) == codes[test]) / folds
-    best = int(accuracies.round(12).argmax())
-    duals = _path(gram, signs, SVM_C[: best + 1])[-1]
-    return Svm(classes, rows.T @ duals / unit, duals.sum(axis=0), float(accuracies[best].round(12)))
+    tests = [test for _, test in StratifiedKFold(folds, shuffle=True, random_state=seed).split(rows, codes)]
+    training = np.array([~np.isin(np.arange(len(rows)), test) for test in tests]).T
+    spectrum = np.linalg.eigh(gram)
+
+    def accuracy_at(cost: float) -> float:
+        duals = _duals(spectrum, cost, signs[:, None] * training[:, :, None], TOLERANCE)
+        hits = [
+            (gram[test] @ duals[:, fold]).argmax(axis=1) == codes[test] for fold, test in enumerate(tests)
+        ]
+        return round(float(np.mean([hit.mean() for hit in hits])), 12)
+
+    accuracies = {cost: accuracy_at(cost) for cost in SVM_C}
+    best = max(accuracies.values())
+    # The one-standard-error rule. A wide margin matters more here, as the SVM will meet other rows.
+    enough = best - np.sqrt(best * (1 - best) / len(rows))
+    duals = _duals(spectrum, min(C for C in SVM_C if accuracies[C] >= enough), signs, TOLERANCE / 100)
+    return Svm(classes, rows.T @ duals / unit, duals.sum(axis=0), best)
 
 
-def _path(gram: np.ndarray, signs: np.ndarray, costs: tuple[float, ...]) -> list[np.ndarray]:
-    """Return the dual coefficients at each C. Each starts from the last, and ends at its exact optimum."""
-    found = [np.zeros_like(signs)]
-    for cost in costs:
-        shifted = gram + np.eye(len(gram)) / (2 * cost)
-        starts = zip(signs.T, found[-1].T, strict=True)
-        found.append(np.array([_newton(gram, shifted, cost, *start) for start in starts]).T)
-    return found[1:]
-
-
-def _newton(
-    gram: np.ndarray, shifted: np.ndarray, cost: float, signs: np.ndarray, duals: np.ndarray
-) -> np.ndarray:
-    def objective(duals: np.ndarray) -> float:
-        values = gram @ duals
-        return float(duals @ values / 2 + cost * (np.maximum(1 - signs * values, 0) ** 2).sum())
-
-    inside = signs * (gram @ duals) < 1
-    for step in range(MOST_STEPS):
-        rows, goal = np.flatnonzero(inside), np.zeros(len(signs))
-        if len(rows):
-            goal[rows] = dposv(shifted[rows][:, rows].T, signs[rows], lower=True, overwrite_a=True)[1]
-        now_inside = signs * (gram @ goal) < 1
-        if (now_inside == inside).all():
-            return goal
-        if step >= FULL_STEPS:  # full steps can cycle, and a line search cannot
-            goal = min((duals + (goal - duals) / 2**halvings for halvings in range(12)), key=objective)
-            now_inside = signs * (gram @ goal) < 1
-        duals, inside = goal, now_inside
-    return duals
+def _duals(spectrum: tuple[np.ndarray, np.ndarray], cost: float, signs: np.ndarray, tol: float) -> np.ndarray:
+    """Minimise b'(K + I / 2C)b / 2 - s'b for each column s, where b has the sign of s, or is 0 if s is."""
+    values, vectors = np.maximum(spectrum[0], 0) + 1 / (2 * cost), spectrum[1]
+    rho = 3 * np.exp(np.log(values).mean())
+    inverse, columns = (vectors / (values + rho)) @ vectors.T, signs.reshape(len(signs), -1)
+    low, high = np.where(columns < 0, -np.inf, 0), np.where(columns > 0, np.inf, 0)
+    fixed, pull = inverse @ columns, rho * inverse
+    point = fixed.copy()
+    for _ in range(MOST_STEPS):
+        feasible = np.minimum(np.maximum(point, low), high)
+        solved = pull @ (2 * feasible - point) + fixed
+        gap = solved - feasible
+        if np.vdot(gap, gap) <= tol**2 * np.vdot(feasible, feasible):
+            break
+        point += RELAXATION * gap
+    return solved.reshape(signs.shape)  # K magnifies the error of `feasible`, and not that of `solved`

@@ -58,6 +58,8 @@ def complete(search: Search) -> SweepResult:
             models[task], place = search.best_model(best)
             sections.append(_ranked_text(task, ranked))
             places += [(f"Best {task}".strip(), describe(parameters[task])), ("Model", place or "not stored")]
+            if (accuracy := search.accuracy(best, models[task])) is not None:
+                places.append(("Accuracy", f"{accuracy:.1f}% for this model"))
         else:
             places.append((f"Best {task}".strip(), "none: every setting failed"))
     if not models:
@@ -68,6 +70,8 @@ def complete(search: Search) -> SweepResult:
         plot_scores(folder.output(f"plots/{plot_name(name)}"), table, name, meaning)
     count = f"{len(table)}: {len(table) - ledger.reused} run now, {ledger.reused} stored earlier"
     lines = [("Score", meaning), ("Trials", count)]
+    if search.unrefined and search.trials[0].estimator.classifier is None:
+        lines.append(("Refinement", "left out of the trials, and applied to the best model"))
     if len(failed):
         first = describe(search.trials[failed.index[0]].point)
         lines.append(("Failed", f"{len(failed)}, the first at {first}: {failed['error'].iloc[0]}"))

@@ -10,7 +10,7 @@ from sft_dask.errors import InputError
 from sft_dask.estimators.classifier import ARGUMENTS, TransferClassifier
 from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.experiments.search import Search
-from sft_dask.experiments.tasks import ONLY_TASK, Task, check_tasks
+from sft_dask.experiments.tasks import ONLY_TASK, Task, check_tasks, classifier_inputs, paired_inputs
 from sft_dask.reporting.sweep_results import SweepResult, complete
 
 
@@ -82,16 +82,15 @@ def sweep(
     return complete(Search(estimator, grid, opened, out, overwrite=overwrite, **choices))
 
 
-def _task(estimator: Any, X_source: Any, y: Any, paired: Any, X_unlabeled: Any, **target: Any) -> Task:
-    if not isinstance(paired, tuple | list) or len(paired) != 2:
-        raise InputError("paired must be (paired_source, paired_target): the same rows seen in both spaces")
-    data = {"paired_source": paired[0], "paired_target": paired[1]}
-    data |= {"target": target["X_target"], "target_labels": target["y_target"]}
+def _task(
+    estimator: Any, X_source: Any, y: Any, paired: Any, X_target: Any, X_unlabeled: Any, y_target: Any
+) -> Task:
     names = ARGUMENTS | {"target_labels": "y_target"}
     if isinstance(estimator, TransferClassifier):
-        if X_source is None:
-            raise InputError("X_source is missing: a classifier needs labelled source rows")
-        return Task(data | {"labelled": X_source, "labels": y, "source": X_unlabeled}, names)
-    if y is not None or X_unlabeled is not None:
-        raise InputError("y and X_unlabeled are for a TransferClassifier. A map alone takes no labels")
-    return Task(data | {"source": X_source}, names | {"source": "X_source"})
+        data = classifier_inputs(X_source, y, X_target, paired, X_unlabeled)
+        return Task(data | {"target_labels": y_target}, names)
+    if y is not None or X_unlabeled is not None or y_target is not None:
+        raise InputError("y, X_unlabeled and y_target are for a TransferClassifier. A map takes no labels")
+    return Task(
+        paired_inputs(paired) | {"source": X_source, "target": X_target}, names | {"source": "X_source"}
+    )

@@ -1,0 +1,1 @@
+"""The experiments of Shen and Guo: their data, splits, methods and published figures."""
