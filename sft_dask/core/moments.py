@@ -65,6 +65,22 @@ class Moments:
         return Moments(self.count, self.mean[columns], self.covariance[columns][:, columns], feature_names)
 
 
+class Scratch:
+    """One buffer for temporaries of the size of a block, as fresh pages cost more than filling them."""
+
+    def __init__(self) -> None:
+        self._bytes = np.empty(0, np.uint8)
+
+    def take(self, shape: tuple[int, int], dtype: Any) -> np.ndarray:
+        size = shape[0] * shape[1] * np.dtype(dtype).itemsize
+        if size > len(self._bytes):
+            self._bytes = np.empty(size, np.uint8)
+        return self._bytes[:size].view(dtype).reshape(shape)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Scratch, ()
+
+
 @dataclass(frozen=True)
 class Centred:
     """A block less a `shift` near its mean. Products of what is left do not cancel."""
@@ -73,7 +89,7 @@ class Centred:
     shift: np.ndarray
 
     @classmethod
-    def of(cls, block: Any, single: bool) -> Centred:
+    def of(cls, block: Any, single: bool, scratch: Scratch | None = None) -> Centred:
         """Centre a block. With `single`, float32 data stays float32 if its range allows."""
         if sparse.issparse(block):
             return cls._of_sparse(block.astype(np.float64))
@@ -84,7 +100,8 @@ class Centred:
         spread = np.abs(deviations).max(axis=0)
         in_range = ((spread == 0) | ((spread > SINGLE_RANGE[0]) & (spread < SINGLE_RANGE[1]))).all()
         shift = shift.astype(block.dtype if single and in_range else np.float64)
-        return cls(block - shift, shift.astype(np.float64))
+        out = scratch.take(block.shape, shift.dtype) if scratch else None
+        return cls(np.subtract(block, shift, out=out), shift.astype(np.float64))
 
     @classmethod
     def _of_sparse(cls, block: Any) -> Centred:
@@ -106,6 +123,7 @@ class MomentAccumulator:
         self.rows = _panels(*(band or (0, width)))
         self.panels = [np.zeros((rows.stop - rows.start, width - rows.start)) for rows in self.rows]
         self._corrections: list[tuple[float, np.ndarray]] = []
+        self._scratch = Scratch()
 
     def add(self, block: Centred) -> None:
         values, count = block.values, block.values.shape[0]
@@ -116,7 +134,7 @@ class MomentAccumulator:
             for rows, panel, corner in zip(self.rows, self.panels, corners, strict=True):
                 _add_into(panel[:, : len(panel)], corner)
                 if panel.shape[1] > len(panel):
-                    _add_into(panel[:, len(panel) :], values[:, rows].T @ values[:, rows.stop :])
+                    _add_into(panel[:, len(panel) :], self._product(values[:, rows], values[:, rows.stop :]))
         offset = (np.ones(count, values.dtype) @ values).astype(np.float64) / count
         self._corrections.append((-count, offset))
         self._join(count, block.shift + offset)
@@ -126,6 +144,11 @@ class MomentAccumulator:
             panel += addition
         self._corrections += other._corrections
         self._join(other.count, other.mean)
+
+    def _product(self, left: Any, right: Any) -> Any:
+        if sparse.issparse(left):
+            return left.T @ right
+        return np.matmul(left.T, right, out=self._scratch.take((left.shape[1], right.shape[1]), left.dtype))
 
     def _join(self, count: int, mean: np.ndarray) -> None:
         """Chan's update. Its rank-one terms wait, so that many go in as one product."""
@@ -141,7 +164,7 @@ class MomentAccumulator:
             weights, vectors = (np.array(part) for part in zip(*self._corrections, strict=True))
             with np.errstate(over="ignore", invalid="ignore"):
                 for rows, panel in zip(self.rows, self.panels, strict=True):
-                    panel += (vectors[:, rows].T * weights) @ vectors[:, rows.start :]
+                    panel += self._product(vectors[:, rows] * weights[:, None], vectors[:, rows.start :])
             self._corrections = []
 
     def write_covariance(self, covariance: np.ndarray) -> None:
@@ -150,7 +173,8 @@ class MomentAccumulator:
         for rows, panel in zip(self.rows, self.panels, strict=True):
             upper = np.divide(panel, max(self.count - 1, 1), out=covariance[rows, rows.start :])
             corner = upper[:, : len(panel)]
-            corner[...] = (corner + corner.T) / 2
+            corner += corner.T.copy()
+            corner /= 2
             np.fill_diagonal(corner, np.maximum(corner.diagonal(), 0))
             for part in _panels(rows.stop, len(covariance), 128):  # in pieces that stay in cache
                 covariance[part, rows] = covariance[rows, part].T

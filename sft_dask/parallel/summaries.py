@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from sft_dask.core.classes import ClassMeans
-from sft_dask.core.moments import Centred, MomentAccumulator, Moments, band_bytes
+from sft_dask.core.moments import Centred, MomentAccumulator, Moments, Scratch, band_bytes
 from sft_dask.core.sampling import Sampler
 from sft_dask.core.summary import Pairs, Summary
 from sft_dask.errors import InputError
@@ -39,13 +39,14 @@ class _Summing:
         self.moments = MomentAccumulator(width, band) if band else None
         self.sampler = Sampler(sample, n_rows, seed) if sample else None
         self.classes: ClassMeans | None = None
+        self.scratch = Scratch()
         self.labels, self.single = labels, n_rows * width**2 > SINGLE_PRECISION_WORK
 
     def add(self, start: int, *blocks: Any) -> None:
         labels = blocks[-1] if self.labels else None
         block = _side_by_side(blocks[:-1] if self.labels else blocks)
         if self.moments:
-            centred = Centred.of(block, self.single)
+            centred = Centred.of(block, self.single, self.scratch)
             self.moments.add(centred)
             if labels is not None:
                 self._check_labels(labels, start)
