@@ -131,3 +131,16 @@ def test_the_pass_sums_rows_beyond_the_sample_whatever_the_chunks(monkeypatch, c
     assert counts == pytest.approx([1500, 1500], rel=0.1)
     np.testing.assert_allclose(found[0], found[1], atol=1e-5)
     assert np.mean(found[0].argmax(axis=1) == task["truth"]) > 0.9
+
+
+def test_labels_are_those_of_the_probabilities_even_at_a_boundary_and_far_away():
+    task = overlapping()
+    model = fit_classifier(TransferClassifier(), task)
+    labels = model.predict(task["target"])
+    inside, outside = task["target"][labels == 0][:40], task["target"][labels != 0][:40]
+    for _ in range(30):  # bisect to far below the precision of float32
+        middle = (inside + outside) / 2
+        crossed = model.predict_proba(middle).argmax(axis=1)[:, None] != 0
+        inside, outside = np.where(crossed, inside, middle), np.where(crossed, middle, outside)
+    rows = np.vstack([inside, outside, 1e3 * inside, 1e30 * inside])
+    np.testing.assert_array_equal(model.predict(rows), model.predict_proba(rows).argmax(axis=1))

@@ -18,6 +18,7 @@ from sft_dask.estimators.external import check_classifier
 from sft_dask.estimators.heads import Head
 from sft_dask.estimators.job import Job
 from sft_dask.estimators.parameters import check_parameters
+from sft_dask.estimators.picture import draw
 from sft_dask.estimators.scoring import accuracy
 from sft_dask.estimators.study import Needs, Study
 from sft_dask.estimators.transformer import SparseFeatureTransformer
@@ -161,6 +162,7 @@ class TransferClassifier(ClassifierMixin, BaseEstimator):
         labelled, transformer = study.evidence.labelled, self._unfitted_transformer()
         assert labelled is not None and labelled.classes is not None
         result = transfer.fit_transfer(study, transformer, self.classifier, self.refine)
+        transformer._picture = draw(study.evidence, transformer._affine(), result.head.codes)
         self._adopt(transformer, labelled.classes.labels, result)
         if result.verdict is not None:
             result.verdict.warn()

@@ -9,12 +9,14 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from sft_dask.core.kernels import gaussian
+from sft_dask.core.kernels import BANDWIDTH, gaussian
 from sft_dask.core.scaling import Scale
 from sft_dask.storage.rows import Block, dense
 
 STEP_VALUES = 2**19
 """Bounds the temporaries of a kernel head, whatever the size of a block."""
+SINGLE_ERROR = 4e-6
+"""A generous bound on the relative error of a score that is worked out in float32."""
 
 
 class Head(Protocol):
@@ -58,3 +60,32 @@ class KernelHead(LinearHead):
             near = gaussian(scaled, self.landmarks) @ self.landmark_weights
             scores[start : start + step] = scaled @ self.weights + self.bias + near
         return scores
+
+    def codes(self, block: Block) -> np.ndarray:
+        """Rank the classes in float32, and again in float64 only where rounding could decide the label."""
+        count, width = self.landmarks.shape
+        rate = 1 / (2 * BANDWIDTH * width)
+        # With a row's squared length and a 1 appended, one product gives the exponents and the linear scores.
+        factors = np.zeros((width + 2, count + len(self.bias)), np.float32)
+        factors[:width, :count], factors[:width, count:] = 2 * rate * self.landmarks.T, self.weights
+        factors[width, :count] = -rate
+        factors[-1] = np.concatenate([-rate * (self.landmarks**2).sum(axis=1), self.bias])
+        landmark_weights = self.landmark_weights.astype(np.float32)
+        size = np.abs(factors[:, count:]).sum(axis=0).max() + np.abs(landmark_weights).sum(axis=0).max()
+
+        codes, unsure = np.empty(block.shape[0], np.intp), np.empty(block.shape[0], bool)
+        step = max(64, STEP_VALUES // 2 // max(factors.shape))
+        for start in range(0, len(codes), step):
+            centred = dense(block[start : start + step]) - self.scale.offset
+            rows = np.ones((len(centred), width + 2), np.float32)
+            with np.errstate(over="ignore", invalid="ignore"):
+                np.divide(centred, self.scale.divisor, out=rows[:, :width], casting="same_kind")
+                rows[:, width] = np.einsum("ij,ij->i", rows[:, :width], rows[:, :width])
+                products = rows @ factors
+                kernel = np.maximum(products[:, :count], -40)  # subnormal numbers are slow
+                scores = np.exp(kernel, out=kernel) @ landmark_weights + products[:, count:]
+                second, best = np.partition(scores, -2, axis=1)[:, -2:].T
+                sure = best - second > SINGLE_ERROR * size * (1 + rows[:, width] / width)
+            codes[start : start + step], unsure[start : start + step] = scores.argmax(axis=1), ~sure
+        codes[unsure] = self.scores(block[np.flatnonzero(unsure)]).argmax(axis=1)
+        return codes

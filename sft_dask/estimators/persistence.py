@@ -18,6 +18,7 @@ from sft_dask.estimators.domain import Domain
 from sft_dask.estimators.external import ExternalHead
 from sft_dask.estimators.heads import KernelHead, LinearHead
 from sft_dask.estimators.job import MOMENTS, as_moments
+from sft_dask.estimators.picture import Picture
 from sft_dask.estimators.preparation import Preparation
 from sft_dask.estimators.selection import Choice
 from sft_dask.estimators.transfer import Transfer
@@ -27,7 +28,7 @@ from sft_dask.solver.state import Record, Solution
 from sft_dask.storage import archive
 
 MODEL = "model"
-RECORDS = (Scale, Choice, Solution, Transfer, LinearHead, KernelHead, Verdict, MapScore, Agreement)
+RECORDS = (Scale, Choice, Solution, Transfer, LinearHead, KernelHead, Verdict, MapScore, Agreement, Picture)
 Model = SparseFeatureTransformer | TransferClassifier
 
 
@@ -69,7 +70,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     domains = [_domain(**content[side]) for side in ("source", "target")]
     solution = replace(content["solution"], history=history)
     transformer._adopt(domains[0], domains[1], content["scales"], content["choice"], solution)
-    transformer.verdict_ = content.get("verdict")
+    transformer.verdict_, transformer._picture = content["verdict"], content["picture"]
     if "transfer" not in content:
         return transformer
     settings = None if content["default_transformer"] else SparseFeatureTransformer(**content["parameters"])
@@ -89,6 +90,7 @@ def _transformer_content(fitted: SparseFeatureTransformer) -> dict[str, Any]:
             fitted.mapping_, fitted.objective_, fitted.residual_, fitted.converged_, fitted._status, ()
         ),
         "verdict": fitted.verdict_,
+        "picture": fitted._picture,
         "history": np.array([list(record.values()) for record in fitted.history_]),
     }
 

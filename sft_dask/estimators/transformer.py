@@ -22,6 +22,7 @@ from sft_dask.estimators.domain import Domain, RowMap
 from sft_dask.estimators.folds import LEAST_PAIRS, hold_out
 from sft_dask.estimators.job import Job, open_job
 from sft_dask.estimators.parameters import check_parameters
+from sft_dask.estimators.picture import Picture, draw
 from sft_dask.estimators.preparation import frozen
 from sft_dask.estimators.projection import plan_job
 from sft_dask.estimators.scoring import explained_variance
@@ -110,6 +111,9 @@ class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
     verdict_ : Verdict or None
         How well held-out pairs are mapped. None if no setting was chosen, as then none are held out.
     """
+
+    verdict_: Verdict | None
+    _picture: Picture | None
 
     def __init__(
         self,
@@ -238,6 +242,7 @@ class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
         problem = evidence.problem(penalty=self.penalty, alpha=self.alpha, **asdict(choice))
         solution = solve_here_or_on_workers(problem, parameters, checkpoint, start)
         self._adopt(study.source, study.target, evidence.scales(choice.scaling), choice, solution)
+        self._picture = draw(evidence, self._affine())
         if not solution.converged:
             warnings.warn(self._shortfall(solution), ConvergenceWarning, stacklevel=4)
         return choice
@@ -246,9 +251,9 @@ class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
         self, source: Domain, target: Domain, scales: tuple[Scale, Scale], choice: Choice, solution: Solution
     ) -> None:
         self._source, self._target = source, target
-        self.verdict_: Verdict | None = None
+        self.verdict_, self._picture = None, None
         self.n_features_in_ = source.width
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if source.feature_names is not None:
             self.feature_names_in_ = np.array(source.feature_names, dtype=object)
         self.source_mean_, self.source_scale_ = scales[0].offset, scales[0].divisor

@@ -76,7 +76,7 @@ class Verdict:
     def lines(self) -> list[tuple[str, str]]:
         """Return the verdict as labelled sentences."""
         lines = [("Pairs", f"{self.n_pairs:,}, of which {self.n_held_out:,} were held out in turn")]
-        if self.sparse and self.ridge and self.procrustes:
+        if self.sparse and self.ridge and self.procrustes and self.retrieval_chance:
             maps = self.sparse, self.ridge, self.procrustes
             r2 = "{:.2f} (ridge {:.2f}, Procrustes {:.2f})".format(*(score.r2 for score in maps))
             found = "{:.0%} find their partner (ridge {:.0%}, Procrustes {:.0%}, chance {:.0%})".format(
