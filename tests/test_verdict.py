@@ -91,3 +91,11 @@ def test_alignment_is_the_score_of_a_permutation_test():
     expected = (similarity.trace() - null.mean()) / null.std()
     assert alignment(predicted, actual, [rows]) == pytest.approx(expected, rel=0.04)
     assert score_map(actual, actual, [rows]) == MapScore(1.0, 1.0)
+
+
+def test_very_many_classes_get_the_plain_method_and_are_told_so():
+    task = synthetic(n=4000, n_pairs=1300, n_classes=600)
+    with pytest.warns(TransferWarning, match="neither refined nor checked"):
+        model = fit_classifier(TransferClassifier(), task)
+    assert model.verdict_.agreement is None
+    assert model.score(task["target"], task["truth"]) > 0.3

@@ -26,6 +26,8 @@ from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.estimators.verdict import Verdict, judge_labels, judge_map, measure_agreement
 from sft_dask.parallel.context import report
 
+MOST_CLASSES = 500
+"""Past this the blends, which hold several scores for each row and class, outgrow the driver."""
 TEACHING_ROWS = 3000
 TRIAL_ROWS = 1000
 """Labelled rows on which the user's classifier is retrained for each fold of the verdict."""
@@ -56,10 +58,9 @@ def fit_transfer(
     evidence = with_few_pairs(study.evidence)
     labelled, pairs = evidence.labelled, evidence.pairs
     assert labelled is not None and labelled.classes is not None
-    refines = _refines(classifier, refine) and pairs.count >= LEAST_PAIRS
-    if pairs.count < LEAST_PAIRS:
-        transformer.verdict_ = judge_map(pairs.count, None, len(labelled.classes.labels))
-        return Transfer(_plain_head(evidence, transformer, classifier), transformer.verdict_)
+    refines = _refines(classifier, refine)
+    if pairs.count < LEAST_PAIRS or len(labelled.classes.labels) > MOST_CLASSES:
+        return _without_teacher(evidence, transformer, classifier, choice)
 
     affine, class_means = transformer._affine(), labelled.classes.means
     found, fold_means = np.zeros(len(pairs.source), int), []
@@ -96,6 +97,20 @@ def fit_transfer(
     report(STAGE, 1, 1)
     agreement = measure_agreement(lesson.probabilities.argmax(axis=1), found, lesson.accuracy, **plain_codes)
     return Transfer(head, judge_labels(verdict, agreement, lesson.skill))
+
+
+def _without_teacher(
+    evidence: Evidence, transformer: SparseFeatureTransformer, classifier: Any, choice: Choice
+) -> Transfer:
+    assert evidence.labelled is not None and evidence.labelled.classes is not None
+    count, n_classes = evidence.pairs.count, len(evidence.labelled.classes.labels)
+    parameters = transformer.get_params(deep=False)
+    held = hold_out(evidence, vars(choice), parameters) if count >= LEAST_PAIRS else None
+    transformer.verdict_ = verdict = judge_map(count, held, n_classes)
+    if n_classes > MOST_CLASSES:
+        text = f"There are {n_classes:,} classes. Over {MOST_CLASSES}, labels are neither refined nor checked"
+        verdict = replace(verdict, warnings=(*verdict.warnings, text))
+    return Transfer(_plain_head(evidence, transformer, classifier), verdict)
 
 
 def _refines(classifier: Any, refine: Any) -> bool:
