@@ -30,7 +30,7 @@ def trial_table(trials: Sequence[Trial], records: Mapping[str, Record]) -> pd.Da
 
 
 def ranking(table: pd.DataFrame, swept: Sequence[str]) -> pd.DataFrame:
-    """Average one task's settings over their seeds, best first. Ties keep the order of the grid.
+    """Average one task's settings over their seeds, best first. The sparser map wins a tie.
 
     Each row keeps the index of its first trial, since a seed is not a setting to choose.
     A setting that failed for any seed is left out.
@@ -44,7 +44,7 @@ def ranking(table: pd.DataFrame, swept: Sequence[str]) -> pd.DataFrame:
             own = {name: group[name].iloc[0] for name in names}
             rows[group.index[0]] = own | means | {"converged": bool(group["converged"].all())}
     ranked = pd.DataFrame.from_dict(rows, orient="index")
-    return ranked.sort_values("score", ascending=False, kind="stable") if rows else ranked
+    return ranked.sort_values(["score", "nonzero"], ascending=[False, True]) if rows else ranked
 
 
 def write_table(url: str, table: pd.DataFrame) -> None:

@@ -17,6 +17,7 @@ from sft_dask.estimators.classifier import TransferClassifier
 from sft_dask.estimators.job import Job
 from sft_dask.estimators.preparation import Preparation
 from sft_dask.estimators.projection import plan_job
+from sft_dask.estimators.study import Study
 from sft_dask.experiments.folder import Folder, key_of
 from sft_dask.experiments.passes import PASSES, Passes, fingerprints
 from sft_dask.experiments.runner import Batch, Ledger, failure
@@ -51,6 +52,9 @@ class Trial:
 class Search:
     """Making one checks the grid, the inputs and the folder, and writes nothing."""
 
+    trials: list[Trial]
+    folder: Folder
+
     def __init__(
         self,
         estimator: Any,
@@ -68,7 +72,9 @@ class Search:
         if not isinstance(folds, Integral) or folds < 2:
             raise InputError(f"folds must be an integer of at least 2, not {folds!r}")
         points = search_points(estimator, grid, n_random, seeds)
-        self.swept, self.tasks, self.folds = list(points[0]), list(tasks), int(folds)
+        self.swept: list[str] = list(points[0])
+        self.tasks, self.folds = list(tasks), int(folds)
+        self._last_study: dict[str, Study] = {}
         target_varies = len({repr(canonical(point.get("target_prepare"))) for point in points}) > 1
         self.score = score_name(score, isinstance(estimator, TransferClassifier), target_varies)
         # Refinement blends the map with other models, which hides what its settings do, and is slow.
@@ -116,7 +122,7 @@ class Search:
             return persistence.load_model(url), url
         self.folder.delete([mark])
         archive.check_free(url, persistence.MODEL, overwrite=True)
-        model = configured(self._estimator, trial.point)._fit_study(trial.passes.study(self.folder))
+        model = configured(self._estimator, trial.point)._fit_study(self._study(trial.passes))
         try:
             model.save(url, overwrite=True)
         except InputError as error:
@@ -189,8 +195,15 @@ class Search:
             trials = {t.key: partial(run_trial, t.estimator, self.score, self.folds) for t in group}
             yield Batch(self._bench(group[0].passes), trials)
 
+    def _study(self, passes: Passes) -> Study:
+        """Only the last one stays in memory. The others are read back from the folder."""
+        if passes.key not in self._last_study:
+            self._last_study.clear()
+            self._last_study[passes.key] = passes.study(self.folder)
+        return self._last_study[passes.key]
+
     def _bench(self, passes: Passes) -> Bench:
-        study = replace(passes.study(self.folder), target_rows=None)
+        study = replace(self._study(passes), target_rows=None)
         column = target_labels(passes.job)
         probabilities = labels = None
         if self.score == "agreement":

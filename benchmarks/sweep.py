@@ -1,0 +1,111 @@
+"""A sweep of 100 trials on one worker and on two, the rows that it reads, and what warm starts would do.
+
+python benchmarks/sweep.py speed|warm
+"""
+
+import argparse
+import importlib
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import zarr
+from measuring import record, timed, workers
+
+from sft_dask import SparseFeatureTransformer, TransferClassifier, sweep
+from sft_dask.data import load_digits, split_rows
+from sft_dask.estimators.selection import Choice
+from sft_dask.experiments.paper.protocols import open_protocol
+from sft_dask.experiments.paper.reproduction import study_of
+
+GRID = {"gamma": np.geomspace(0.1, 10, 25).tolist(), "penalty": ["l1", "l12"], "alpha": [1, 2]}
+ESTIMATOR = TransferClassifier(SparseFeatureTransformer(gamma=1.0, scaling="global"), refine=False)
+
+
+def stored_digits(folder, source, target):
+    digits = load_digits()
+    paired, labelled, rest = split_rows(digits["y"], 100, 20, 0)
+
+    def store(name, view, rows):
+        zarr.create_array(folder / f"{name}.zarr", data=digits[view][rows])
+        return str(folder / f"{name}.zarr")
+
+    return {
+        "X_source": store("source", source, labelled),
+        "y": store("labels", "y", labelled),
+        "X_target": store("target", target, rest),
+        "paired": (store("paired_source", source, paired), store("paired_target", target, paired)),
+    }
+
+
+def count_reads():
+    """Count the rows that this process reads from each store."""
+    from sft_dask.storage.readers.zarr_arrays import ZarrReader
+
+    importlib.import_module("sft_dask.experiments.scores")  # so that no timing includes the imports
+    if not hasattr(ZarrReader, "counts"):
+        ZarrReader.counts, real = Counter(), ZarrReader.read
+
+        def read(self, start, stop):
+            ZarrReader.counts[Path(self.url).stem] += stop - start
+            return real(self, start, stop)
+
+        ZarrReader.read = read
+    counts = ZarrReader.counts.copy()
+    ZarrReader.counts.clear()
+    return counts
+
+
+def speed(source, target):
+    results, scores = {"task": f"{source}->{target}"}, []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        data = stored_digits(folder, source, target)
+        for count in (1, 2):
+            with workers(count) as client:
+
+                def rows_read():
+                    return dict(sum(client.run(count_reads).values(), count_reads()))
+
+                rows_read()
+                ESTIMATOR.fit(**data)
+                results["rows_read_by_fit"] = rows_read()
+                out = folder / f"on-{count}"
+                seconds, result = timed(lambda out=out: sweep(ESTIMATOR, GRID, out=out, **data))
+                assert (result.trials["status"] == "ok").all()
+                scores.append(result.trials["score"])
+                results[f"workers_{count}"] = {
+                    "trials": len(result.trials),
+                    "seconds": seconds,
+                    "seconds_in_trials": float(result.trials["seconds"].sum()),
+                    "rows_read": rows_read(),
+                }
+    results["speedup"] = results["workers_1"]["seconds"] / results["workers_2"]["seconds"]
+    results["largest_score_difference"] = float((scores[0] - scores[1]).abs().max())
+    record("sweep", {"speed": results})
+
+
+def warm():
+    """Walk down a path of gamma on each digits task, from the last map and from the usual start."""
+    iterations, changes = Counter(), []
+    for make in open_protocol("digits", None).tasks.values():
+        study, last = study_of(make(0)), None
+        for gamma in (10, 3, 1, 0.3, 0.1):
+            choice = Choice("global", gamma, 1.0, 0.0)
+            cold = SparseFeatureTransformer()._fit_study(study, choice)
+            last = (
+                cold if last is None else SparseFeatureTransformer()._fit_study(study, choice, last.mapping_)
+            )
+            iterations.update(cold=cold.n_iter_, warm=last.n_iter_)
+            if last is not cold:
+                changes.append(np.linalg.norm(last.mapping_ - cold.mapping_) / np.linalg.norm(cold.mapping_))
+    record("sweep", {"warm": {"iterations": iterations, "median_change_of_map": float(np.median(changes))}})
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["speed", "warm"])
+    parser.add_argument("--views", nargs=2, default=["fac", "pix"], help="the source and target of speed")
+    given = parser.parse_args()
+    speed(*given.views) if given.part == "speed" else warm()
