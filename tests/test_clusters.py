@@ -70,7 +70,7 @@ def test_one_section_reaches_every_kind_of_queue(kind, tmp_path):
         ({"wall_time": "1:00:00"}, "Did you mean 'walltime'"),
         ({"memory": None}, "needs memory"),
         ({"memory": 8}, "memory must be a size"),
-        ({"memory": "8"}, "under a megabyte"),
+        ({"memory": "8"}, "memory must be a size"),
         ({"memory": "lots"}, "lots"),
         ({"cores": "4"}, "cores must be an integer"),
         ({"processes": 5}, "must not exceed cores"),

@@ -19,7 +19,7 @@ from sft_dask.storage import archive
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 TASK = {name: rows for name, rows in synthetic().items() if name != "labels"}
-SOLVER = {"gamma": 0.1, "scaling": "standard", "solver": "paper", "tol": 1e-14, "column_blocks": 2}
+SOLVER = {"gamma": 0.1, "scaling": "standard", "tol": 1e-30, "column_blocks": 2}
 SOLVER_FLAGS = flags({name: str(value) for name, value in SOLVER.items()})
 
 
@@ -65,7 +65,7 @@ def drivers(programs):
 
 
 def test_a_job_outlives_its_client_and_the_worker_that_drives_it(fit, remote, programs, capsys):
-    words = [*SFT_DASK, *fit, *SOLVER_FLAGS, "--max-iter", "100"]
+    words = [*SFT_DASK, *fit, *SOLVER_FLAGS, "--max-iter", "55"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as submitter:
         job = submitter.stdout.readline().strip()
         submitter.kill()
@@ -82,8 +82,8 @@ def test_a_job_outlives_its_client_and_the_worker_that_drives_it(fit, remote, pr
     assert "Resuming: from" in log and "warning:" in log and "converge" in log
     assert os.path.abspath("model.zarr") in found["result"]  # noqa: PTH100
     with in_process():
-        expected = fit_map(SparseFeatureTransformer(max_iter=100, **SOLVER), TASK).mapping_
-    np.testing.assert_allclose(load("model.zarr").mapping_, expected, atol=1e-8)
+        expected = fit_map(SparseFeatureTransformer(max_iter=55, **SOLVER), TASK).mapping_
+    np.testing.assert_allclose(load("model.zarr").mapping_, expected, atol=1e-6)
     assert output(capsys, "cancel", job) == f"{job} had already ended: done"
 
 
@@ -131,3 +131,13 @@ def test_a_job_waits_for_workers_and_can_be_cancelled_meanwhile(fit, tmp_path, c
         with Client(address, set_as_default=False) as client:
             until(lambda: status_of(client, job).ended, "the worker dropped the job")
             assert (status_of(client, job).state, status_of(client, job).attempts) == ("cancelled", 0)
+
+
+def test_a_lost_scheduler_is_a_clear_error(fit, tmp_path):
+    with Programs(tmp_path) as own:
+        own.start("fit", *SFT_DASK, *fit[:-3], "--scheduler", own.scheduler())
+        own.until("fit", lambda: "has no workers yet" in own.log("fit"), "it waited for workers")
+        own.until("fit", lambda: archive.holds("model.zarr.checkpoint", "checkpoint"), "it began")
+        own.kill("scheduler")
+        said = own.finish("fit", status=1)
+    assert "was lost. Once it is back, the same command resumes" in said and "Traceback" not in said

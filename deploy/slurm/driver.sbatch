@@ -11,10 +11,4 @@
 #SBATCH --requeue
 # A minute before the time limit, the driver is told to release its workers.
 #SBATCH --signal=B:TERM@60
-set -euo pipefail
-
-# The workers' jobs would inherit this job's memory and CPU settings.
-for name in "${!SLURM_@}"; do
-    [ "$name" = SLURM_CONF ] || [ "$name" = SLURM_CONF_SERVER ] || unset "$name"
-done
 exec sft-dask "$@"

@@ -112,14 +112,14 @@ def _recall(job: str | None) -> Settings:
 
 @contextmanager
 def _connected(settings: Settings, job: str | None) -> Iterator[Any]:
-    from sft_dask.parallel.clusters import connect
+    from sft_dask.parallel.clusters import connected
 
     noted = _recall(job)
     if settings.get("scheduler", noted.get("scheduler")) == noted.get("scheduler"):
         settings = noted | settings
     if "scheduler" not in settings:
         raise InputError(f"this account has no note of {repr(job) if job else 'any job'}. Give --scheduler")
-    with connect(settings) as client:
+    with connected(settings) as client:
         yield client
 
 

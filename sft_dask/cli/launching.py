@@ -13,7 +13,7 @@ from sft_dask.errors import InputError
 from sft_dask.estimators.job import Job
 from sft_dask.parallel import detached
 from sft_dask.parallel.clusters import requested_resources, running_on
-from sft_dask.parallel.context import Resources, current_resources
+from sft_dask.parallel.context import Resources, current_resources, workers_of
 from sft_dask.parallel.preflight import check_workers, check_writable
 from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.rows import Column, Rows
@@ -39,7 +39,7 @@ class Work:
 
 
 def launch(work: Work, settings: Settings, flags: Iterable[Mapping[str, Flag]]) -> None:
-    """Check all that can be checked, then do the work and print its summary, or submit it and print its id."""
+    """Make every check. Then do the work and print its summary, or submit it and print its id."""
     if settings.get("detach") and not settings.get("scheduler"):
         raise InputError(
             "--detach needs --scheduler, a cluster that outlives this command. "
@@ -51,6 +51,8 @@ def launch(work: Work, settings: Settings, flags: Iterable[Mapping[str, Flag]]) 
     for url in outputs:
         check_writable(url)
     with running_on(settings) as client:
+        if client and not workers_of(client):
+            tell("warning", "the scheduler has no workers yet. Work that needs one will wait")
         if not settings.get("detach"):
             check_workers(client, work.inputs())
             print(work.finish())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import os
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,7 @@ from typing import Any
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
-from sft_dask.errors import InputError, PathError
+from sft_dask.errors import ClusterError, InputError, PathError
 from sft_dask.parallel.context import Resources, current_resources, machine_memory
 from sft_dask.parallel.jobqueue import Queue
 from sft_dask.parallel.preflight import check_workers
@@ -73,11 +74,33 @@ def running_on(settings: Mapping[str, Any]) -> Iterator[Any]:
         with _local_cluster(local) as cluster, Client(cluster, direct_to_workers=True) as client:
             yield client
     elif settings.get("scheduler"):
-        with connect(settings) as client:
+        with connected(settings) as client:
             check_workers(client)
             yield client
     else:
         yield None
+
+
+@contextmanager
+def connected(settings: Mapping[str, Any]) -> Iterator[Any]:
+    """Yield `connect`'s client. A scheduler that goes away shows in many errors, which become one."""
+    with connect(settings) as client:
+        try:
+            yield client
+        except (Exception, asyncio.CancelledError) as error:
+            if client.status == "running" and not _is_lost_connection(error):
+                raise
+            raise ClusterError(
+                f"the connection to the scheduler at {settings['scheduler']} was lost. "
+                "Once it is back, the same command resumes"
+            ) from error
+
+
+def _is_lost_connection(error: BaseException) -> bool:
+    return (
+        getattr(error, "reason", None) == "scheduler-connection-lost"
+        or type(error).__name__ == "CommClosedError"
+    )
 
 
 def connect(settings: Mapping[str, Any]) -> Any:

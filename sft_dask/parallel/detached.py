@@ -165,7 +165,8 @@ class _Superseded(Exception):
 def _drive(worker: Any, module: str, order: dict[str, Any], status: Status) -> None:
     order["settings"]["scheduler"] = worker.scheduler.address
     order |= {"attempt": status.attempts, "dask": _client_config(worker)}
-    log, printed = deque(status.log, maxlen=LOG_LINES), []
+    log = deque(status.log, maxlen=LOG_LINES)
+    printed: list[str] = []
 
     def follow(stream: IO[str]) -> None:
         for line in stream:

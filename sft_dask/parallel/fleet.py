@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 import math
+import shlex
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -95,6 +96,7 @@ class Fleet:
             if addresses := [worker.address for worker in connected[name]]:
                 await scheduler.retire_workers(addresses, close_workers=True)
             await self.jobs.pop(name).close()
+            self._failures = 0  # the queue's limits may now admit another
         if now >= self._next_look:
             self._next_look = now + QUEUE_SECONDS
             await self._drop_ended([name for name in self.jobs if not connected[name]])
@@ -106,7 +108,15 @@ class Fleet:
 
     async def _submit(self) -> None:
         name = f"sft-dask-{next(self._numbers)}-job"
-        options = self.cluster.new_spec["options"]
+        options = dict(self.cluster.new_spec["options"])
+        if security := options.pop("security"):  # dask-jobqueue would put these paths in the script unquoted
+            files = security.get_tls_config_for_role("worker")
+            tls = [
+                f"--tls-{key.replace('_', '-')}={files[key]}"
+                for key in ("ca_file", "cert", "key")
+                if files[key]
+            ]
+            options["worker_extra_args"] = [*options["worker_extra_args"], *map(shlex.quote, tls)]
         job = self.cluster.job_cls(
             self.cluster.scheduler.contact_address or self.cluster.scheduler.address, name=name, **options
         )
@@ -134,7 +144,9 @@ class Fleet:
         for name in absent:
             if (job := self.jobs[name]).job_id not in listed.split():
                 del self.jobs[name]
-                if name not in self.demand.seen:
+                if name in self.demand.seen:
+                    self._failures = 0
+                else:
                     self._fail(
                         f"job {job.job_id} ended before its workers connected. See {job.log_directory}"
                     )

@@ -5,6 +5,10 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
+import os
+import shlex
+import signal
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -14,7 +18,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
-from dask.utils import parse_timedelta
+from dask.utils import parse_bytes, parse_timedelta
 
 from sft_dask.errors import ClusterError, InputError, import_extra
 from sft_dask.parallel.context import Resources, machine_memory, report
@@ -45,12 +49,15 @@ class Queue:
         self.kind = str(given.get("kind")).lower()
         if self.kind not in KINDS:
             raise InputError(f"[cluster] needs a kind, one of {', '.join(KINDS)}, not {given.get('kind')!r}")
-        self.cluster_class = getattr(import_extra("dask_jobqueue", "jobqueue"), KINDS[self.kind])
+        self.cluster_class = getattr(_import_jobqueue(), KINDS[self.kind])
         self._refuse_unknown(given)
         self.limits, self.start_timeout = _limits(given), _seconds(given, "start_timeout", float("inf"))
         for key, default in (("log_directory", "sft-dask-logs"), ("shared_temp_directory", ".")):
             path = given.get(key) or self._configured(key) or default
             given[key] = str((folder / Path(str(path)).expanduser()).absolute())
+        if " " in given["log_directory"]:  # a directive cannot hold a space
+            given["log_directory"] = os.path.relpath(given["log_directory"])
+        given.setdefault("python", self._configured("python") or shlex.quote(sys.executable))
         for key in (
             "worker_extra_args",
             "job_extra_directives",
@@ -172,7 +179,7 @@ class Queue:
                 raise InputError(
                     f'[cluster] needs {key}, for each job: such as cores = 8 and memory = "32GB"'
                 )
-        if not isinstance(memory := self.options.get("memory", ""), str):
+        if not _is_size(memory := self.options.get("memory", self._configured("memory"))):
             raise InputError(f'[cluster] memory must be a size such as "32GB", not {memory!r}')
         for key in ("cores", "processes"):
             _count(self.options, key, 1, least=1)
@@ -185,9 +192,23 @@ class Queue:
             raise InputError(f"[cluster]: {error}") from error
         if job.worker_process_threads < 1:
             raise InputError("[cluster] processes must not exceed cores")
-        if job.worker_memory < 2**20:
-            raise InputError('[cluster] memory is under a megabyte. Give a size such as "32GB"')
         return job
+
+
+def _import_jobqueue() -> Any:
+    """Importing dask-jobqueue 0.9 makes Ctrl-C exit with status 0, as if the work were done."""
+    handler = signal.getsignal(signal.SIGINT)
+    module = import_extra("dask_jobqueue", "jobqueue")
+    if signal.getsignal(signal.SIGINT) is not handler:
+        signal.signal(signal.SIGINT, handler)
+    return module
+
+
+def _is_size(value: Any) -> bool:
+    try:
+        return bool(parse_bytes(value) >= 2**20)
+    except (ValueError, AttributeError):
+        return False
 
 
 def _limits(given: Mapping[str, Any]) -> Limits:

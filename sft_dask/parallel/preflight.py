@@ -7,6 +7,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ from sft_dask.storage.locations import absolute_url, filesystem, is_local
 from sft_dask.storage.memory import DaskReader
 from sft_dask.storage.rows import Column, Rows
 
-SCHEDULER = "the scheduler"
+SCHEDULER, POLL_SECONDS = "the scheduler", 1
 PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"
 _passed: WeakKeyDictionary[Any, set[tuple[str, str]]] = WeakKeyDictionary()
 """For each client, who has passed which check. A repeat then costs one request to the scheduler."""
@@ -77,27 +78,37 @@ def _check_software(client: Any, addresses: list[str], workers: Mapping[str, Any
 
     # Code that travels by value can crash another Python, so that comes first.
     hosts = {SCHEDULER: client.sync(client.scheduler.versions)}
-    if addresses:
-        request = {"op": "versions"}
-        hosts |= client.sync(client.scheduler.broadcast, msg=request, workers=addresses, on_error="ignore")
+    hosts |= _answers(client, addresses, partial(client.scheduler.broadcast, msg={"op": "versions"}))
     pythons = {
         who: "Python " + ".".join(host["host"]["python"].split(".")[:2]) for who, host in hosts.items()
     }
     refuse(pythons, PYTHON, "Use one environment or image everywhere")
-    found = {SCHEDULER: client.run_on_scheduler(release), **_answers(client, addresses, release)}
+    found = {SCHEDULER: client.run_on_scheduler(release)}
+    found |= _answers(client, addresses, partial(client._run, release))
     refuse(found, f"sft-dask {__version__}", "Install this release there, and restart it")
 
 
-def _answers(
-    client: Any, addresses: list[str], function: Callable[..., Any], *arguments: Any
-) -> dict[str, str]:
-    """A worker that has just left gives no answer, and that is no fault: Dask does without it."""
-    answers = client.run(function, *arguments, workers=addresses, on_error="ignore") if addresses else {}
-    return dict(answers)
+def _answers(client: Any, addresses: list[str], ask: Callable[..., Any]) -> dict[str, Any]:
+    """Return the replies to `ask(workers=...)`. A worker that leaves is no fault, and is not waited for."""
+    while addresses:
+        replies = asyncio.run_coroutine_threadsafe(
+            ask(workers=addresses, on_error="ignore"), client.loop.asyncio_loop
+        )
+        try:
+            while not wait([replies], POLL_SECONDS).done and workers_of(client).keys() >= set(addresses):
+                pass
+            if replies.done():
+                return dict(replies.result())
+        finally:
+            replies.cancel()
+        addresses = [address for address in workers_of(client) if address in addresses]
+    return {}
 
 
 def _faults(client: Any, addresses: list[str], check: Callable[[], None]) -> dict[str, str]:
-    answers = _answers(client, addresses, _attempt, pickle.dumps(check) if addresses else b"")
+    if not addresses:
+        return {}
+    answers = _answers(client, addresses, partial(client._run, _attempt, pickle.dumps(check)))
     return {address: fault for address, fault in answers.items() if fault}
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import math
 import os
 import random
 import time
+from contextlib import suppress
 from typing import Any
 
 from botocore import exceptions as boto
@@ -49,6 +51,13 @@ class PatientS3(S3FileSystem):
     def _prepare_config_kwargs(self) -> dict[str, Any]:
         return {"retries": {"total_max_attempts": 1}, **super()._prepare_config_kwargs()}
 
+    async def set_session(self, *more: Any, **options: Any) -> Any:
+        is_new = self._s3 is None
+        client = await super().set_session(*more, **options)
+        if is_new and self.asynchronous:  # s3fs leaves Zarr's sessions open, and aiohttp complains at exit
+            atexit.register(_close, client, asyncio.get_running_loop())
+        return client
+
     async def _call_s3(self, method: str, *more: Any, **request: Any) -> Any:
         url = f"s3://{request.get('Bucket', '')}/{request.get('Key') or request.get('Prefix') or ''}"
         pause, began = 0.2, time.monotonic()
@@ -75,6 +84,12 @@ class PatientS3(S3FileSystem):
             else:
                 _outage.end()
                 return answer
+
+
+def _close(client: Any, loop: asyncio.AbstractEventLoop) -> None:
+    if loop.is_running():
+        with suppress(Exception):
+            asyncio.run_coroutine_threadsafe(client.close(), loop).result(timeout=2)
 
 
 def _patience() -> float:

@@ -29,7 +29,8 @@ def kubectl(services, deploy):
     )
     services.start(
         "apiserver",
-        *f"kube-apiserver --etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=10.77.0.1".split(),
+        *["kube-apiserver", "--bind-address=127.0.0.1", "--advertise-address=10.77.0.1"],
+        f"--etcd-servers={etcd}",
         *["--cert-dir=certs", "--token-auth-file=tokens.csv", "--service-cluster-ip-range=10.77.1.0/24"],
         *["--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key"],
         *["--service-account-issuer=test", "--disable-admission-plugins=ServiceAccount"],

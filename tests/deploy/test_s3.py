@@ -2,24 +2,27 @@
 
 import json
 import os
+import re
 
 import numpy as np
 import pytest
 import zarr
 from distributed import Client
 from problems import fit_classifier, flags, synthetic
-from processes import PATIENCE, SFT_DASK, answers, sft_dask
+from processes import PATIENCE, SFT_DASK, answers
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, load
 from sft_dask.cli.main import run
 from sft_dask.parallel.context import in_process
 from sft_dask.storage import archive
+from sft_dask.storage.inputs import open_rows
 from sft_dask.storage.locations import filesystem, zarr_store
+from sft_dask.storage.s3 import PatientS3
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 TASK = synthetic()
 PATHS = {name: f"s3://study/{name}.zarr" for name in TASK}
-SOLVER = {"gamma": 0.1, "scaling": "standard", "tol": 1e-14, "max_iter": 60, "column_blocks": 2}
+SOLVER = {"gamma": 0.1, "scaling": "standard", "tol": 1e-30, "max_iter": 55, "column_blocks": 2}
 RIGHTS = {"writer": ["Admin", "Read", "List", "Write"], "reader": ["Read", "List"]}
 PORT = 8333
 
@@ -31,7 +34,7 @@ def keys(user):
 def start_server(services):
     services.start(
         "weed",
-        *f"weed server -dir={services.folder} -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false".split(),
+        *["weed", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"],
         *f"-master.volumeSizeLimitMB=64 -volume.max=20 -s3 -s3.port={PORT} -s3.port.iceberg=0".split(),
         *["-s3.config=s3.json", "-s3.localSocket=/run/s3.sock", "-filer.localSocket=/run/filer.sock"],
         "-master.electionTimeout=1s",
@@ -64,7 +67,7 @@ def server(services):
         services.until("weed", lambda: answers(PORT), "it listened")
         filesystem("s3://study")[0].mkdir("study")
         for name, array in TASK.items():
-            chunks, every_chunk = (100, *array.shape[1:]), {"write_empty_chunks": True}
+            chunks, every_chunk = (300, *array.shape[1:]), {"write_empty_chunks": True}
             zarr.create_array(zarr_store(PATHS[name], False), data=array, chunks=chunks, config=every_chunk)
         yield
 
@@ -79,29 +82,45 @@ def remote(services, server):
         yield client
 
 
+@pytest.fixture
+def use(monkeypatch):
+    """Give this process another environment. A connection reads it once, so those made so far are dropped."""
+
+    def change(environment):
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        PatientS3.clear_instance_cache()
+
+    yield change
+    PatientS3.clear_instance_cache()
+
+
 def test_fit_resume_and_predict_across_a_restart_of_the_server(remote, services, programs):
     where = ["--scheduler", remote.scheduler.address]
     settings = PATHS | {name: str(value) for name, value in SOLVER.items()}
-    fit = [*SFT_DASK, "fit", *flags(settings), "--out", "s3://study/model.zarr", *where]
+    fit = [*SFT_DASK, "fit", *flags(settings), "--refine", "false", "--out", "s3://study/model.zarr", *where]
     programs.start("killed", *fit)
     saved = "s3://study/model.zarr.checkpoint/solving", "checkpoint stage"
     programs.until("killed", lambda: archive.holds(*saved), "the solver saved its state")
     programs.kill("killed")
     assert not archive.holds("s3://study/model.zarr", "model")
 
+    rows = open_rows(PATHS["target"], "target")
     programs.start("resumed", *fit, env={"S3FS_LOGGING_LEVEL": "DEBUG"})
     programs.until("resumed", lambda: "Resuming" in programs.log("resumed"), "it found its checkpoint")
     services.kill("weed")
+    reading = remote.submit(rows.read, 0, rows.n_rows)  # Zarr would take a chunk that seems absent for zeros
     programs.until("resumed", lambda: "Could not connect" in programs.log("resumed"), "it met the outage")
     start_server(services)
-    programs.finish("resumed")
+    assert "Unclosed" not in programs.finish("resumed")
+    np.testing.assert_array_equal(reading.result(PATIENCE), TASK["target"])
 
     assert (
         run(["predict", "s3://study/model.zarr", PATHS["target"], "--out", "s3://study/found.zarr", *where])
         == 0
     )
     with in_process():
-        expected = fit_classifier(TransferClassifier(SparseFeatureTransformer(**SOLVER)), TASK)
+        expected = fit_classifier(TransferClassifier(SparseFeatureTransformer(**SOLVER), refine=False), TASK)
     mapping = load("s3://study/model.zarr").transformer_.mapping_
     np.testing.assert_allclose(mapping, expected.transformer_.mapping_, atol=1e-6)
     found = zarr.open_array(zarr_store("s3://study/found.zarr", True), mode="r")[:]
@@ -120,7 +139,18 @@ def test_a_detached_sweep_leaves_no_credential_anywhere(remote, services, capsys
         dask_scheduler.stream_handlers["update-graph"] = recording
 
     remote.run_on_scheduler(record_graphs)
-    words = ["sweep", *flags(PATHS), "--grid", "gamma=0.1,1", "--out", "s3://study/sweep"]
+    words = [
+        "sweep",
+        *flags(PATHS),
+        "--refine",
+        "false",
+        "--folds",
+        "2",
+        "--grid",
+        "gamma=0.1,1",
+        "--out",
+        "s3://study/sweep",
+    ]
     assert run([*words, "--scheduler", remote.scheduler.address, "--detach"]) == 0
     assert run(["status", capsys.readouterr().out.strip(), "--wait"]) == 0, capsys.readouterr()
     assert load("s3://study/sweep/best.zarr").score(TASK["target"], TASK["truth"]) > 0.8
@@ -142,11 +172,11 @@ def test_a_detached_sweep_leaves_no_credential_anywhere(remote, services, capsys
         (dict.fromkeys(keys("nobody"), ""), "there are no credentials for s3://study/"),
     ],
 )
-def test_denied_access_is_a_clear_error(environment, message):
-    done = sft_dask(
-        "fit", *flags(PATHS), "--out", "s3://study/no.zarr", status=2, env=os.environ | environment
-    )
-    assert message in done.stderr and "dummy" not in done.stderr
+def test_denied_access_is_a_clear_error(use, capsys, environment, message):
+    use(environment)
+    assert run(["fit", *flags(PATHS), "--out", "s3://study/no.zarr"]) == 2
+    said = capsys.readouterr().err
+    assert message in said and "dummy" not in said
 
 
 def test_a_worker_without_the_right_to_write_is_named(remote, programs, capsys):
@@ -159,7 +189,7 @@ def test_a_worker_without_the_right_to_write_is_named(remote, programs, capsys):
     assert not filesystem("s3://study")[0].find("study/no.zarr")
 
 
-def test_a_server_that_stays_down_is_a_clear_error():
-    environment = os.environ | {"AWS_ENDPOINT_URL": "http://127.0.0.1:1", "SFT_DASK_S3_RETRY_SECONDS": "1"}
-    done = sft_dask("inspect", "s3://study/model.zarr", status=1, env=environment)
-    assert "the S3 server keeps failing" in done.stderr and "AWS_ENDPOINT_URL" in done.stderr
+def test_a_server_that_stays_down_is_a_clear_error(use, capsys):
+    use({"AWS_ENDPOINT_URL": "http://127.0.0.1:1", "SFT_DASK_S3_RETRY_SECONDS": "1"})
+    assert run(["inspect", "s3://study/model.zarr"]) == 1
+    assert re.search("the S3 server keeps failing.*AWS_ENDPOINT_URL", capsys.readouterr().err)

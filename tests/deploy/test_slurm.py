@@ -15,6 +15,7 @@ from processes import SFT_DASK, answers, listening, shell, until
 
 from sft_dask import SparseFeatureTransformer, load
 from sft_dask.cli.main import run
+from sft_dask.errors import ClusterError
 from sft_dask.parallel.clusters import running_on
 from sft_dask.parallel.context import in_process, workers_of
 
@@ -96,7 +97,9 @@ def assert_released(folder):
 
 def test_a_sweep_driven_by_the_batch_script(config, deploy, tmp_path):
     script = deploy / "slurm" / "driver.sbatch"
-    job = shell("sbatch", "--parsable", script, "sweep", "--config", config)
+    job = shell(
+        "sbatch", "--parsable", script, "sweep", "--config", config, "--refine", "false", "--folds", 2
+    )
     until(lambda: job not in queue(), "the driver ended")
     log = (tmp_path / f"sft-dask-{job}.log").read_text()
     assert "JobState=COMPLETED" in shell("scontrol", "show", "job", job), log
@@ -119,10 +122,13 @@ def test_an_interrupt_cancels_running_and_pending_jobs(config, programs, tmp_pat
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_workers_stay_for_the_solver_leave_when_idle_and_return_for_work(config, tmp_path):
+def test_workers_stay_for_the_solver_leave_when_idle_and_return_for_work(config, tmp_path, monkeypatch):
+    monkeypatch.setattr("sft_dask.parallel.fleet.QUEUE_SECONDS", 0.5)
+    (folder := tmp_path / "Ann's study").mkdir()
+    monkeypatch.chdir(folder)
     section = SMALL | {"kind": "slurm", "interface": "lo", "idle_timeout": "1s"}
     transformer = SparseFeatureTransformer(
-        gamma=0.1, scaling="standard", tol=1e-14, max_iter=30, column_blocks=2
+        gamma=0.1, scaling="standard", tol=1e-30, max_iter=30, column_blocks=2
     )
     with running_on({"cluster": section}) as client:
         until(lambda: len(workers_of(client)) == 1 == len(queue()), "the idle job was released")
@@ -140,9 +146,22 @@ def test_workers_stay_for_the_solver_leave_when_idle_and_return_for_work(config,
         mapping = fit_map(transformer, TASK).mapping_
         assert queue() == before and first in before
         del held
-    assert_released(tmp_path)
+    assert_released(folder)
     with in_process():
         np.testing.assert_allclose(mapping, fit_map(transformer, TASK).mapping_, atol=1e-6)
+
+
+def test_an_ended_job_is_replaced_for_as_long_as_the_queue_allows(config, tmp_path, monkeypatch):
+    monkeypatch.setattr("sft_dask.parallel.fleet.QUEUE_SECONDS", 0.5)
+    section = SMALL | {"kind": "slurm", "interface": "lo", "maximum_jobs": 1, "nanny": False}
+    with pytest.raises(ClusterError, match="invalid partition"), running_on({"cluster": section}) as client:
+        [first] = workers_of(client)
+        shell("scancel", "--me")
+        until(lambda: workers_of(client).keys() - {first}, "another job's worker came")
+        monkeypatch.setenv("SBATCH_PARTITION", "absent")
+        shell("scancel", "--me")
+        client.submit(Event().wait).result()
+    assert_released(tmp_path)
 
 
 @pytest.mark.parametrize(

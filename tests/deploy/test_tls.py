@@ -1,4 +1,4 @@
-"""Three hosts, each a network namespace, running the commands and the configuration of the Kubernetes pods."""
+"""Three hosts, each a network namespace, run the commands and configuration of the Kubernetes pods."""
 
 import json
 import shutil
@@ -9,12 +9,14 @@ import urllib.request
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import yaml
 from problems import fit_map, flags, stored, synthetic
-from processes import PATIENCE, SFT_DASK, answers, sft_dask, shell
+from processes import PATIENCE, SFT_DASK, answers, is_gone, shell, until
 
 from sft_dask import SparseFeatureTransformer, load
+from sft_dask.cli.launching import DRIVER
 from sft_dask.cli.main import run
 from sft_dask.parallel.clusters import connect
 from sft_dask.parallel.context import in_process, workers_of
@@ -25,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 HOSTS = {"head": "10.77.0.10", "left": "10.77.0.11", "right": "10.77.0.12"}
 ADDRESS = f"tls://{HOSTS['head']}:8786"
 TASK = {name: rows for name, rows in synthetic().items() if name != "labels"}
-SOLVER = {"gamma": 0.1, "scaling": "standard", "tol": 1e-14, "max_iter": 60, "column_blocks": 2}
+SOLVER = {"gamma": 0.1, "scaling": "standard", "tol": 1e-30, "max_iter": 55, "column_blocks": 2}
 
 
 @pytest.fixture(scope="module")
@@ -105,24 +107,41 @@ def test_the_only_plain_port_on_the_network_says_nothing_but_ok(remote, services
             urllib.request.urlopen(f"{site}/{page}")
 
 
-def test_fits_survive_a_host_being_cut_off(remote, identity, programs, tmp_path):
+def detached_driver():
+    [driver] = [
+        process for process in psutil.process_iter(["cmdline"]) if DRIVER in (process.info["cmdline"] or [])
+    ]
+    return driver
+
+
+def test_fits_survive_a_host_being_cut_off(remote, identity, programs, tmp_path, capsys):
     """One fit is driven from here. The other is detached, and the host that is cut off is its driver's."""
     words = [
         "fit",
         *flags(stored(TASK, tmp_path) | identity | {name: str(value) for name, value in SOLVER.items()}),
     ]
-    job = sft_dask(*words, "--out", "detached.zarr", "--detach").stdout.strip()
-    programs.start("attached", *SFT_DASK, *words, "--out", "attached.zarr")
+    attached = programs.start("attached", *SFT_DASK, *words, "--out", "attached.zarr")
+    assert run([*words, "--out", "detached.zarr", "--detach"]) == 0
+    job, paused = capsys.readouterr().out.strip(), {}
 
-    def solving(name):
-        return archive.holds(f"{name}.zarr.checkpoint/solving", "checkpoint stage")
+    def both_are_solving():
+        """Each driver is paused once it has saved a state, so that neither ends before the cut."""
+        for name in {"attached", "detached"} - paused.keys():
+            if archive.holds(f"{name}.zarr.checkpoint/solving", "checkpoint stage"):
+                paused[name] = psutil.Process(attached.pid) if name == "attached" else detached_driver()
+                paused[name].suspend()
+        return len(paused) == 2
 
-    programs.until("attached", lambda: solving("detached") or solving("attached"), "a solver saved its state")
+    programs.until("attached", both_are_solving, "both solvers saved a state")
     host = workers_of(remote)[status_of(remote, job).worker]["name"]
     shell("ip", "link", "set", host, "nomaster")  # its packets vanish, and no connection is closed
-    assert not archive.holds("attached.zarr", "model") and not archive.holds("detached.zarr", "model")
+    for driver in paused.values():
+        driver.resume()
+    until(lambda: status_of(remote, job).attempts == 2, "another host took the job")
+    assert is_gone(paused["detached"]), "two drivers could have written one output"
 
-    found = json.loads(sft_dask("status", job, "--wait", "--json").stdout)
+    assert run(["status", job, "--wait", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
     assert (found["state"], found["attempts"]) == ("done", 2)
     assert "Traceback" not in programs.finish("attached")
     assert [worker["name"] for worker in workers_of(remote).values()] == [*{"left", "right"} - {host}]
