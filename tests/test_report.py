@@ -37,6 +37,7 @@ def test_names_and_labels_stay_text_in_a_page_that_loads_nothing(tmp_path):
     assert {*TEXTS, *(f"f{text}" for text in TEXTS), f"{model.verdict_.agreement.rate:.0%}"} <= set(
         page.texts
     )
+    assert {"Agreement", "Sparsity"} <= set(page.texts)
     assert not {"script", "link", "iframe", "a"} & {tag for tag, _ in page.tags}
     sources = [attributes["src"][:15] for _, attributes in page.tags if "src" in attributes]
     assert sources == ["data:image/png;"] * 3

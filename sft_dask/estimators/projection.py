@@ -20,6 +20,7 @@ def plan_job(job: Job, needs: Needs, column_blocks: int | str, resources: Resour
     many_pairs = paired[0].n_rows > most_pairs
     phases = [pass_phase(paired, resources, most_pairs, summed=many_pairs)]
     kept = 8 * sum(widths) * (min(most_pairs, paired[0].n_rows) + sum(widths) * many_pairs)
+    learning_rows = most_sampled = min(most_pairs, paired[0].n_rows)
     for side, data, labels in (
         (job.source, job.source.labelled, job.labels),
         (job.source, job.source.unpaired, None),
@@ -36,7 +37,9 @@ def plan_job(job: Job, needs: Needs, column_blocks: int | str, resources: Resour
                 pass_phase([rows, labels] if labels else [rows], resources, sample, more, preparing=preparing)
             )
             kept += 8 * rows.n_columns * min(sample, rows.n_rows)
-    return plan_fit(phases, widths, resources, column_blocks, kept, needs.samples)
+            most_sampled = max(most_sampled, min(bounded_rows(rows.n_columns), rows.n_rows))
+    learning_rows += most_sampled
+    return plan_fit(phases, widths, resources, column_blocks, kept, learning_rows * needs.samples)
 
 
 def _as_prepared(side: Side, rows: Rows) -> Any:

@@ -50,6 +50,12 @@ def solver_bytes(source_width: int, target_width: int, n_blocks: int) -> int:
     return int(8 * (shared + columns * (26 * source_width + 3.5 * target_width)))
 
 
+def learning_bytes(source_width: int, target_width: int, n_rows: int) -> int:
+    """Return what selection and the default classifier hold. Metadata has no classes, so 100 are assumed."""
+    each_row = 3 * 1024 + 3 * max(source_width, target_width) + 20 * 100  # kernel features, copies, scores
+    return 30 * MIB + 8 * (n_rows * each_row + 6 * (source_width**2 + target_width**2))
+
+
 def solver_layout(
     source_width: int, target_width: int, column_blocks: int | str, resources: Resources
 ) -> tuple[int, bool]:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -115,3 +116,16 @@ def _blas() -> ThreadpoolController:
 def blas_threads(count: int | None) -> Any:
     """Return a context that sets the BLAS threads. None leaves them."""
     return _blas().limit(limits=count)
+
+
+def one_blas_pool() -> Any:
+    """Return a context in which only NumPy's BLAS has threads.
+
+    Wheels of NumPy and SciPy bring a BLAS each, and the idle threads of one spin on the other's cores.
+    """
+    bundled = [library.filepath for library in _blas().lib_controllers]
+    return (
+        _blas()
+        .select(filepath=[path for path in bundled if Path(path).parent.name == "scipy.libs"])
+        .limit(limits=1)
+    )

@@ -102,16 +102,19 @@ def plan_fit(
     resources: Resources,
     column_blocks: int | str,
     sample_bytes: int,
-    selects: bool,
+    learning_rows: int,
 ) -> Plan:
-    """Add the solve to the passes. The driver keeps what each pass found until the fit ends."""
+    """Add the solve to the passes. The driver keeps what each pass found until the fit ends.
+
+    `learning_rows` are the sampled rows that selection and the classifier work on, or 0 if neither runs.
+    """
     source, target = widths
     n_blocks, remote = budget.solver_layout(source, target, column_blocks, resources)
     block = budget.solver_bytes(source, target, n_blocks)
     found = sample_bytes + 8 * (2 * source**2 + target**2)
     problem = 8 * (3 * source**2 + 3 * target**2 + 14 * source * target)
     solving = block if n_blocks == 1 else budget.solver_bytes(source, target, 1) + 32 * source * target
-    choosing = solving + 8 * 6 * (source**2 + target**2) if selects else 0
+    choosing = solving + budget.learning_bytes(source, target, learning_rows) if learning_rows else 0
     solve = Phase(
         f"solving for the {source:,} x {target:,} map",
         0,

@@ -26,7 +26,7 @@ def render(model: Any, title: str) -> str:
         loader=PackageLoader("sft_dask.reporting", "."),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=lambda value: printable(value) if isinstance(value, str) else value,
+        finalize=lambda value: printable(value) if type(value) is str else value,
     )
     return environment.get_template("page.html").render(
         title=title,
