@@ -1,6 +1,6 @@
 """Accuracy of TransferClassifier() beside sixteen scikit-learn recipes, its ablation, and its verdict.
 
-    python benchmarks/accuracy.py --data DIR main          # the five suites
+    python benchmarks/accuracy.py --data DIR peers main    # the recipes, and the five suites
     python benchmarks/accuracy.py --data DIR development untouched
     python benchmarks/accuracy.py --data DIR ablation shuffled
     python benchmarks/accuracy.py report                   # tables and the plot, from the saved results
@@ -30,7 +30,12 @@ from sft_dask.estimators import transfer
 
 RESULTS = Path(__file__).parent / "results" / "accuracy.jsonl"
 GROUPS = {"main": suites.MAIN, "development": suites.DEVELOPMENT, "untouched": suites.UNTOUCHED}
-SMALL_SUITES = {"wikipedia": 5, "wine, 6 and 7 columns": 5, "breast cancer, 2 classes": 5}
+SMALL_SUITES = {
+    "wikipedia": 5,
+    "wine, 6 and 7 columns": 5,
+    "breast cancer, 2 classes": 5,
+    "synthetic, 6 columns, 30 pairs": 5,
+}
 """Suites of two small tasks get this many times the seeds, as one split says little."""
 
 
@@ -61,8 +66,11 @@ def defaults(task: suites.Task) -> dict:
         "refinement": verdict.refinement,
         "warned": bool(verdict.warnings),
         "zeros": round(float(np.mean(model.transformer_.mapping_ == 0)), 3),
-        "peers": {name: round(value, 2) for name, value in peer_accuracies(task).items()},
     }
+
+
+def peers(task: suites.Task) -> dict:
+    return {"peers": {name: round(value, 2) for name, value in peer_accuracies(task).items()}}
 
 
 def ablation(task: suites.Task) -> dict:
@@ -109,7 +117,7 @@ def shuffled(task: suites.Task) -> dict:
 
 def jobs(parts: list[str], data: Path, seeds: int) -> Iterator[tuple[dict, Callable, suites.Task]]:
     for part in parts:
-        measure = {"ablation": ablation, "shuffled": shuffled}.get(part, defaults)
+        measure = {"peers": peers, "ablation": ablation, "shuffled": shuffled}.get(part, defaults)
         for suite in GROUPS.get(part, suites.MAIN if part == "ablation" else suites.SUITES):
             for seed in range(seeds * SMALL_SUITES.get(suite, 1)):
                 for task in suites.tasks(suite, data, seed):
@@ -118,7 +126,7 @@ def jobs(parts: list[str], data: Path, seeds: int) -> Iterator[tuple[dict, Calla
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="+", choices=[*GROUPS, "ablation", "shuffled", "report"])
+    parser.add_argument("parts", nargs="+", choices=[*GROUPS, "peers", "ablation", "shuffled", "report"])
     parser.add_argument("--data", type=Path, help="the folder of data sets")
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--results", type=Path, default=RESULTS)

@@ -70,7 +70,7 @@ def report(rows: list[dict], plot: Path) -> None:
 
     for part in COLOURS:
         if len(fits := of(part)):
-            _beside_peers(part, fits)
+            _beside_peers(part, fits.merge(of("peers").drop(columns="part"), on=["suite", "seed", "task"]))
     if len(stages := of("ablation")):
         table = stages.drop(columns=["part", "seed", "task"]).groupby("suite", sort=False).mean()
         table.loc["mean"] = table.mean()

@@ -64,7 +64,7 @@ def distil(
     counts = evidence.labelled.classes.counts
     members = [_kernel_member(space, labels)]
     for scaling in scalings:
-        members += _mean_members(evidence, space, labels, mapped, scaling)
+        members += _linear_members(evidence, space, labels, mapped, scaling)
     prior = np.log(counts / counts.sum())
     weights = blend([member.held_out for member in members], labels, EVENNESS, prior)
     return combine(weights, members).shifted(prior)
@@ -76,10 +76,10 @@ def _kernel_member(space: Space, labels: np.ndarray) -> Member:
     return space.nonlinear(fit.weights, fit.bias, on_target, fit.left_out)
 
 
-def _mean_members(
+def _linear_members(
     evidence: Evidence, space: Space, labels: np.ndarray, mapped: MappedMeans | None, scaling: str
 ) -> Iterator[Member]:
-    """Classifiers that score a row by its length along the direction of each class's mean."""
+    """Most of these score a row by its length along the direction of each class's mean."""
     assert evidence.labelled is not None and evidence.labelled.classes is not None
     classes = evidence.labelled.classes
     proportions = classes.counts / classes.counts.sum()
@@ -97,6 +97,11 @@ def _mean_members(
     def member(directions: np.ndarray, held_out: np.ndarray) -> Member:
         weights = (directions * (space.scale.divisor / target.divisor)).T
         return space.linear(weights, np.zeros(len(directions)), held_out)
+
+    # The reverse direction. Unlike the others it does not take the target's centre for the source's.
+    odds = np.log((labels + 1e-8) / proportions)
+    back = Ridge(pairs).fit(odds - odds.mean(axis=1, keepdims=True))
+    yield member(back.weights.T, back.left_out - back.bias).shifted(back.bias)
 
     for shrinkage in SHRINKAGES:
         precision = Precision(evidence.target, target, shrinkage)

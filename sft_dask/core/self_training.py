@@ -19,6 +19,8 @@ ANCHOR = 0.15
 SHRINKAGE, PENALTY = 0.25, 1.0
 DOUBT = 3.0
 """Class proportions move from the source's only by what exceeds this many times their noise."""
+RELIABLE = (0.55, 0.8)
+"""Over this range of agreement the proportions also become priors. Below it they would feed on themselves."""
 PULL = 0.9
 """Under 1, so that a class which no row resembles is not forced on any."""
 HARMLESS, HARMFUL = 1.0, 3.0
@@ -58,15 +60,21 @@ class SelfTraining:
         ]
         weights = blend([member.held_out for member in members], self.labels, offset=prior)
         mixed = combine([*((1 - ANCHOR) * weights), ANCHOR], [*members, self.start])
-        return self.balanced(mixed.shifted((1 - ANCHOR) * prior))
+        agreement = np.vdot(guesses[space.n_target :], self.labels) / len(self.labels)
+        change = np.log(self.estimated_proportions(current) / self.proportions + 1e-3)
+        change *= np.interp(agreement, RELIABLE, (0, 1)) / SHARPNESS
+        return self.balanced(mixed.shifted((1 - ANCHOR) * prior + change))
 
-    def balanced(self, member: Member) -> Member:
-        """Shift the scores towards the target's class proportions, as James and Stein would estimate them."""
-        guesses, expected = guess(member.on_target) + 1e-12, self.proportions
+    def estimated_proportions(self, member: Member) -> np.ndarray:
+        """Shrink the guessed proportions towards the source's, as James and Stein would."""
         # A weak classifier's counts are biased as well as noisy, hence the square.
         noise = (self.labels - guess(member.held_out)).var(axis=0).sum() ** 2 / len(self.labels)
-        gap = guesses.mean(axis=0) - expected
-        wanted = expected + max(0.0, 1 - DOUBT * noise / (gap @ gap + 1e-30)) * gap
+        gap = guess(member.on_target).mean(axis=0) - self.proportions
+        return self.proportions + max(0.0, 1 - DOUBT * noise / (gap @ gap + 1e-30)) * gap
+
+    def balanced(self, member: Member) -> Member:
+        """Shift the scores until the guesses come near the estimated proportions."""
+        guesses, wanted = guess(member.on_target) + 1e-12, self.estimated_proportions(member)
         offset = np.zeros(len(wanted))
         for _ in range(12):  # Sinkhorn's iteration
             factors = np.exp(offset)

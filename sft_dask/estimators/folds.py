@@ -16,6 +16,7 @@ from sft_dask.estimators.solving import solve_here_or_on_workers
 LEAST_PAIRS = 4
 SMALL_MAP = 100_000
 """A map of up to this many entries gets five folds, and a larger one three."""
+LARGE_MAP, LARGE_ITERATIONS = 1_000_000, 4
 ROUGH = {"solver": "auto", "rho": "auto", "column_blocks": "auto", "tol": 1e-2, "max_iter": 12}
 """Predictions settle long before the zeros do."""
 
@@ -51,6 +52,7 @@ def hold_out(
         actual,
         *(np.zeros_like(actual) for _ in range(3)),
     )
+    rough = ROUGH | ({"max_iter": LARGE_ITERATIONS} if rows.shape[1] * actual.shape[1] > LARGE_MAP else {})
     penalty = Ridge(rows).fit(actual).penalty
     for number, fold in enumerate(held.folds, 1):
         problem = replace(evidence, pairs=pairs.without(fold)).problem(
@@ -66,7 +68,7 @@ def hold_out(
             on_baseline(name, fold, mapping)
         del baselines
         stage = f"Holding out fold {number} of {len(held.folds)}"
-        mapping = solve_here_or_on_workers(problem, {**parameters, **ROUGH}, stage=stage).mapping
+        mapping = solve_here_or_on_workers(problem, {**parameters, **rough}, stage=stage).mapping
         held.sparse[fold] = rows[fold] @ mapping
         on_fold(fold, mapping)
     return held
