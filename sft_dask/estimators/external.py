@@ -8,21 +8,17 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
-from sklearn.svm import LinearSVC
 
 from sft_dask.core.scaling import Scale
 from sft_dask.core.summary import Summary
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.estimators.heads import Head, LinearHead
 from sft_dask.estimators.parameters import suggestion
+from sft_dask.estimators.svm import train_svm
 from sft_dask.storage.rows import Block, dense
 
 NAMED = ("svm", "logistic")
-SVM_C = (0.001, 0.01, 0.1, 1.0)
-"""The grid of C, for features of mean variance 1."""
 
 
 @dataclass(frozen=True)
@@ -73,25 +69,14 @@ def fit_external(classifier: Any, labelled: Summary, affine: Any, seed: int) -> 
 
 def train_external(classifier: Any, scaled: np.ndarray, labels: np.ndarray, scale: Scale, seed: int) -> Head:
     classes = np.unique(labels)
-    if isinstance(classifier, str):
-        fitted = tuned_svm(scaled, labels, seed)[0] if classifier == "svm" else _logistic(scaled, labels)
+    if classifier == "svm":
+        svm = train_svm(scaled, labels, seed)
+        return _linear_head(scale, svm.weights, svm.bias)
+    if classifier == "logistic":
+        fitted = _logistic(scaled, labels)
         return _linear_head(scale, fitted.coef_.T, fitted.intercept_)
     fitted = clone(classifier, safe=False).fit(scaled, labels)
     return ExternalHead(scale, fitted, classes, _proved_linear(fitted, scale, scaled, classes))
-
-
-def tuned_svm(rows: np.ndarray, labels: np.ndarray, seed: int) -> tuple[Any, float]:
-    """Return the paper's one-vs-all linear SVM, with C by 5-fold cross-validation, and that accuracy."""
-    unit = float(rows.var(axis=0).mean()) or 1.0
-    svm = LinearSVC(C=SVM_C[1] / unit, intercept_scaling=unit**0.5, random_state=seed)
-    folds = min(5, int(np.unique(labels, return_counts=True)[1].min()))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # at a large C, which then loses on its score
-        if folds < 2:
-            return svm.fit(rows, labels), float("nan")
-        splits = StratifiedKFold(folds, shuffle=True, random_state=seed)
-        search = GridSearchCV(svm, {"C": [C / unit for C in SVM_C]}, cv=splits).fit(rows, labels)
-    return search.best_estimator_, float(search.best_score_)
 
 
 def _logistic(rows: np.ndarray, labels: np.ndarray) -> Any:

@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dask.tokenize import tokenize
-
 from sft_dask.core.moments import Moments
 from sft_dask.errors import InputError
 from sft_dask.estimators.preparation import open_for
 from sft_dask.storage import archive
+from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.inputs import Input, open_column
 from sft_dask.storage.matching import match_domain, match_labels, match_pairs
 from sft_dask.storage.rows import Column, Rows
@@ -46,8 +45,8 @@ class Job:
         for name, side in (("source", self.source), ("target", self.target)):
             for role in ("paired", "unpaired", "labelled"):
                 data = getattr(side, role)
-                found[f"{role} {name}"] = data.fingerprint() if isinstance(data, Rows) else tokenize(data)
-            found[f"{name}_prepare"] = tokenize(side.prepare)
+                found[f"{role} {name}"] = data.fingerprint() if isinstance(data, Rows) else fingerprint(data)
+            found[f"{name}_prepare"] = fingerprint(side.prepare)
         return found
 
 

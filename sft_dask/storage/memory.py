@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from dask.tokenize import tokenize
 from scipy import sparse
 
+from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.rows import Reader
 
 
@@ -24,7 +24,7 @@ class ArrayReader(Reader):
         return self.array[start:stop]
 
     def fingerprint(self) -> str:
-        return str(tokenize(self.array))
+        return fingerprint(self.array)
 
 
 class DaskReader(Reader):

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from sft_dask.errors import InputError
+from sft_dask.storage.fingerprints import fingerprint
 
 Block: TypeAlias = Any
 """A 2-D float32 or float64 NumPy array, or a SciPy CSR array."""
@@ -127,9 +128,7 @@ class Rows:
         return block
 
     def fingerprint(self) -> str:
-        from dask.tokenize import tokenize
-
-        return str(tokenize(self.reader.fingerprint(), self.feature_names, self.steps))
+        return fingerprint(self.reader.fingerprint(), self.feature_names, self.steps)
 
     def _check_finite(self, block: Block, start: int, allow_nan: bool, when: str) -> None:
         values = block.data if sparse.issparse(block) else block

@@ -8,11 +8,11 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import pandas as pd
-from dask.tokenize import tokenize
 from scipy import sparse
 
 from sft_dask.errors import InputError
 from sft_dask.estimators.preparation.steps import Step
+from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.inputs import Input, open_column, open_rows
 from sft_dask.storage.matching import match_features
 from sft_dask.storage.memory import DaskReader
@@ -98,7 +98,7 @@ class _FrameReader(Reader):
         return self.step(self.frame.iloc[start:stop])
 
     def fingerprint(self) -> str:
-        return str(tokenize(self.frame, self.step.step))
+        return fingerprint(self.frame, self.step.step)
 
 
 def open_through(step: External, data: Any, name: str) -> Rows:

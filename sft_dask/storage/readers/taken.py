@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from dask.tokenize import tokenize
 from scipy import sparse
 
+from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.readers.base import Derived, ranges
 from sft_dask.storage.readers.spool import Spool
 from sft_dask.storage.rows import Column, Reader, Rows
@@ -26,7 +26,7 @@ class Taken(Derived):
     """
 
     def __init__(self, source: Reader, order: np.ndarray) -> None:
-        super().__init__(source, settings=tokenize(order))
+        super().__init__(source, settings=fingerprint(order))
         self.order = order
         self.shape, self.chunk_rows, self.url = (len(order), *source.shape[1:]), 1, None
         self._gathered: tuple[Spool, np.ndarray] | None = None

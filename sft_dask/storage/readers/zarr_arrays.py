@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 import zarr
-from dask.tokenize import tokenize
 from zarr.abc.store import Store
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, WrapperStore, ZipStore
 
 from sft_dask.errors import InputError, StorageError
+from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.locations import is_local, listing, zarr_store
 from sft_dask.storage.memory import ArrayReader
 from sft_dask.storage.readers.base import MAX_BYTES, Request, digest, is_reachable, open_file, ranges, reading
@@ -163,7 +163,7 @@ class ZarrReader(Reader):
 
     def fingerprint(self) -> str:
         if self.place.url is None:
-            return digest([tokenize(self.read(*span)) for span in ranges(self)])
+            return digest([fingerprint(self.read(*span)) for span in ranges(self)])
         with reading(self.name):
             return digest(self.name, self.shape, str(self.dtype), self.place.listing(self.path))
 
