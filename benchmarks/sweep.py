@@ -19,7 +19,7 @@ from sft_dask.estimators.selection import Choice
 from sft_dask.experiments.paper.protocols import open_protocol
 from sft_dask.experiments.paper.reproduction import study_of
 
-GRID = {"gamma": np.geomspace(0.1, 10, 25).tolist(), "penalty": ["l1", "l12"], "alpha": [1, 2]}
+GRID = {"gamma": np.geomspace(0.3, 10, 25).tolist(), "penalty": ["l1", "l12"], "alpha": [1, 2]}
 ESTIMATOR = TransferClassifier(SparseFeatureTransformer(gamma=1.0, scaling="global"), refine=False)
 
 
@@ -106,6 +106,6 @@ def warm():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["speed", "warm"])
-    parser.add_argument("--views", nargs=2, default=["fac", "pix"], help="the source and target of speed")
+    parser.add_argument("--views", nargs=2, default=["fac", "kar"], help="the source and target of speed")
     given = parser.parse_args()
     speed(*given.views) if given.part == "speed" else warm()

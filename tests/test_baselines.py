@@ -7,9 +7,9 @@ from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.svm import LinearSVC
 
 from sft_dask import BaselineClassifier, InputError
+from sft_dask.estimators.svm import SVM_C, train_svm
 from sft_dask.experiments import baselines
 from sft_dask.experiments.baselines import BASELINES
-from sft_dask.experiments.svm import SVM_C, train_svm
 
 TASK = synthetic(n=150)
 
@@ -90,3 +90,13 @@ def test_bad_baseline_input():
         fit_classifier(BaselineClassifier("cca"), TASK | {"paired_target": np.ones((60, 9))})
     with pytest.raises(InputError, match="give target rows"):
         fit_classifier(BaselineClassifier(), TASK).predict(TASK["source"])
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+@pytest.mark.parametrize("lone_row", [False, True])
+def test_the_svm_learns_from_many_rows_and_with_a_class_of_one(n_classes, lone_row):
+    task = synthetic(n=1300, n_classes=n_classes - lone_row)
+    labels = np.r_[task["labels"][:-1], 9 if lone_row else 0]
+    svm = train_svm(task["source"], labels, 0)
+    assert svm.weights.shape == (12, n_classes) and np.isnan(svm.accuracy) == lone_row
+    assert np.mean(svm.predict(task["source"]) == labels) > 0.95

@@ -15,7 +15,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 from sft_dask.core.scaling import Scale
 from sft_dask.core.summary import Evidence
 from sft_dask.errors import InputError
-from sft_dask.experiments.svm import Svm, train_svm
+from sft_dask.estimators.svm import Svm, train_svm
 from sft_dask.storage.rows import Block, dense
 
 REDUCED_SET, CLUSTERS, LEAST_CORRELATION = 30, 10, 0.5

@@ -17,9 +17,9 @@ from sft_dask.estimators.classifier import TransferClassifier
 from sft_dask.estimators.parameters import suggestion
 from sft_dask.estimators.selection import choose
 from sft_dask.estimators.study import Study
+from sft_dask.estimators.svm import train_svm
 from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.experiments.space import SEED, check_estimator, parameters_of
-from sft_dask.experiments.svm import train_svm
 
 MEANINGS = {
     "agreement": "agreement with the source classifier on held-out pairs",

@@ -54,6 +54,10 @@ class Search:
 
     trials: list[Trial]
     folder: Folder
+    tasks: list[str]
+    score: str
+    folds: int
+    unrefined: bool
 
     def __init__(
         self,
@@ -79,7 +83,7 @@ class Search:
         self.score = score_name(score, isinstance(estimator, TransferClassifier), target_varies)
         # Refinement blends the map with other models, which hides what its settings do, and is slow.
         self.unrefined = getattr(estimator, "refine", None) == "auto" and "refine" not in self.swept
-        self._estimator = estimator
+        self._estimator: Any = estimator
         tried = configured(estimator, {"refine": False}) if self.unrefined else estimator
         self._identity: dict[str, Any] = {"the command": "sweep", "score": self.score, "folds": self.folds}
         self._descriptions: dict[str, str] = {}

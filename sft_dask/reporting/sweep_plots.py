@@ -59,7 +59,7 @@ def plot_scores(url: str, table: pd.DataFrame, parameter: str, meaning: str) -> 
         axes.set(xlabel=parameter, ylabel="score")
         axes.set_title(meaning[0].upper() + meaning[1:], fontsize=11)
         axes.grid(axis="y", alpha=0.3)
-        axes.legend(frameon=False, fontsize=8)
+        figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8)
         save_figure(figure, url)
 
 

@@ -13,13 +13,13 @@ import pandas as pd
 
 from sft_dask.estimators.parameters import ALLOWED
 from sft_dask.estimators.study import Needs, Study
+from sft_dask.estimators.svm import train_svm
 from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.experiments.baselines import BASELINES, fit_baseline
 from sft_dask.experiments.folder import Folder, key_of
 from sft_dask.experiments.paper.protocols import Protocol, Split
 from sft_dask.experiments.runner import Batch, Ledger, quietly
 from sft_dask.experiments.space import describe
-from sft_dask.experiments.svm import train_svm
 from sft_dask.experiments.tasks import classifier_inputs
 from sft_dask.storage import archive
 
