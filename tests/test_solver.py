@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso
 
 from sft_dask import SparseFeatureTransformer
+from sft_dask.core.columns import has_thin_curvature
 
 
 def exact(**parameters):
@@ -126,3 +127,16 @@ def test_values_that_overflow_are_refused():
     for solver in ("auto", "paper"):
         with pytest.raises(ValueError, match="scaling='standard'"):
             fit_map(exact(solver=solver), task)
+
+
+@pytest.mark.parametrize("scaling", ["standard", "global"])
+def test_a_wide_source_converges_to_the_same_objective_with_a_thin_curvature(monkeypatch, scaling):
+    task = synthetic(source_width=400, target_width=20, n_pairs=40)
+    for name in ("source", "paired_source"):
+        task[name] = task[name] * np.logspace(-1, 1, 400)
+    assert has_thin_curvature(400, 20, 40)
+    thin = fit_map(exact(scaling=scaling, tol=1e-5), task)
+    monkeypatch.setattr("sft_dask.core.columns.has_thin_curvature", lambda *_: False)
+    dense = fit_map(exact(scaling=scaling, tol=1e-5), task)
+    assert thin.converged_
+    assert thin.objective_ == pytest.approx(dense.objective_, rel=1e-3)

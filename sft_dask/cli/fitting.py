@@ -46,7 +46,7 @@ class FitRun:
         self.job = sampled(self.estimator._open(data, names), settings)
 
     def plan(self, resources: Resources) -> Plan:
-        return plan_job(self.job, self.estimator._needs(), self.transformer.column_blocks, resources)
+        return plan_job(self.job, self.estimator._needs(), self.transformer.get_params(deep=False), resources)
 
     def finish(self) -> str:
         """Fit on the current client, store the model, and return the summary."""

@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from sft_dask.core.linalg import THIN_RANK_SHARE, Gram, inner, row_squares
+from sft_dask.core.linalg import THIN_RANK_SHARE, Gram, inner, outline, row_squares
 from sft_dask.core.penalties import Penalty, column_sums, make_penalty
 from sft_dask.core.problem import Problem
+
+OUTLINE_RANK = 64
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Columns:
     ridge: float
     penalty: Penalty
     expanded: bool  # whether (M M') A - M Ct is cheaper than M (M' A - Ct)
+    outline: tuple[np.ndarray, np.ndarray] | None  # stands for a wide Cs in the damping, to keep H thin
 
     def astype(self, dtype: Any) -> Columns:
         return replace(
@@ -75,6 +78,10 @@ def column_spans(width: int, n_blocks: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
+def has_thin_curvature(source_width: int, target_width: int, n_pairs: int) -> bool:
+    return target_width + n_pairs + OUTLINE_RANK < THIN_RANK_SHARE * source_width
+
+
 def split(problem: Problem, n_blocks: int) -> tuple[list[Columns], float]:
     """Return the blocks, and the constant that completes the sum of their parts of F."""
     source_width, width = problem.shape
@@ -82,11 +89,13 @@ def split(problem: Problem, n_blocks: int) -> tuple[list[Columns], float]:
     if problem.alpha != 1:
         pairs = Gram(pairs.array * problem.alpha ** (0.5 if pairs.thin else 1), pairs.thin)
     constant = problem.alpha * problem.pair_target_squares / 2
-    source = target = None
+    source = target = source_outline = None
     expanded = False
     if problem.covariance_weight:
         source = Gram.of(problem.source_covariance, problem.n_source)
         target = Gram.of(problem.target_covariance, problem.n_target)
+        if not source.thin and pairs.thin and has_thin_curvature(source_width, width, pairs.array.shape[1]):
+            source_outline = outline(source.array, OUTLINE_RANK)
         height = source.array.shape[1] if source.thin else source_width
         expanded = 3 * height + (4 * target.array.shape[1] if target.thin else 2 * width) < 3.6 * width
         if expanded:
@@ -105,6 +114,7 @@ def split(problem: Problem, n_blocks: int) -> tuple[list[Columns], float]:
             float(problem.ridge),
             make_penalty(problem.penalty, problem.gamma),
             expanded,
+            source_outline,
         )
         for span in column_spans(width, n_blocks)
     ]
@@ -161,9 +171,16 @@ def evaluate(columns: Columns, A: np.ndarray, *shares: Share) -> Point:
 def curvature(
     columns: Columns, shares: Sequence[Share], factor: float, damping: float = 0.0, pairs: bool = True
 ) -> Gram:
-    """Return factor w M M' + damping Cs + alpha Ps' Ps, thin when its rank is well under its width."""
+    """Return factor w M M' + damping Cs + alpha Ps' Ps, thin when its rank is well under its width.
+
+    With an outline of Cs, the caller adds `damping` times the outline's diagonal.
+    """
     terms = [columns.pairs] if pairs else []
-    if columns.source is not None:
+    if columns.outline is not None:
+        M = joined(shares)
+        parts = (factor * columns.weight) ** 0.5 * M, damping**0.5 * columns.outline[0].astype(M.dtype)
+        terms.append(Gram(np.hstack(parts), thin=True))
+    elif columns.source is not None:
         terms.append(_covariance_curvature(columns.source, shares, factor * columns.weight, damping))
     if not terms:
         return Gram(np.zeros_like(columns.cross[:, :1]), thin=True)

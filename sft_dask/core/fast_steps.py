@@ -58,9 +58,10 @@ class Judged:
 def factorise(columns: Columns, rho: np.ndarray, damping: float, *shares: Share) -> Inverse:
     """Invert H + diag(rho), with a larger diagonal if rounding leaves that indefinite."""
     model = curvature(columns, shares, CURVATURE, damping)
+    shift = columns.ridge + (damping * columns.outline[1] if columns.outline else 0)
     for power in range(12):
         with suppress(np.linalg.LinAlgError):
-            return Inverse.of(model, 10.0**power * rho + columns.ridge)
+            return Inverse.of(model, 10.0**power * rho + shift)
     raise FloatingPointError("the curvature is not finite")
 
 

@@ -65,6 +65,18 @@ def thin_factor(matrix: np.ndarray, rank_bound: int, tolerance: float = 1e-11) -
     return None
 
 
+def outline(matrix: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return a thin factor and a diagonal whose sum is about `matrix` or more, in any units of its rows."""
+    scale = np.sqrt(matrix.diagonal())[:, None]
+    inverse_scale = 1 / np.where(scale > 0, scale, np.inf)
+    image = np.random.default_rng(0).standard_normal((len(matrix), rank))
+    for _ in range(2):
+        basis = np.linalg.qr(image)[0]
+        image = inverse_scale * (matrix @ (inverse_scale * basis))
+    vectors, values, _ = np.linalg.svd(image, full_matrices=False)
+    return scale * vectors * np.sqrt(values), values[-1] * matrix.diagonal()
+
+
 def inverse_root(matrix: np.ndarray) -> np.ndarray:
     """Return the inverse W of the Cholesky factor, so that W'W inverts `matrix`.
 

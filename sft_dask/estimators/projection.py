@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from sft_dask.estimators.job import Job, Side
 from sft_dask.estimators.preparation import Preparation
 from sft_dask.estimators.study import Needs, bounded_rows
+from sft_dask.parallel.budget import Solve
 from sft_dask.parallel.context import Resources
 from sft_dask.parallel.plan import Plan, pass_phase, plan_fit
 from sft_dask.storage.rows import Rows
 
 
-def plan_job(job: Job, needs: Needs, column_blocks: int | str, resources: Resources) -> Plan:
+def plan_job(job: Job, needs: Needs, parameters: Mapping[str, Any], resources: Resources) -> Plan:
+    """`parameters` are the transformer's."""
     paired = [_as_prepared(side, side.paired) for side in (job.source, job.target)]
     widths = paired[0].n_columns, paired[1].n_columns
     most_pairs = bounded_rows(sum(widths))
@@ -39,7 +42,9 @@ def plan_job(job: Job, needs: Needs, column_blocks: int | str, resources: Resour
             kept += 8 * rows.n_columns * min(sample, rows.n_rows)
             most_sampled = max(most_sampled, min(bounded_rows(rows.n_columns), rows.n_rows))
     learning_rows += most_sampled
-    return plan_fit(phases, widths, resources, column_blocks, kept, learning_rows * needs.samples)
+    return plan_fit(
+        phases, Solve(*widths, paired[0].n_rows, parameters), resources, kept, learning_rows * needs.samples
+    )
 
 
 def _as_prepared(side: Side, rows: Rows) -> Any:

@@ -214,7 +214,7 @@ class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
 
     def _study(self, job: Job, needs: Needs, more_settings: Mapping[str, Any] | None = None) -> Study:
         """Refuse a job that cannot fit, and otherwise make its passes."""
-        plan_job(job, needs, self.column_blocks, current_resources()).check()
+        plan_job(job, needs, self.get_params(deep=False), current_resources()).check()
         checkpoint = None
         if self.checkpoint is not None:
             settings = {**self.get_params(deep=False), "samples": needs, **(more_settings or {})}

@@ -33,7 +33,7 @@ from sft_dask.experiments.space import (
     search_points,
 )
 from sft_dask.experiments.tasks import ONLY_TASK, Task, sampled_labels, target_labels
-from sft_dask.parallel.budget import KILL_SHARE, WORKER_BASE, solver_bytes
+from sft_dask.parallel.budget import KILL_SHARE, WORKER_BASE, Solve
 from sft_dask.parallel.context import Resources, current_resources
 from sft_dask.storage import archive
 
@@ -92,11 +92,16 @@ class Search:
 
     def check(self, resources: Resources) -> None:
         """Refuse a sweep whose passes or trials cannot fit in memory."""
-        for passes in {trial.passes.key: trial.passes for trial in self.trials}.values():
-            plan_job(passes.job, passes.needs, "auto", resources).check()
+        for trial in {trial.passes.key: trial for trial in self.trials}.values():
+            passes, estimator = trial.passes, trial.estimator
+            if isinstance(estimator, TransferClassifier):
+                estimator = estimator._unfitted_transformer()
+            parameters = estimator.get_params(deep=False)
+            plan_job(passes.job, passes.needs, parameters, resources).check()
             sides = passes.job.source, passes.job.target
             source, target = (Preparation.output_width(side.prepare, side.paired.n_columns) for side in sides)
-            needed = WORKER_BASE + resources.threads * solver_bytes(source, target, 1)
+            solve = Solve(source, target, sides[0].paired.n_rows, parameters)
+            needed = WORKER_BASE + resources.threads * solve.block_bytes(1)
             if needed > KILL_SHARE * resources.worker_memory:
                 raise InputError(
                     f"each trial runs whole in one worker, which needs about {format_bytes(needed)} and has "

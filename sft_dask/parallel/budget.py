@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
+from sft_dask.core.columns import OUTLINE_RANK, has_thin_curvature
 from sft_dask.core.moments import PANEL, band_bytes, bands_within
 from sft_dask.parallel.context import Resources
 from sft_dask.parallel.passes import BLOCK_BYTES, Input, block_rows, read_rows, row_bytes
@@ -43,11 +46,32 @@ def covariance_bands(parts: Sequence[Rows], resources: Resources) -> list[tuple[
     return bands_within(width, max(budget, BLOCK_BYTES))
 
 
-def solver_bytes(source_width: int, target_width: int, n_blocks: int) -> int:
-    """Return what one column block holds at its peak, which is in float64."""
-    columns = -(-target_width // n_blocks)
-    shared = 8.5 * source_width**2 + 4 * source_width * target_width * (n_blocks > 1)
-    return int(8 * (shared + columns * (26 * source_width + 3.5 * target_width)))
+@dataclass(frozen=True)
+class Solve:
+    """What the size of a solve depends on."""
+
+    source_width: int
+    target_width: int
+    n_pairs: int
+    parameters: Mapping[str, Any]
+
+    def block_bytes(self, n_blocks: int) -> int:
+        """Return what one column block holds at its peak."""
+        source, target = self.source_width, self.target_width
+        columns, fast = -(-target // n_blocks), self.parameters["solver"] == "auto"
+        # Unscaled data and a tight tol may need float64 for more than the last check.
+        single = (
+            fast and self.parameters["tol"] >= 1e-4 and self.parameters["scaling"] not in ("center", "none")
+        )
+        if fast and has_thin_curvature(source, target, self.n_pairs):
+            pairs, curvature = source * self.n_pairs, source * (target + self.n_pairs + OUTLINE_RANK)
+        else:
+            pairs = curvature = source**2
+        fixed = source**2 + pairs + columns * (source + target)
+        factorising = 7 * curvature + 10 * source * columns
+        stepping = 2 * curvature + columns * (20 * source + 1.5 * target)
+        changing = max(factorising, stepping) + 3 * source * target * (n_blocks > 1)
+        return int(12 * fixed + (4 if single else 8) * changing)
 
 
 def learning_bytes(source_width: int, target_width: int, n_rows: int) -> int:

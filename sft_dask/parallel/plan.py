@@ -97,30 +97,28 @@ def pass_phase(
 
 
 def plan_fit(
-    passes: Sequence[Phase],
-    widths: tuple[int, int],
-    resources: Resources,
-    column_blocks: int | str,
-    sample_bytes: int,
-    learning_rows: int,
+    passes: Sequence[Phase], solve: budget.Solve, resources: Resources, sample_bytes: int, learning_rows: int
 ) -> Plan:
     """Add the solve to the passes. The driver keeps what each pass found until the fit ends.
 
     `learning_rows` are the sampled rows that selection and the classifier work on, or 0 if neither runs.
     """
-    source, target = widths
-    n_blocks, remote = budget.solver_layout(source, target, column_blocks, resources)
-    block = budget.solver_bytes(source, target, n_blocks)
+    source, target = solve.source_width, solve.target_width
+    n_blocks, remote = budget.solver_layout(source, target, solve.parameters["column_blocks"], resources)
     found = sample_bytes + 8 * (2 * source**2 + target**2)
-    problem = 8 * (3 * source**2 + 3 * target**2 + 14 * source * target)
-    solving = block if n_blocks == 1 else budget.solver_bytes(source, target, 1) + 32 * source * target
-    choosing = solving + budget.learning_bytes(source, target, learning_rows) if learning_rows else 0
-    solve = Phase(
+    problem = 8 * (2 * source**2 + 2 * target**2 + 14 * source * target)
+    solving = solve.block_bytes(1) + 24 * source * target * (n_blocks > 1)
+    here = solving * (not remote)
+    if learning_rows:  # folds of the pairs may be solved here even when the map itself is not
+        here = solving + budget.learning_bytes(source, target, learning_rows)
+    last = Phase(
         f"solving for the {source:,} x {target:,} map",
         0,
-        budget.WORKER_BASE + block * math.ceil(n_blocks / resources.n_workers) if remote else 0,
-        budget.DRIVER_BASE + found + 2 * sample_bytes + problem + max(choosing, 0 if remote else solving),
+        budget.WORKER_BASE + solve.block_bytes(n_blocks) * math.ceil(n_blocks / resources.n_workers)
+        if remote
+        else 0,
+        budget.DRIVER_BASE + found + 2 * sample_bytes + problem + here,
         ("add workers, or " if target > source else "") + NARROWER,
     )
     carried = [replace(phase, driver_bytes=phase.driver_bytes + found) for phase in passes]
-    return Plan(resources, (*carried, solve), n_blocks)
+    return Plan(resources, (*carried, last), n_blocks)

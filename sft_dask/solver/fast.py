@@ -157,7 +157,7 @@ class FastAdmm(Driver):
         controls.rho = controls.boost * (self.settings.rho or max(controls.balanced_rho, least))
 
     def _status(self, controls: Controls, iteration: int) -> Status:
-        if iteration and controls.residual <= self.settings.tol:
+        if iteration and controls.residual <= self.settings.tol * (0.99 if controls.single else 1):
             return "converged"
         if iteration >= self.settings.max_iter:
             return "max_iter"
