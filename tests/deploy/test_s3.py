@@ -9,20 +9,21 @@ import pytest
 import zarr
 from distributed import Client
 from problems import fit_classifier, flags, synthetic
-from processes import PATIENCE, SFT_DASK, answers
+from processes import PATIENCE, answers, sft_dask
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, load
+from sft_dask.cli.fitting import FitRun
 from sft_dask.cli.main import run
-from sft_dask.parallel.context import in_process
+from sft_dask.parallel.context import Progress, in_process, reporting_to
+from sft_dask.solver.state import SEGMENT
 from sft_dask.storage import archive
-from sft_dask.storage.inputs import open_rows
 from sft_dask.storage.locations import filesystem, zarr_store
 from sft_dask.storage.s3 import PatientS3
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 TASK = synthetic()
 PATHS = {name: f"s3://study/{name}.zarr" for name in TASK}
-SOLVER = {"gamma": 0.1, "scaling": "standard", "tol": 1e-30, "max_iter": 55, "column_blocks": 2}
+SOLVER = {"gamma": 0.1, "scaling": "standard", "tol": 1e-30, "max_iter": 2 * SEGMENT}
 RIGHTS = {"writer": ["Admin", "Read", "List", "Write"], "reader": ["Read", "List"]}
 PORT = 8333
 
@@ -95,26 +96,33 @@ def use(monkeypatch):
     PatientS3.clear_instance_cache()
 
 
-def test_fit_resume_and_predict_across_a_restart_of_the_server(remote, services, programs):
+class Saboteur(Progress):
+    """Restarts the server as workers begin a pass, and interrupts the solver after its first save."""
+
+    def __init__(self, services):
+        self.services, self.restarted = services, False
+
+    def update(self, stage, done, total, detail=""):
+        if stage == "Reading --target" and not self.restarted:
+            self.services.kill("weed")
+            assert not answers(PORT)
+            start_server(self.services)
+            self.restarted = True
+        if detail.startswith(f"iteration {SEGMENT + 2},"):
+            raise KeyboardInterrupt
+
+
+def test_fit_resume_and_predict_across_a_restart_of_the_server(remote, services):
     where = ["--scheduler", remote.scheduler.address]
-    settings = PATHS | {name: str(value) for name, value in SOLVER.items()}
-    fit = [*SFT_DASK, "fit", *flags(settings), "--refine", "false", "--out", "s3://study/model.zarr", *where]
-    programs.start("killed", *fit)
-    saved = "s3://study/model.zarr.checkpoint/solving", "checkpoint stage"
-    programs.until("killed", lambda: archive.holds(*saved), "the solver saved its state")
-    programs.kill("killed")
-    assert not archive.holds("s3://study/model.zarr", "model")
+    settings = PATHS | SOLVER | {"refine": "false", "out": "s3://study/model.zarr"}
+    with remote.as_current(), reporting_to(saboteur := Saboteur(services)), pytest.raises(KeyboardInterrupt):
+        FitRun(settings).finish()
+    assert saboteur.restarted and archive.holds(
+        "s3://study/model.zarr.checkpoint/solving", "checkpoint stage"
+    )
 
-    rows = open_rows(PATHS["target"], "target")
-    programs.start("resumed", *fit, env={"S3FS_LOGGING_LEVEL": "DEBUG"})
-    programs.until("resumed", lambda: "Resuming" in programs.log("resumed"), "it found its checkpoint")
-    services.kill("weed")
-    reading = remote.submit(rows.read, 0, rows.n_rows)  # Zarr would take a chunk that seems absent for zeros
-    programs.until("resumed", lambda: "Could not connect" in programs.log("resumed"), "it met the outage")
-    start_server(services)
-    assert "Unclosed" not in programs.finish("resumed")
-    np.testing.assert_array_equal(reading.result(PATIENCE), TASK["target"])
-
+    said = sft_dask("fit", *flags(settings), *where).stderr
+    assert "Resuming" in said and "Reading" not in said and "Unclosed" not in said
     assert (
         run(["predict", "s3://study/model.zarr", PATHS["target"], "--out", "s3://study/found.zarr", *where])
         == 0
