@@ -1,8 +1,8 @@
 """Accuracy of TransferClassifier() beside sixteen scikit-learn recipes, its ablation, and its verdict.
 
-    python benchmarks/accuracy.py --data DIR peers main    # the recipes, and the five suites
+    python benchmarks/accuracy.py --data DIR peers main    # the recipes, and the five suites with the ablation
     python benchmarks/accuracy.py --data DIR development untouched
-    python benchmarks/accuracy.py --data DIR ablation shuffled
+    python benchmarks/accuracy.py --data DIR shuffled
     python benchmarks/accuracy.py report                   # tables and the plot, from the saved results
 
 Each finished task is saved, and a later run goes on from there. Delete the results to measure afresh.
@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -52,9 +53,10 @@ def percent(model: TransferClassifier, task: suites.Task) -> float:
     return round(100 * model.score(task.X_target, task.y_target), 2)
 
 
-def defaults(task: suites.Task) -> dict:
+def defaults(task: suites.Task, ablate: bool = False) -> dict:
     started = time.process_time()
-    model = fit(TransferClassifier(), task)
+    with patch.object(transfer, "_refined", wraps=transfer._refined) as last_stage:
+        model = fit(TransferClassifier(), task)
     seconds, verdict = time.process_time() - started, model.verdict_
     return {
         "accuracy": percent(model, task),
@@ -66,6 +68,7 @@ def defaults(task: suites.Task) -> dict:
         "refinement": verdict.refinement,
         "warned": bool(verdict.warnings),
         "zeros": round(float(np.mean(model.transformer_.mapping_ == 0)), 3),
+        "ablation": ablation(model, task, *last_stage.call_args.args) if ablate else None,
     }
 
 
@@ -73,11 +76,8 @@ def peers(task: suites.Task) -> dict:
     return {"peers": {name: round(value, 2) for name, value in peer_accuracies(task).items()}}
 
 
-def ablation(task: suites.Task) -> dict:
+def ablation(model: TransferClassifier, task: suites.Task, study, evidence, labels, mapped, *rest) -> dict:
     """Score one fit's stages, and redo its last stage with parts taken out."""
-    with patch.object(transfer, "_refined", wraps=transfer._refined) as last_stage:
-        model = fit(TransferClassifier(), task)
-    study, evidence, labels, mapped, *rest = last_stage.call_args.args
     fitted = model.transformer_
 
     def score(head) -> float:
@@ -95,8 +95,7 @@ def ablation(task: suites.Task) -> dict:
         "sparse map, LDA": score(transfer._trial_head(evidence, fitted, None, fitted.mapping_)),
         "blend": without(patch.object(training, "run", lambda self: self.start)),
         "defaults": percent(model, task),
-        "no sparse map": without(means=None),
-        "no proportions": without(patch.object(training, "balanced", lambda self, member: member)),
+        "defaults, no sparse map": without(means=None),
     }
 
 
@@ -117,8 +116,10 @@ def shuffled(task: suites.Task) -> dict:
 
 def jobs(parts: list[str], data: Path, seeds: int) -> Iterator[tuple[dict, Callable, suites.Task]]:
     for part in parts:
-        measure = {"peers": peers, "ablation": ablation, "shuffled": shuffled}.get(part, defaults)
-        for suite in GROUPS.get(part, suites.MAIN if part == "ablation" else suites.SUITES):
+        measure = {"peers": peers, "main": partial(defaults, ablate=True), "shuffled": shuffled}.get(
+            part, defaults
+        )
+        for suite in GROUPS.get(part, suites.SUITES):
             for seed in range(seeds * SMALL_SUITES.get(suite, 1)):
                 for task in suites.tasks(suite, data, seed):
                     yield {"part": part, "suite": suite, "seed": seed, "task": task.name}, measure, task
@@ -126,7 +127,7 @@ def jobs(parts: list[str], data: Path, seeds: int) -> Iterator[tuple[dict, Calla
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="+", choices=[*GROUPS, "peers", "ablation", "shuffled", "report"])
+    parser.add_argument("parts", nargs="+", choices=[*GROUPS, "peers", "shuffled", "report"])
     parser.add_argument("--data", type=Path, help="the folder of data sets")
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--results", type=Path, default=RESULTS)

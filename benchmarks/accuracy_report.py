@@ -71,8 +71,8 @@ def report(rows: list[dict], plot: Path) -> None:
     for part in COLOURS:
         if len(fits := of(part)):
             _beside_peers(part, fits.merge(of("peers").drop(columns="part"), on=["suite", "seed", "task"]))
-    if len(stages := of("ablation")):
-        table = stages.drop(columns=["part", "seed", "task"]).groupby("suite", sort=False).mean()
+    if len(stages := of("main")):
+        table = pd.DataFrame(list(stages.ablation), index=stages.suite).groupby(level=0, sort=False).mean()
         table.loc["mean"] = table.mean()
         _print(f"ablation: {len(stages)} tasks", table.T)
     if len(fits := of(*COLOURS)):

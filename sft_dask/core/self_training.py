@@ -19,6 +19,8 @@ ANCHOR = 0.15
 SHRINKAGE, PENALTY = 0.25, 1.0
 DOUBT = 3.0
 """Class proportions move from the source's only by what exceeds this many times their noise."""
+MISCOUNT = 0.03
+"""The relative variance of class counts that confusion between classes brings, however many the pairs."""
 RELIABLE = (0.55, 0.8)
 """Over this range of agreement the proportions also become priors. Below it they would feed on themselves."""
 PULL = 0.9
@@ -68,9 +70,10 @@ class SelfTraining:
     def estimated_proportions(self, member: Member) -> np.ndarray:
         """Shrink the guessed proportions towards the source's, as James and Stein would."""
         # A weak classifier's counts are biased as well as noisy, hence the square.
-        noise = (self.labels - guess(member.held_out)).var(axis=0).sum() ** 2 / len(self.labels)
+        noise = DOUBT * (self.labels - guess(member.held_out)).var(axis=0).sum() ** 2 / len(self.labels)
+        noise += MISCOUNT * self.proportions @ self.proportions
         gap = guess(member.on_target).mean(axis=0) - self.proportions
-        return self.proportions + max(0.0, 1 - DOUBT * noise / (gap @ gap + 1e-30)) * gap
+        return self.proportions + max(0.0, 1 - noise / (gap @ gap + 1e-30)) * gap
 
     def balanced(self, member: Member) -> Member:
         """Shift the scores until the guesses come near the estimated proportions."""

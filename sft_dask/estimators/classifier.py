@@ -22,6 +22,7 @@ from sft_dask.estimators.picture import draw
 from sft_dask.estimators.scoring import accuracy
 from sft_dask.estimators.study import Needs, Study
 from sft_dask.estimators.transformer import SparseFeatureTransformer
+from sft_dask.parallel.context import one_blas_pool
 from sft_dask.storage.inputs import open_column
 from sft_dask.storage.rows import Block, Rows
 
@@ -161,7 +162,8 @@ class TransferClassifier(ClassifierMixin, BaseEstimator):
     def _fit_study(self, study: Study) -> Self:
         labelled, transformer = study.evidence.labelled, self._unfitted_transformer()
         assert labelled is not None and labelled.classes is not None
-        result = transfer.fit_transfer(study, transformer, self.classifier, self.refine)
+        with one_blas_pool():
+            result = transfer.fit_transfer(study, transformer, self.classifier, self.refine)
         transformer._picture = draw(study.evidence, transformer._affine(), result.head.codes)
         self._adopt(transformer, labelled.classes.labels, result)
         if result.verdict is not None:

@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
-from dask.tokenize import tokenize
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -30,9 +29,10 @@ from sft_dask.estimators.selection import Choice, choose, selects
 from sft_dask.estimators.solving import solve_here_or_on_workers
 from sft_dask.estimators.study import Needs, Study, run_passes
 from sft_dask.estimators.verdict import Verdict, judge_map
-from sft_dask.parallel.context import current_resources
+from sft_dask.parallel.context import current_resources, one_blas_pool
 from sft_dask.solver.state import Solution
 from sft_dask.storage.checkpoint import Checkpoint
+from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.rows import Block, Rows
 
 FREE_ON_RESUME = ("checkpoint", "column_blocks", "max_iter", "tol", "source_prepare", "target_prepare")
@@ -217,7 +217,7 @@ class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
         plan_job(job, needs, self.get_params(deep=False), current_resources()).check()
         checkpoint = None
         if self.checkpoint is not None:
-            settings = {**self.get_params(deep=False), "samples": needs, **(more_settings or {})}
+            settings = {**self.get_params(deep=False), **(more_settings or {})}
             identity = {name: _token(value) for name, value in settings.items() if name not in FREE_ON_RESUME}
             checkpoint = Checkpoint(self.checkpoint, job.identity() | identity)
         return run_passes(job, needs, self.random_state, checkpoint)
@@ -225,13 +225,15 @@ class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
     def _fit_study(self, study: Study, choice: Choice | None = None, start: np.ndarray | None = None) -> Self:
         """Solve for the map, with the settings of `choice`, or else choose them and give a verdict."""
         parameters = self.get_params(deep=False)
-        chosen = self._solve(study, choice, start)
-        if choice is None and selects(parameters):
-            evidence = with_few_pairs(study.evidence)
+        if choice is not None or not selects(parameters):
+            self._solve(study, choice, start)
+            return self
+        with one_blas_pool():
+            choice, evidence = self._solve(study, None, start), with_few_pairs(study.evidence)
             count = evidence.pairs.count
-            held = hold_out(evidence, vars(chosen), parameters) if count >= LEAST_PAIRS else None
-            self.verdict_ = judge_map(count, held)
-            self.verdict_.warn()
+            held = hold_out(evidence, vars(choice), parameters) if count >= LEAST_PAIRS else None
+        self.verdict_ = judge_map(count, held)
+        self.verdict_.warn()
         return self
 
     def _solve(self, study: Study, choice: Choice | None, start: np.ndarray | None) -> Choice:
@@ -313,4 +315,4 @@ def _as_matrix(y: Any) -> Any:
 
 def _token(value: Any) -> str:
     """Fingerprint a setting, so that 1 and 1.0 are the same."""
-    return str(tokenize(float(value) if isinstance(value, int | float | np.number) else value))
+    return fingerprint(float(value) if isinstance(value, int | float | np.number) else value)
