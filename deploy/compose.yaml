@@ -56,7 +56,8 @@ services:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
     environment: *credentials
-    # Only the S3 gateway asks for a key, so the other parts stay on the container's loopback.
+    # Only the S3 port asks for a key, so all but the gateway stays on the container's loopback.
+    # The gateway also opens 18333, for its own gRPC: join no other container to this network.
     command:
       [server, -dir=/data, -ip=127.0.0.1, -ip.bind=127.0.0.1, -master.telemetry=false, -volume.max=0,
        -master.volumeSizeLimitMB=1024, -s3, -s3.ip.bind=0.0.0.0, -s3.port=8333, -s3.port.iceberg=0]
