@@ -127,7 +127,26 @@ def against_lasso(data, repeats):
     record("solver", {"lasso_seconds": found})
 
 
-PARTS = {"baseline": against_algorithm_one, "largest": largest, "lasso": against_lasso}
+def objectives(data, repeats):
+    """With the default tol, how far above (+) or below (-) Algorithm 1's objective each digits task ends."""
+    digits = load_digits()
+    for penalty, gamma in (("l1", 0.1), ("l12", 1.0)):
+        found = {}
+        for views in itertools.permutations(("fou", "fac", "kar", "pix"), 2):
+            task = standardised(digits_task(digits, *views))
+            problem = (*matrices(task), penalty, gamma)
+            fitted = fit_map(SparseFeatureTransformer(penalty, gamma=gamma, scaling="none"), task)
+            excess = fitted.objective_ / oracle.objective(oracle.algorithm_one(*problem), *problem) - 1
+            found[" to ".join(views)] = [100 * excess, fitted.n_iter_, fitted.residual_]
+        record("solver", {f"percent over Algorithm 1, iterations and residual, {penalty}": found})
+
+
+PARTS = {
+    "objectives": objectives,
+    "baseline": against_algorithm_one,
+    "largest": largest,
+    "lasso": against_lasso,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
