@@ -25,7 +25,6 @@ from sft_dask.experiments import search
 from sft_dask.experiments.space import Range, search_points
 from sft_dask.reporting import sweep_results
 from sft_dask.storage.readers.zarr_arrays import ZarrReader
-from sft_dask.storage.rows import Column, Rows
 
 TASK = synthetic(n=150)
 MAP = SparseFeatureTransformer(gamma=1.0, scaling="global")
@@ -277,15 +276,23 @@ def test_a_url_works_as_the_folder(tmp_path, trials_run):
     assert len(trials_run) == 2 and load(f"{out}/best.zarr").transformer_.gamma_ == 1
 
 
-def test_a_sweep_saved_by_the_first_release_resumes(tmp_path, monkeypatch, trials_run):
-    # Fingerprints hold paths, times and library versions, which no checkout can repeat.
-    for kind in (Rows, Column):
-        monkeypatch.setattr(kind, "fingerprint", lambda self: self.name)
-    shutil.copytree(SAVED, tmp_path / "out")
-    saved = pd.read_csv(SAVED / "results.csv")
-    task = synthetic(n=30, source_width=4, target_width=3, n_pairs=30)
-    unreadable = {name: rows * np.nan for name, rows in task.items()}
-    result = swept(tmp_path / "out", {"gamma": [1, 1.0001, 10]}, MAP, unreadable)
-    assert len(trials_run) == 1
+def saved_task():
+    """Integers, so that its fingerprint does not follow a machine's rounding."""
+    rows = np.arange(90)[:, None]
+    source = (rows * np.array([7, 11, 13, 17]) + rows**2) % np.array([19, 23, 29, 31])
+    target = source[:, :3] + 2 * source[:, 1:] + rows % 5
+    return {
+        "source": source[:30],
+        "target": target[30:60],
+        "paired_source": source[60:],
+        "paired_target": target[60:],
+    }
+
+
+def test_a_sweep_saved_by_the_first_release_resumes(tmp_path, trials_run):
+    out = shutil.copytree(SAVED, tmp_path / "out")
+    saved, passes = pd.read_csv(SAVED / "results.csv"), snapshot(out / "passes")
+    result = swept(out, {"gamma": [1, 1.0001, 10]}, MAP, saved_task())
+    assert len(trials_run) == 1 and snapshot(out / "passes") == passes
     assert result.trials["score"][[0, 2]].tolist() == pytest.approx(saved["score"].tolist(), abs=1e-12)
     assert result.trials["score"][1] == pytest.approx(saved["score"][0], abs=0.01)

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from dask.tokenize import tokenize
-
 from sft_dask.estimators.job import Job, Side
 from sft_dask.estimators.preparation import Preparation
 from sft_dask.estimators.study import LEAST_SAMPLE, Needs, Study, run_passes
 from sft_dask.experiments.folder import Folder, key_of
 from sft_dask.experiments.space import canonical
+from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.rows import Column, Rows
 
 PASSES = "passes"
@@ -24,7 +23,7 @@ def fingerprints(job: Job) -> dict[str, str | None]:
     def of(data: Any) -> str | None:
         if isinstance(data, Rows | Column):
             return data.fingerprint()
-        return data and str(tokenize(data))
+        return None if data is None else fingerprint(data)
 
     return {
         "the labelled rows": of(job.source.labelled),

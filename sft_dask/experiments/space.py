@@ -11,7 +11,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from dask.tokenize import tokenize
 from sklearn.base import clone
 
 from sft_dask.errors import InputError
@@ -19,6 +18,7 @@ from sft_dask.estimators.classifier import TransferClassifier
 from sft_dask.estimators.parameters import check_parameters, suggestion
 from sft_dask.estimators.preparation import frozen
 from sft_dask.estimators.transformer import SparseFeatureTransformer
+from sft_dask.storage.fingerprints import fingerprint
 
 SEED = "random_state"
 MOST_POINTS = 100_000
@@ -73,7 +73,7 @@ def canonical(value: Any) -> Any:
         return value
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) or value.is_integer() else value
-    return {"token": str(tokenize(value))}
+    return {"token": fingerprint(value)}
 
 
 def shown(value: Any) -> Any:

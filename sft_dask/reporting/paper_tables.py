@@ -67,7 +67,7 @@ def plot_sensitivity(url: str, table: pd.DataFrame) -> None:
                 axes.set(xlabel=f"{weight}, with {other} = 1", title=task)
                 axes.grid(axis="y", alpha=0.3)
             row[0].set_ylabel("accuracy (%), ± one deviation")
-        figure.axes[0].legend(frameon=False)
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
         save_figure(figure, url)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import groupby, product
@@ -22,6 +21,7 @@ from sft_dask.experiments.runner import Batch, Ledger, quietly
 from sft_dask.experiments.space import describe
 from sft_dask.experiments.tasks import classifier_inputs
 from sft_dask.storage import archive
+from sft_dask.storage.fingerprints import fingerprint
 
 GAMMAS = (0.01, 0.1, 1.0)
 SFT: dict[str, dict[str, Any]] = {
@@ -51,10 +51,8 @@ class Reproduction:
         ALLOWED["solver"].check("--solver", solver)
         self.protocol, self.runs = protocol, runs
         self.settings = {"scaling": protocol.scaling, "solver": solver}
-        data = hashlib.sha256()
-        for name in sorted(protocol.arrays):
-            data.update(protocol.arrays[name].astype("<f8").tobytes())
-        identity = {"the command": f"reproduce {protocol.name}", "the data": data.hexdigest()} | self.settings
+        identity = {"the command": f"reproduce {protocol.name}", "the data": fingerprint(protocol.arrays)}
+        identity |= self.settings
         cells = map(Cell._make, product(range(runs), protocol.tasks, protocol.methods, protocol.variants))
         self.cells = {key_of(identity, cell): cell for cell in cells}
         described = {key: describe(_columns(cell)) for key, cell in self.cells.items()}
