@@ -1,6 +1,6 @@
 """Accuracy of TransferClassifier() beside sixteen scikit-learn recipes, its ablation, and its verdict.
 
-    python benchmarks/accuracy.py --data DIR peers main    # the recipes, and the five suites with the ablation
+    python benchmarks/accuracy.py --data DIR peers main    # recipes, five suites and ablation
     python benchmarks/accuracy.py --data DIR development untouched
     python benchmarks/accuracy.py --data DIR shuffled
     python benchmarks/accuracy.py report                   # tables and the plot, from the saved results
@@ -32,7 +32,7 @@ from sft_dask.estimators import transfer
 RESULTS = Path(__file__).parent / "results" / "accuracy.jsonl"
 GROUPS = {"main": suites.MAIN, "development": suites.DEVELOPMENT, "untouched": suites.UNTOUCHED}
 SMALL_SUITES = {
-    "wikipedia": 5,
+    "wikipedia": 15,
     "wine, 6 and 7 columns": 5,
     "breast cancer, 2 classes": 5,
     "synthetic, 6 columns, 30 pairs": 5,
