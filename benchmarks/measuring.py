@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 import zarr
-from distributed import Client, LocalCluster
+
+from sft_dask.parallel.clusters import running_on
 
 RESULTS = Path(__file__).parent / "results"
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # the baseline is the tests' oracle
@@ -43,13 +44,7 @@ def record(name, results):
 
 @contextmanager
 def workers(count, memory_limit="8GB"):
-    loopback = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(
-            n_workers=count, threads_per_worker=1, memory_limit=memory_limit, host="127.0.0.1", **loopback
-        ) as cluster,
-        Client(cluster, direct_to_workers=True) as client,
-    ):
+    with running_on({"workers": count, "memory_limit": memory_limit}) as client:
         client.run(exec, "import sft_dask.parallel.summaries, sft_dask.storage.inputs, sft_dask.solver.solve")
         yield client
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
@@ -24,6 +25,8 @@ LOCAL_SETTINGS = ("workers", "threads", "memory_limit")
 TLS_SETTINGS = ("tls_ca_file", "tls_cert", "tls_key")
 TLS_FLAGS = "--tls-ca-file, --tls-cert and --tls-key"
 ENCRYPTED = ("tls://", "wss://")
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 32 * 2**20, "MALLOC_MMAP_THRESHOLD_": 4 * 2**20}
+"""Dask's default returns every freed array to the system, so each temporary faults its pages in again."""
 
 
 def local_resources(settings: Mapping[str, Any]) -> Resources | None:
@@ -164,9 +167,9 @@ def _queue(settings: Mapping[str, Any]) -> Queue:
 def _local_cluster(resources: Resources) -> Iterator[Any]:
     from distributed import LocalCluster
 
-    environment = dict(os.environ)
+    environment, spawning = dict(os.environ), dask.config.get("distributed.nanny.pre-spawn-environ")
     try:
-        with LocalCluster(
+        with dask.config.set({"distributed.nanny.pre-spawn-environ": spawning | ALLOCATOR}), LocalCluster(
             n_workers=resources.n_workers,
             threads_per_worker=resources.threads,
             memory_limit=resources.worker_memory,

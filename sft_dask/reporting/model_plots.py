@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -57,8 +58,8 @@ def sparsity(mapping: np.ndarray) -> Figure:
         extent=(-0.5, mapping.shape[1] - 0.5, mapping.shape[0] - 0.5, -0.5),
     )
     axes.set(xlabel="Target feature", ylabel="Source feature")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    for edge in (axes.xaxis, axes.yaxis):
+        edge.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.colorbar(image, label="Weight", extend="both")
     return figure
 
@@ -67,8 +68,8 @@ def overlay(picture: Picture, colours: Sequence[str]) -> Figure:
     """Draw the source over the target, and beside that each alone by class."""
     by_class = picture.source_codes is not None and picture.target_codes is not None
     figure = Figure((9, 8 if by_class else 5), layout="constrained")
-    layout = [["both", "both"], ["source", "target"]] if by_class else [["both"]]
-    panels = figure.subplot_mosaic(layout, sharex=True, sharey=True)
+    layout: Any = [["both", "both"], ["source", "target"]] if by_class else [["both"]]
+    panels: dict[str, Any] = figure.subplot_mosaic(layout, sharex=True, sharey=True)
     both = panels["both"]
     both.scatter(*picture.target.T, s=12, color=TARGET, alpha=0.4, linewidths=0, label="Target")
     both.scatter(*picture.source.T, s=16, color=SOURCE, marker="x", linewidths=0.9, label="Mapped source")
