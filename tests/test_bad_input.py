@@ -1,3 +1,6 @@
+from datetime import date
+
+import dask.array as da
 import numpy as np
 import pytest
 from problems import fit_classifier, fit_map, synthetic
@@ -80,3 +83,42 @@ def test_rows_of_the_wrong_domain_are_recognised():
         model.transformer_.transform(TASK["target"])
     with pytest.raises(ValueError, match="classes are numbers, but y holds text"):
         model.score(TASK["target"], TASK["truth"].astype(str))
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda block: block[block[:, 0] > 0],
+        lambda block: np.vstack([block, block]),
+        lambda block: block[:, :1],
+    ],
+)
+def test_a_dask_array_that_computes_another_shape_is_refused(slip):
+    with pytest.raises(ValueError, match="data: the Dask array declares the shape"):
+        moments(da.from_array(TASK["source"], chunks=(200, -1)).map_blocks(slip))
+
+
+@pytest.mark.parametrize("values", [[1, "1", "b"], [date(2020, 1, day) for day in (1, 2, 3)]])
+def test_labels_of_mixed_or_other_types_are_refused(values):
+    with pytest.raises(ValueError, match="y must hold integers or text"):
+        fit_classifier(TransferClassifier(), TASK | {"labels": np.array(values, object)[TASK["labels"]]})
+
+
+def test_mended_input_is_not_refused_by_the_failed_fits_checkpoint(tmp_path):
+    transformer = SparseFeatureTransformer(gamma=1, scaling="global", checkpoint=tmp_path / "checkpoint")
+    with pytest.raises(ValueError, match="NaN"):
+        fit_map(transformer, TASK | spoilt("target", np.nan))
+    assert fit_map(transformer, TASK).converged_
+
+
+def test_a_checkpoint_notices_changes_behind_a_dask_arrays_name(tmp_path):
+    def stacked(rows):
+        da.to_npy_stack(str(tmp_path / "stack"), da.from_array(rows, chunks=(200, -1)))
+        return da.from_npy_stack(str(tmp_path / "stack"))
+
+    for number, lazy in enumerate((stacked, lambda rows: da.from_array(rows, name="same"))):
+        transformer = SparseFeatureTransformer(gamma=1, scaling="global", checkpoint=tmp_path / str(number))
+        unchanged = TASK | {"target": lazy(TASK["target"])}
+        np.testing.assert_allclose(*(fit_map(transformer, unchanged).target_mean_ for _ in range(2)))
+        with pytest.raises(ValueError, match="fingerprint differs in unpaired target"):
+            fit_map(transformer, TASK | {"target": lazy(TASK["target"] + 9)})

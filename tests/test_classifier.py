@@ -73,3 +73,10 @@ def test_unlabelled_source_rows_join_the_covariance():
     for more in (task["source"][100:], moments(task["source"][100:])):
         found = fit_classifier(plain(), labelled, X_unlabeled=more).transformer_.mapping_
         np.testing.assert_allclose(found, expected, atol=1e-8)
+
+
+def test_labels_held_by_the_cluster_go_with_features_in_memory_and_a_numpy_seed(client):
+    task = synthetic()
+    model = plain().set_params(transformer__random_state=np.int64(1))
+    fit_classifier(model, task | {"labels": da.from_array(task["labels"], chunks=100).persist()})
+    assert model.score(task["target"], da.from_array(task["truth"], chunks=100).persist()) > 0.9

@@ -22,7 +22,7 @@ from sft_dask.parallel.plan import Plan
 from sft_dask.reporting.summary import summary_lines
 from sft_dask.reporting.text import aligned
 from sft_dask.storage import archive
-from sft_dask.storage.checkpoint import ForeignCheckpoint
+from sft_dask.storage.checkpoint import ForeignCheckpoint, dropped_on_bad_input
 from sft_dask.storage.inputs import open_rows
 from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.rows import Rows
@@ -53,19 +53,17 @@ class FitRun:
         automatic = "checkpoint" not in self.settings
         resumed = archive.holds(self.checkpoint, "checkpoint")
         try:
-            study = self.estimator._study(self.job, self.estimator._needs())
+            with dropped_on_bad_input(self.checkpoint):
+                study = self.estimator._study(self.job, self.estimator._needs())
+                if resumed:
+                    tell("Resuming", f"from {self.checkpoint}")
+                self.estimator._fit_study(study)
         except ForeignCheckpoint:
             if not (automatic and self.overwrite):
                 raise
             archive.remove(self.checkpoint)
             return self.finish()
-        except InputError:
-            if not resumed:  # the data has to change, and the checkpoint would then be refused
-                archive.remove(self.checkpoint)
-            raise
-        if resumed:
-            tell("Resuming", f"from {self.checkpoint}")
-        self.estimator._fit_study(study).save(self.out, overwrite=self.overwrite)
+        self.estimator.save(self.out, overwrite=self.overwrite)
         if automatic:
             archive.remove(self.checkpoint)
         closing = [("Time", f"{time.monotonic() - self.began:.1f} s"), ("Output", self.out)]

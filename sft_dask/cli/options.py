@@ -160,6 +160,8 @@ def _typed(value: Any, item: Flag, where: str) -> Any:
     kind, option = get_args(get_args(item.annotation)[0])[0], get_args(item.annotation)[1]
     if kind is str and isinstance(value, str | int | float):
         return str(value)
+    if kind is str and option.metavar in ("STEPS", "NAME,NAME") and isinstance(value, list):
+        return ",".join(map(str, value))
     if kind not in (str, int, float, bool):
         return [str(part) for part in value] if isinstance(value, list) else [str(value)]
     if type(value) is not kind and (kind, type(value)) != (float, int):

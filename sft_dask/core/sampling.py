@@ -83,7 +83,9 @@ class Sampler:
 
 def priorities(index: np.ndarray, seed: int) -> np.ndarray:
     """Hash row numbers to [0, 1) with the SplitMix64 mixer."""
-    bits = (index.astype(np.uint64) + np.uint64((seed * 2**40 + 1) % 2**64)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (index.astype(np.uint64) + np.uint64((int(seed) * 2**40 + 1) % 2**64)) * np.uint64(
+        0x9E3779B97F4A7C15
+    )
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
     return (bits >> np.uint64(11)) / 2.0**53

@@ -23,6 +23,7 @@ from sft_dask.estimators.scoring import accuracy
 from sft_dask.estimators.study import Needs, Study
 from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.parallel.context import one_blas_pool
+from sft_dask.storage.checkpoint import dropped_on_bad_input
 from sft_dask.storage.inputs import open_column
 from sft_dask.storage.rows import Block, Rows
 
@@ -103,7 +104,8 @@ class TransferClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("X_source: expected an array, a DataFrame or a path, got None")
         data = {"labelled": X_source, "labels": y, "source": X_unlabeled, "target": X_target}
         job = self._open(data | {"paired_source": paired[0], "paired_target": paired[1]}, ARGUMENTS)
-        return self._fit_study(self._study(job, self._needs()))
+        with dropped_on_bad_input(self._unfitted_transformer().checkpoint):
+            return self._fit_study(self._study(job, self._needs()))
 
     def predict(self, X: Any) -> Any:
         """Return the label of each target row. Lazy when X is Dask or Zarr."""

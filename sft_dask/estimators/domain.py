@@ -33,7 +33,8 @@ class Domain:
         try:
             return self.preparation.apply(match_features(rows, self.feature_names, self.width, owner))
         except InputError as error:
-            if rows.n_columns == other.width != self.width:
+            names = rows.feature_names and other.feature_names
+            if rows.n_columns == other.width != self.width and (not names or rows.feature_names == names):
                 raise InputError(f"{error}. That is the other domain's width: give {side} rows") from error
             raise
 

@@ -46,6 +46,8 @@ def check_classifier(classifier: Any) -> None:
         return
     if classifier is not None and not (hasattr(classifier, "fit") and hasattr(classifier, "predict")):
         hint = suggestion(classifier, NAMED) if isinstance(classifier, str) else ""
+        if str(classifier).endswith(")") and isinstance(classifier, str):
+            hint = ". A stored model keeps only its classifier's name: set the classifier again to refit"
         raise InputError(
             "classifier must be None, 'svm', 'logistic' or a scikit-learn classifier, "
             f"not {classifier!r}{hint}"

@@ -25,6 +25,7 @@ class Allowed:
     number: type | None = None
     least: float = 0
     strict: bool = False
+    most: float = math.inf
 
     def check(self, name: str, value: Any) -> None:
         if value is None or isinstance(value, str):
@@ -32,12 +33,17 @@ class Allowed:
                 return
         elif self.number and isinstance(value, self.number) and not isinstance(value, bool):
             number: Any = value
-            if math.isfinite(number) and (number > self.least or (number == self.least and not self.strict)):
+            if (
+                number <= self.most
+                and math.isfinite(number)
+                and (number > self.least or (number == self.least and not self.strict))
+            ):
                 return
         options = [repr(word) for word in self.words]
         if self.number:
             kind = "an integer" if self.number is Integral else "a number"
             options.append(f"{kind} {'above' if self.strict else 'of at least'} {self.least:g}")
+            options[-1] += f" and at most {self.most}" * (self.most < math.inf)
         hint = suggestion(value, filter(None, self.words)) if isinstance(value, str) else ""
         raise InputError(f"{name} must be {' or '.join(options)}, not {value!r}{hint}")
 
@@ -54,7 +60,7 @@ ALLOWED = {
     "tol": Allowed((), Real),
     "max_iter": Allowed((), Integral, 1),
     "column_blocks": Allowed(("auto",), Integral, 1),
-    "random_state": Allowed((), Integral),
+    "random_state": Allowed((), Integral, most=2**32 - 1),
 }
 
 

@@ -108,7 +108,8 @@ def _plain_head(head: Any) -> Any:
         return head
     if head.linear is None:
         raise InputError(
-            f"classifier: a fitted {type(head.estimator).__name__} cannot be stored without pickle, as it is "
-            "not linear. Use a linear classifier, or save transformer_ and store the classifier yourself"
+            f"classifier: a fitted {type(head.estimator).__name__} cannot be stored without pickle. That "
+            "takes one linear score for each class, as in LinearSVC, LogisticRegression, RidgeClassifier or "
+            "LinearDiscriminantAnalysis. Use one, or save transformer_ and store the classifier yourself"
         )
     return head.linear

@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+import dask.array as da
 import numpy as np
+import zarr
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -31,7 +33,7 @@ from sft_dask.estimators.study import Needs, Study, run_passes
 from sft_dask.estimators.verdict import Verdict, judge_map
 from sft_dask.parallel.context import current_resources, one_blas_pool
 from sft_dask.solver.state import Solution
-from sft_dask.storage.checkpoint import Checkpoint
+from sft_dask.storage.checkpoint import Checkpoint, dropped_on_bad_input
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.rows import Block, Rows
 
@@ -166,7 +168,8 @@ class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
             )
         data = {"paired_source": X, "paired_target": _as_matrix(y), "source": X_source, "target": X_target}
         job = self._open(data, {"source": "X_source", "target": "X_target"})
-        return self._fit_study(self._study(job, self._needs()))
+        with dropped_on_bad_input(self.checkpoint):
+            return self._fit_study(self._study(job, self._needs()))
 
     def transform(self, X: Any) -> Any:
         """Map source rows into the target's units, as float64. Lazy when X is Dask or Zarr."""
@@ -310,6 +313,8 @@ def _as_matrix(y: Any) -> Any:
         y = np.asarray(y)
     if getattr(y, "ndim", None) != 1:
         return y
+    if isinstance(y, zarr.Array):
+        y = da.from_zarr(y)
     return y.to_frame() if hasattr(y, "to_frame") else y[:, None]
 
 

@@ -169,17 +169,20 @@ def _local_cluster(resources: Resources) -> Iterator[Any]:
 
     environment, spawning = dict(os.environ), dask.config.get("distributed.nanny.pre-spawn-environ")
     try:
-        with dask.config.set({"distributed.nanny.pre-spawn-environ": spawning | ALLOCATOR}), LocalCluster(
-            n_workers=resources.n_workers,
-            threads_per_worker=resources.threads,
-            memory_limit=resources.worker_memory,
-            host="127.0.0.1",
-            # Without these, the HTTP servers bind every interface whatever the host.
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.CRITICAL,
-        ) as cluster:
+        with (
+            dask.config.set({"distributed.nanny.pre-spawn-environ": spawning | ALLOCATOR}),
+            LocalCluster(
+                n_workers=resources.n_workers,
+                threads_per_worker=resources.threads,
+                memory_limit=resources.worker_memory,
+                host="127.0.0.1",
+                # Without these, the HTTP servers bind every interface whatever the host.
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                silence_logs=logging.CRITICAL,
+            ) as cluster,
+        ):
             yield cluster
     finally:
         # The nannies leave their one-thread BLAS settings in this process.

@@ -15,6 +15,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
+from sft_dask.errors import InputError
 from sft_dask.parallel.context import current_client, current_resources, report
 from sft_dask.parallel.preflight import check_workers
 from sft_dask.storage.memory import ArrayReader, DaskReader
@@ -162,7 +163,7 @@ class _Shared:
 def runs_on_workers(inputs: Sequence[Input]) -> bool:
     """Features that the driver holds stay there: sending them costs more than their products."""
     readers = [data.reader for data in inputs if isinstance(data, Rows)] or [inputs[0].reader]
-    return any(map(_off_driver, readers))
+    return any(map(_off_driver, readers)) or any(isinstance(data.reader, DaskReader) for data in inputs)
 
 
 def _client_for(inputs: Sequence[Input]) -> Any:
@@ -263,15 +264,23 @@ def _graph_spans(inputs: Sequence[Input], least_rows: int) -> tuple[list[Any], l
         at: reader.array.rechunk((sizes, *reader.shape[1:])).to_delayed().ravel()
         for at, reader in lazy.items()
     }
-    spans = []
+    spans, shapes = [], {at: reader.shape[1:] for at, reader in lazy.items()}
     for number, ends in enumerate(pairwise(edges)):
         span = dask.delayed(_Opaque(_shipped(inputs, *ends)), traverse=False)  # type: ignore[arg-type]
-        spans.append(dask.delayed(_holding)(span, {at: parts[number] for at, parts in pieces.items()}))
+        spans.append(
+            dask.delayed(_holding)(span, {at: parts[number] for at, parts in pieces.items()}, shapes)
+        )
     return spans, edges
 
 
-def _holding(wrapped: Any, computed: dict[int, Any]) -> Span:
+def _holding(wrapped: Any, computed: dict[int, Any], shapes: dict[int, tuple[int, ...]]) -> Span:
     span = wrapped.function
+    for at, values in computed.items():
+        if values.shape != (declared := (span.stop - span.start, *shapes[at])):
+            raise InputError(
+                f"{span.inputs[at].name}: the Dask array declares the shape {declared} from row {span.start}, "
+                f"but computes {values.shape}. Give map_blocks its chunks=, or call compute_chunk_sizes()"
+            )
     held = [computed.get(at, values) for at, values in enumerate(span.held)]
     return replace(
         span, held=tuple(values.tocsr() if hasattr(values, "tocsr") else values for values in held)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -69,3 +70,15 @@ class Checkpoint:
             content = {"state": replace(state, history=()), "history": np.array(state.history).reshape(-1, 3)}
             archive.save(f"{self.url}/{stage}", STAGE, content, overwrite=True)
             self._next_save = began + (1 + WORK_PER_SAVE) * (time.monotonic() - began)
+
+
+@contextmanager
+def dropped_on_bad_input(url: archive.Path | None) -> Iterator[None]:
+    """Remove a checkpoint begun in this block if the input proves bad: the mended job would be refused."""
+    begun_here = url is not None and not archive.holds(url, KIND)
+    try:
+        yield
+    except InputError:
+        if url is not None and begun_here and archive.holds(url, KIND):
+            archive.remove(url)
+        raise

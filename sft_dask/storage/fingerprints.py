@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import io
+import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from scipy import sparse
 
@@ -18,6 +23,33 @@ def fingerprint(*values: Any) -> str:
     for piece in _pieces(values):
         digest.update(piece)
     return digest.hexdigest()[:32]
+
+
+def graph_fingerprint(array: Any) -> str:
+    """Digest a Dask array without computing it. Its name alone stays the same when its files change."""
+    walker = _SourceFinder()
+    with suppress(TypeError, ValueError):  # a graph that does not pickle holds open handles
+        walker.dump(dict(array.dask))
+    return fingerprint(array.name, array.shape, sorted(walker.found))
+
+
+class _SourceFinder(cloudpickle.Pickler):
+    """Pickling visits all that a graph holds. This notes the arrays and local files among it."""
+
+    def __init__(self) -> None:
+        super().__init__(io.BytesIO())
+        self.found: set[str] = set()
+
+    def persistent_id(self, value: Any) -> int | None:
+        if isinstance(value, np.ndarray):
+            self.found.add(fingerprint(value))
+            return 0
+        if type(value).__module__.startswith("zarr."):  # stores have fingerprints of their own
+            return 0
+        if isinstance(value, str | Path) and Path(value).suffix not in ("", ".py") and os.path.isfile(value):  # noqa: PTH113
+            status = Path(value).stat()
+            self.found.add(f"{value} {status.st_size} {status.st_mtime_ns}")
+        return None
 
 
 def _pieces(value: Any) -> Iterator[bytes]:

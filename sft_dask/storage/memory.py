@@ -6,7 +6,7 @@ from typing import Any
 
 from scipy import sparse
 
-from sft_dask.storage.fingerprints import fingerprint
+from sft_dask.storage.fingerprints import fingerprint, graph_fingerprint
 from sft_dask.storage.rows import Reader
 
 
@@ -39,4 +39,4 @@ class DaskReader(Reader):
         return self.array[start:stop].compute()
 
     def fingerprint(self) -> str:
-        return str(self.array.name)
+        return graph_fingerprint(self.array)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -78,7 +79,15 @@ class Column:
         if missing.any():
             raise InputError(f"{self.name}: the value in row {start + int(missing.argmax())} is missing")
         if values.dtype.kind == "O":
-            return np.array(values.tolist())
+            kinds = {"text" if isinstance(value, str | bytes) else type(value) for value in values}
+            if kinds != {"text"} and not all(
+                isinstance(kind, type) and issubclass(kind, Real | np.bool_) for kind in kinds
+            ):
+                found = " and ".join(sorted(getattr(kind, "__name__", "text") for kind in kinds))
+                raise InputError(
+                    f"{self.name} must hold integers or text, not {found}. Convert it with astype(str)"
+                )
+            values = np.array(values.tolist())
         return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
 
     def fingerprint(self) -> str:

@@ -73,7 +73,7 @@ class StoredDaskReader(DaskReader):
         self.origins = [getattr(store, "origin", None) for store in stores]
 
     def fingerprint(self) -> str:
-        return digest(self.array.name, sorted(store.fingerprint() for store in self.stores))
+        return digest(super().fingerprint(), sorted(store.fingerprint() for store in self.stores))
 
     def check_visible(self) -> None:
         for store in self.stores:
