@@ -278,7 +278,7 @@ def _holding(wrapped: Any, computed: dict[int, Any], shapes: dict[int, tuple[int
     for at, values in computed.items():
         if values.shape != (declared := (span.stop - span.start, *shapes[at])):
             raise InputError(
-                f"{span.inputs[at].name}: the Dask array declares the shape {declared} from row {span.start}, "
+                f"{span.inputs[at].name}: the Dask array declares the shape {declared} at row {span.start}, "
                 f"but computes {values.shape}. Give map_blocks its chunks=, or call compute_chunk_sizes()"
             )
     held = [computed.get(at, values) for at, values in enumerate(span.held)]

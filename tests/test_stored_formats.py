@@ -1,0 +1,50 @@
+"""Files that earlier releases wrote. They are never regenerated, and must keep giving these answers."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sft_dask import SparseFeatureTransformer, load, moments
+from sft_dask.cli.main import run
+from sft_dask.parallel.context import Progress, reporting_to
+
+FOLDER = Path(__file__).parent / "formats" / "version-1"
+ROWS = dict(np.load(FOLDER / "rows.npz"))
+
+
+def test_a_classifier_with_preparation(tmp_path):
+    model = load(FOLDER / "classifier.zarr")
+    np.testing.assert_array_equal(model.predict(ROWS["target"]), ROWS["predicted"])
+    np.testing.assert_allclose(model.predict_proba(ROWS["target"]), ROWS["probabilities"], atol=1e-9)
+    np.testing.assert_allclose(model.transformer_.transform(ROWS["source"]), ROWS["mapped"], atol=1e-9)
+    assert model.verdict_.agreement.rate == ROWS["agreement"]
+    assert run(["report", str(FOLDER / "classifier.zarr"), "--out", str(tmp_path / "report.html")]) == 0
+
+
+def test_a_linear_classifier():
+    np.testing.assert_array_equal(load(FOLDER / "svm.zarr").predict(ROWS["target"]), ROWS["svm_predicted"])
+
+
+def test_moments_and_converted_rows():
+    for found in (load(FOLDER / "moments.zarr"), moments(FOLDER / "table.zarr")):
+        np.testing.assert_allclose(found.covariance, np.cov(ROWS["target"].T))
+        assert found.feature_names == ("a", "b", "c")
+
+
+def test_a_checkpoint_resumes_without_a_pass_and_ends_at_the_stored_transformer(tmp_path):
+    stages = set()
+
+    class Listener(Progress):
+        def update(self, stage, *_):
+            stages.add(stage)
+
+    checkpoint = shutil.copytree(FOLDER / "checkpoint", tmp_path / "checkpoint")
+    transformer = SparseFeatureTransformer(gamma=1, scaling="standard", tol=1e-8, checkpoint=checkpoint)
+    with reporting_to(Listener()):
+        transformer.fit(ROWS["paired_source"], ROWS["paired_target"], X_target=ROWS["target"])
+    assert stages == {"Solving"}
+    stored = load(FOLDER / "transformer.zarr")
+    np.testing.assert_allclose(transformer.mapping_, stored.mapping_, atol=1e-6)
+    assert transformer.objective_ == pytest.approx(stored.objective_)
