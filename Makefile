@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SERVICES ?= .services
 
-.PHONY: demo test test-deploy lint
+.PHONY: demo test test-deploy lint benchmarks
 
 demo: $(VENV)/.installed
 	$(BIN)/sft-dask demo
@@ -18,6 +18,22 @@ test-deploy: $(VENV)/.installed-test $(SERVICES)/.installed
 $(SERVICES)/.installed: tests/deploy/install.sh | $(BIN)/python
 	PYTHON=$(BIN)/python $< $(abspath $(SERVICES))
 	touch $@
+
+# An hour or two on two cores, with 30 GB of scratch space. Run nothing beside it.
+benchmarks: $(VENV)/.installed-bench
+	@test -d "$(DATA)" || { echo "Give the folder of data sets: make benchmarks DATA=FOLDER"; exit 2; }
+	$(BIN)/python benchmarks/solver.py --data "$(DATA)"
+	$(BIN)/python benchmarks/moments.py
+	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/plots.py
+	$(BIN)/python benchmarks/sweep.py speed
+	$(BIN)/python benchmarks/sweep.py warm
+	$(BIN)/python benchmarks/convert.py "$${TMPDIR:-/tmp}"
+	$(BIN)/python benchmarks/reuters.py "$(DATA)"
+	$(BIN)/python benchmarks/embeddings.py --data "$(DATA)"
+	rm -f benchmarks/results/accuracy.jsonl
+	$(BIN)/python benchmarks/accuracy.py --data "$(DATA)" peers main development untouched shuffled report
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

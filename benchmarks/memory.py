@@ -1,7 +1,8 @@
 """`fit` and `predict` with the defaults in small workers, beside what `plan` projected.
 
 Sizes are millions of rows: that many labelled rows of 256 features, and that many target rows of 128.
-"wide" is the moments of 16,384 features, which have to be tiled.
+"large" has more labelled rows than the machine has memory. "wide" is the moments of 16,384 features, which
+have to be tiled. "solve" is a 2,048 x 1,536 map on column blocks.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import psutil
 import zarr
 from measuring import noise, record, watched, write_rows
 
@@ -43,19 +45,30 @@ def planned(*flags):
     return {name: plan[name] for name in ("worker_bytes", "driver_bytes")}
 
 
-def rows_run(folder, millions):
+def large_run(folder):
+    """One chunk's rows repeat, uncompressed, or making the data would take longer than fitting it."""
+    n_rows = round(1.05 * psutil.virtual_memory().total / (4 * 256))
+    rows = view(256, 2)(0, 2**14 + 30)  # the labels have a period of 30
+    source = write_rows(
+        folder / "big.zarr", n_rows, 256, lambda start, count: rows[start % 30 :][:count], compressors=None
+    )
+    return rows_run(folder, 1, source, n_rows)
+
+
+def rows_run(folder, millions, source=None, n_labelled=None):
     n_rows, flags = round(millions * 10**6), []
     for name, *shape in (
         ("source", n_rows, 256, view(256, 2)),
-        ("labels", n_rows, 1, labels, "i8"),
+        ("labels", n_labelled or n_rows, 1, labels, "i8"),
         ("target", n_rows, 128, view(128, 3)),
         ("paired-source", 1000, 256, view(256, 4)),
         ("paired-target", 1000, 128, view(128, 4)),
     ):
-        flags += [f"--{name}", write_rows(folder / f"{name}.zarr", *shape)]
+        given = source if name == "source" else None
+        flags += [f"--{name}", given or write_rows(folder / f"{name}.zarr", *shape)]
     model, out = folder / "model.zarr", folder / "predicted.zarr"
     return {
-        "data_bytes": 4 * n_rows * (256 + 128),
+        "data_bytes": 4 * (256 * (n_labelled or n_rows) + 128 * n_rows),
         "planned": planned(*flags, *WHERE),
         "fit": watched("fit", *flags, "--out", model, *WHERE),
         "predict": watched("predict", model, folder / "target.zarr", "--out", out, *WHERE),
@@ -91,10 +104,10 @@ def solve_run(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sizes", nargs="*", default=["0.4", "4", "18", "wide", "solve"])
+    parser.add_argument("sizes", nargs="*", default=["0.4", "4", "large", "wide", "solve"])
     for size in parser.parse_args().sizes:
         with tempfile.TemporaryDirectory() as scratch:
-            special = {"wide": wide_run, "solve": solve_run}.get(size)
+            special = {"large": large_run, "wide": wide_run, "solve": solve_run}.get(size)
             record(
                 "memory", {size: special(Path(scratch)) if special else rows_run(Path(scratch), float(size))}
             )

@@ -6,6 +6,7 @@ import time
 import warnings
 
 import numpy as np
+import psutil
 from measuring import median_time, record, timed, workers
 from threadpoolctl import threadpool_limits
 
@@ -35,15 +36,21 @@ class Clock(Progress):
 
     def update(self, stage, done, total, detail=""):
         if detail.startswith("iteration"):
-            self.ticks.append(time.perf_counter())
+            self.ticks.append((time.perf_counter(), psutil.net_io_counters().bytes_sent))
 
 
 def fit(data, **settings):
-    """Return the seconds of a whole fit, the median seconds of an iteration, and the fit."""
+    """Return the seconds of a whole fit, the median seconds and bytes sent of an iteration, and the fit."""
     transformer = SparseFeatureTransformer(**{"gamma": 1.0, "scaling": "standard"} | settings)
     with reporting_to(clock := Clock()):
         seconds, _ = timed(lambda: transformer.fit(*data[0], **data[1]))
-    return seconds, float(np.median(np.diff(clock.ticks))), transformer
+    each_seconds, each_bytes = np.median(np.diff(clock.ticks, axis=0), axis=0).tolist()
+    return seconds, each_seconds, transformer, each_bytes
+
+
+def bare_product():
+    matrix = np.ones((WIDTH, WIDTH), np.float32)
+    return median_time(lambda: matrix @ matrix, 9)
 
 
 def projected(found):
@@ -69,13 +76,10 @@ def main(repeats):
             found[f"seconds_{count}"] = statistics.median(run[0] for run in runs)
             found[f"iteration_seconds_{count}"] = statistics.median(run[1] for run in runs)
             found[f"objective_{count}"], found["iterations"] = runs[0][2].objective_, runs[0][2].n_iter_
+            products = [client.submit(bare_product, workers=[home], pure=False) for home in client.nthreads()]
+            found[f"product_seconds_{count}"] = max(client.gather(products))
             if count == 2:
-                logs = client.run(
-                    lambda dask_worker: sum(entry["total"] for entry in dask_worker.transfer_incoming_log)
-                )
-                found["exchanged_over_m"] = sum(logs.values()) / (
-                    repeats * found["iterations"] * 4 * WIDTH**2
-                )
+                found["exchanged_over_m"] = runs[0][3] / (4 * WIDTH**2)
                 few, many = (fit(tiny, column_blocks=blocks, tol=0, max_iter=20)[1] for blocks in (2, 16))
                 found["seconds_per_block"] = (many - few) / 14
                 found["round_trip_seconds"] = max(few - 2 * found["seconds_per_block"], 0)
@@ -83,6 +87,7 @@ def main(repeats):
         M = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), dtype=np.float32)
         found["factorising_seconds"] = median_time(lambda: Inverse.of(Gram(M, thin=True), np.ones(WIDTH)), 3)
     found["speed_up"] = found["seconds_1"] / found["seconds_2"]
+    found["speed_up_of_bare_products"] = 2 * found["product_seconds_1"] / found["product_seconds_2"]
     record("scaling", {"measured": found, "projected_iteration_seconds": projected(found)})
 
 
