@@ -99,3 +99,11 @@ def test_very_many_classes_get_the_plain_method_and_are_told_so():
         model = fit_classifier(TransferClassifier(), task)
     assert model.verdict_.agreement is None
     assert model.score(task["target"], task["truth"]) > 0.3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_twenty_pairs_that_map_almost_exactly_are_not_called_shuffled(seed):
+    rng = np.random.default_rng(seed)
+    source = rng.standard_normal((20, 3))
+    target = source @ rng.standard_normal(3) + 0.05 * rng.standard_normal(20)
+    assert SparseFeatureTransformer().fit(source, target).verdict_.warnings == ()

@@ -44,7 +44,7 @@ def with_few_pairs(evidence: Evidence) -> Evidence:
 
 
 def split_folds(count: int, n_folds: int, seed: int) -> list[np.ndarray]:
-    return np.array_split(np.random.default_rng(seed % 2**32).permutation(count), min(n_folds, count))
+    return np.array_split(np.random.default_rng(seed).permutation(count), min(n_folds, count))
 
 
 def line_ups(folds: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -14,6 +14,10 @@ from sft_dask.estimators.folds import HeldOut
 ENOUGH_PAIRS, PAIRS_PER_CLASS = 20, 2
 ALIGNED = 4.5
 """Folds share their training pairs, so shuffled pairs scatter up to 1.4 times wider than the formula says."""
+ALIGNED_PER_ROOT_PAIR = 0.15
+"""A real link scores in proportion to the root of the pairs, so many pairs can afford a higher bar."""
+CLEARLY_MAPPED = 0.5
+"""An R2 that clears the pairs, as the folds of a few pairs are too small to reach `ALIGNED`."""
 SKILLED = 3.0
 Z_95 = 1.96
 
@@ -54,7 +58,7 @@ class Verdict:
         The fitted settings' map, and two plain maps on the same folds.
     retrieval_chance : float
     alignment : float
-        How far the pairs are from shuffled ones, in standard deviations. Under 4.5 draws a warning.
+        How far the pairs are from shuffled ones, in standard deviations.
     agreement : Agreement
         For classifiers only.
     refinement : float
@@ -116,7 +120,8 @@ def judge_map(n_pairs: int, held: HeldOut | None, n_classes: int = 0) -> Verdict
         # Ridge speaks for the pairs, so that a poor setting of the user's is not blamed on them.
         aligned = alignment(held.ridge, held.actual, groups)
         verdict = Verdict(n_pairs, count, maps[0], maps[1], maps[2], len(groups) / count, aligned)
-        if aligned < ALIGNED and n_pairs >= ENOUGH_PAIRS:
+        bar = max(ALIGNED, ALIGNED_PER_ROOT_PAIR * count**0.5)
+        if aligned < bar and maps[1].r2 < CLEARLY_MAPPED and n_pairs >= ENOUGH_PAIRS:
             problems.append(
                 f"The {n_pairs:,} pairs are no better than shuffled ones. Check that each row of "
                 "paired_source is the same object as that row of paired_target. If so, the two spaces "
