@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import dask
 import pytest
 from hypothesis import settings
 
@@ -41,3 +42,10 @@ def client(cluster):
 
     with Client(cluster) as connected:
         yield connected
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_dask_scheduler():
+    """Clients change Dask's global default, which must not reach the next file."""
+    with dask.config.set(scheduler=None):
+        yield

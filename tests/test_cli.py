@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -145,6 +146,7 @@ def test_an_unreachable_scheduler_is_named(paths, capsys, monkeypatch):
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
         assert run(["fit", *flags(paths), "--out", "model.zarr", "--scheduler", address]) == 2
     assert address in capsys.readouterr().err
+    assert da.ones(3).sum().compute() == 3, "Dask still works without a client"
 
 
 def test_every_parameter_is_a_flag():

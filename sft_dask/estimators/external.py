@@ -90,7 +90,7 @@ def _logistic(rows: np.ndarray, labels: np.ndarray) -> Any:
 def _linear_head(scale: Scale, weights: np.ndarray, bias: np.ndarray) -> LinearHead:
     if weights.shape[1] == 1:  # scikit-learn gives two classes one score
         weights, bias = np.hstack([-weights, weights]) / 2, np.concatenate([-bias, bias]) / 2
-    return LinearHead(scale, np.ascontiguousarray(weights, np.float64), bias)
+    return LinearHead(scale, weights.astype(np.float64), bias)
 
 
 def _proved_linear(fitted: Any, scale: Scale, scaled: np.ndarray, classes: np.ndarray) -> LinearHead | None:

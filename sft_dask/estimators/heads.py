@@ -32,6 +32,12 @@ class LinearHead:
     weights: np.ndarray  # (d_t, k)
     bias: np.ndarray  # (k,)
 
+    def __post_init__(self) -> None:
+        # Stored arrays come back in row order, and the order changes how products round.
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                object.__setattr__(self, name, np.ascontiguousarray(value))
+
     def scores(self, block: Block) -> np.ndarray:
         if sparse.issparse(block):
             weights = self.weights / self.scale.divisor[:, None]

@@ -117,9 +117,11 @@ def connect(settings: Mapping[str, Any]) -> Any:
         raise InputError(f"--scheduler: with certificates, the address must start with tls://, not {address}")
     if address.startswith("tls://") and not (security or Security().tls_client_cert):
         raise InputError(f"--scheduler: {address} needs a certificate. Give {TLS_FLAGS}")
+    earlier = dask.config.get("scheduler", None)
     try:
         return Client(address, timeout=CONNECT_SECONDS, security=security)
     except (OSError, ValueError, RuntimeError) as error:
+        dask.config.set(scheduler=earlier)  # a client makes itself the default before it connects
         hint = "Check that it runs there, and whether its address starts with tcp:// or tls://"
         if address.startswith(ENCRYPTED):
             hint += ". One authority must have signed its certificate and yours"
