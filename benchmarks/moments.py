@@ -17,7 +17,7 @@ from measuring import noise, record, timed, workers, write_rows
 
 from sft_dask import moments
 
-SHAPES = ((2**21, 256), (2**19, 1024), (2**16, 4096))
+ROWS = {256: 2**21, 1024: 2**19, 4096: 2**16}
 
 
 def read_half(path, half):
@@ -68,9 +68,11 @@ def measure(client, path, n_rows, width, repeats):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--columns", type=int, nargs="+", choices=ROWS, default=list(ROWS))
     arguments = parser.parse_args()
     with workers(2) as connected:
-        for rows, columns in SHAPES:
+        for columns in arguments.columns:
+            rows = ROWS[columns]
             with tempfile.TemporaryDirectory() as folder:
                 store = write_rows(
                     Path(folder) / "x.zarr", rows, columns, lambda *at, d=columns: 1e4 + noise(*at, d)
