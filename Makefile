@@ -31,7 +31,7 @@ benchmarks: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/sweep.py warm
 	$(BIN)/python benchmarks/convert.py "$${TMPDIR:-/tmp}"
 	$(BIN)/python benchmarks/reuters.py "$(DATA)"
-	$(BIN)/python benchmarks/embeddings.py --data "$(DATA)"
+	$(BIN)/python benchmarks/embeddings.py --data "$(DATA)" --runs 2
 	rm -f benchmarks/results/accuracy.jsonl
 	$(BIN)/python benchmarks/accuracy.py --data "$(DATA)" peers main development untouched shuffled report
 
