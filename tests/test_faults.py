@@ -112,6 +112,7 @@ from sft_dask.storage import archive, checkpoint
 
 moment, number = sys.argv[1], getattr(signal, sys.argv[2])
 checkpoint.WORK_PER_SAVE = 0
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell hands it down as ignored
 write_header = archive._write_header
 
 def update(self, stage, done, total, detail=""):
