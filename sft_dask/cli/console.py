@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import logging
 import sys
 import time
 from collections.abc import Iterator
@@ -15,10 +17,27 @@ from sft_dask.parallel.context import Progress, reporting_to
 from sft_dask.reporting.text import printable
 
 LOG_SECONDS = 15
+NETWORK_LOGGERS = (
+    "asyncio",
+    "distributed.batched",
+    "distributed.client",
+    "distributed.core",
+    "tornado.application",
+)
 
 
 def tell(kind: str, message: Any) -> None:
     print(f"{kind}: {printable(str(message))}", file=sys.stderr, flush=True)
+
+
+def hide_connection_tracebacks() -> None:
+    """Dask's background tasks each log a lost connection, which the command reports once, in words."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and isinstance(record.exc_info[1], OSError | asyncio.CancelledError))
+
+    for name in NETWORK_LOGGERS:
+        logging.getLogger(name).addFilter(is_news)
 
 
 class _Bars(Progress):
