@@ -15,7 +15,7 @@ TASK = synthetic(n=150)
 
 
 @pytest.mark.parametrize(("n_classes", "width"), [(2, 5), (4, 5), (4, 150)])
-def test_the_svm_is_liblinears_at_the_smallest_c_within_a_standard_error(n_classes, width):
+def test_the_svm_is_liblinears_at_the_smallest_of_the_best_c(n_classes, width):
     rng = np.random.default_rng(width)
     labels = rng.permutation(np.arange(100) % n_classes)
     rows = 7 * (
@@ -26,7 +26,7 @@ def test_the_svm_is_liblinears_at_the_smallest_c_within_a_standard_error(n_class
     splits, costs = StratifiedKFold(5, shuffle=True, random_state=3), np.array(SVM_C) / unit
     scores = GridSearchCV(oracle, {"C": costs}, cv=splits).fit(rows, labels).cv_results_["mean_test_score"]
     best = scores.max()
-    oracle.set_params(C=costs[scores >= best - np.sqrt(best * (1 - best) / 100)][0]).fit(rows, labels)
+    oracle.set_params(C=costs[np.isclose(scores, best)][0]).fit(rows, labels)
     svm = train_svm(rows, labels, 3)
     assert svm.accuracy == pytest.approx(best)
     scores = (rows @ svm.weights + svm.bias)[:, n_classes == 2 :]

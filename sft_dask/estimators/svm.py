@@ -79,10 +79,7 @@ def _choose_cost(
         return round(float(np.mean([hit.mean() for hit in hits])), 12)
 
     accuracies = {cost: accuracy_at(cost) for cost in SVM_C}
-    best = max(accuracies.values())
-    # The one-standard-error rule. A wide margin matters more here, as the SVM will meet other rows.
-    enough = best - np.sqrt(best * (1 - best) / len(gram))
-    return min(cost for cost in SVM_C if accuracies[cost] >= enough), best
+    return max(accuracies.items(), key=lambda item: item[1])  # a tie goes to the smallest C
 
 
 def _duals(spectrum: tuple[np.ndarray, np.ndarray], cost: float, signs: np.ndarray, tol: float) -> np.ndarray:

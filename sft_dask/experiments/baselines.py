@@ -18,7 +18,7 @@ from sft_dask.errors import InputError
 from sft_dask.estimators.svm import Svm, train_svm
 from sft_dask.storage.rows import Block, dense
 
-REDUCED_SET, CLUSTERS, LEAST_CORRELATION = 30, 10, 0.5
+REDUCED_SET, LEAST_CORRELATION = 30, 0.5
 REGULARIZATION = 1e-6
 """Added to each covariance in CCA, as a share of its mean variance. With few pairs it is singular."""
 
@@ -88,15 +88,12 @@ def cca(source: np.ndarray, target: np.ndarray, regularization: float, seed: int
 
 
 def reduced_kernel_cca(source: np.ndarray, target: np.ndarray, regularization: float, seed: int) -> Bridge:
-    """CCA on Gaussian kernels to a reduced set of rows, drawn evenly from k-means clusters."""
+    """CCA on Gaussian kernels to a reduced set, the k-means centres of each side."""
 
     def kernel(rows: np.ndarray) -> Embedding:
-        rows = np.random.default_rng(seed).permutation(rows)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # repeated rows leave clusters empty
-            clusters = KMeans(min(CLUSTERS, len(rows)), random_state=seed).fit_predict(rows)
-        turns = np.array([np.sum(clusters[:row] == cluster) for row, cluster in enumerate(clusters)])
-        reduced = rows[np.argsort(turns, kind="stable")[:REDUCED_SET]]
+            reduced = KMeans(min(REDUCED_SET, len(rows)), random_state=seed).fit(rows).cluster_centers_
         return Embedding(centres=reduced, width=2 * rows.var(axis=0).sum())  # the mean squared distance
 
     kernels = kernel(source), kernel(target)
