@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from numcodecs import Blosc
-from zarr.codecs import BloscCodec, Crc32cCodec, ShardingCodec
+from numcodecs import Blosc, Delta
+from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, ShardingCodec, TransposeCodec, ZstdCodec
 
 from sft_dask.errors import DataWarning, InputError, PathError, StorageError
 from sft_dask.storage.inputs import Input, open_column, open_rows
@@ -156,6 +156,40 @@ LAYOUTS = {
         "serializer": ShardingCodec(chunk_shape=(5, 6), index_location="start"),
     },
 }
+
+
+BIG_ENDIAN = {"serializer": BytesCodec(endian="big")}
+VALUE_LAYOUTS = LAYOUTS | {
+    "big-endian": BIG_ENDIAN,
+    "big-endian-raw": BIG_ENDIAN | {"compressors": None},
+    "transposed": {"filters": [TransposeCodec(order=(1, 0))]},
+    "checksummed": {"compressors": [ZstdCodec(), Crc32cCodec()]},
+    "zstd2": {"zarr_format": 2},
+    "fortran2": {"zarr_format": 2, "order": "F"},
+    "delta2": {"zarr_format": 2, "filters": [Delta("<i4")]},
+    "dotted": {"chunk_key_encoding": {"name": "default", "separator": "."}},
+    "by-column": {"chunks": (7, 3)},
+    "wider-than-the-rows": {"chunks": (7, 8)},
+}
+
+
+@pytest.mark.filterwarnings("ignore:::zarr")
+@pytest.mark.parametrize("dtype", ["<i4", ">i4"])
+@pytest.mark.parametrize("layout", VALUE_LAYOUTS)
+def test_any_range_of_any_layout_reads_as_zarr_reads_it(tmp_path, layout, dtype):
+    path, values = tmp_path / "x.zarr", (1000 * X).astype(dtype)
+    zarr.create_array(path, data=values, **{"chunks": (7, 6), **VALUE_LAYOUTS[layout]})
+    reader, array = open_rows(path, "X").reader, zarr.open_array(path, mode="r")
+    for start, stop in [(0, 40), (0, 7), (8, 13), (6, 8), (13, 36), (35, 40), (30, 99), (9, 9)]:
+        np.testing.assert_array_equal(reader.read(start, stop), array[start:stop])
+
+
+@pytest.mark.parametrize("height", [5, 20])
+def test_a_chunk_of_another_size_is_damage(store, tmp_path, height):
+    zarr.create_array(tmp_path / "other.zarr", data=X, chunks=(height, 6))
+    shutil.copy(tmp_path / "other.zarr/c/1/0", store / "c/1/0")
+    with pytest.raises(StorageError, match="damaged"):
+        open_rows(store, "X").read(10, 20)
 
 
 @pytest.mark.filterwarnings("ignore:::zarr")

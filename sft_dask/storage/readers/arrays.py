@@ -13,9 +13,10 @@ from dask.highlevelgraph import MaterializedLayer
 from scipy import sparse
 
 from sft_dask.errors import InputError
+from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.memory import ArrayReader, DaskReader
 from sft_dask.storage.readers import zarr_stores
-from sft_dask.storage.readers.base import Opened, Request, digest
+from sft_dask.storage.readers.base import Opened, Request
 from sft_dask.storage.readers.encoded import canonical
 from sft_dask.storage.rows import Reader
 
@@ -73,7 +74,7 @@ class StoredDaskReader(DaskReader):
         self.origins = [getattr(store, "origin", None) for store in stores]
 
     def fingerprint(self) -> str:
-        return digest(super().fingerprint(), sorted(store.fingerprint() for store in self.stores))
+        return fingerprint(super().fingerprint(), sorted(store.fingerprint() for store in self.stores))
 
     def check_visible(self) -> None:
         for store in self.stores:

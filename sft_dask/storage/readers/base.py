@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 import warnings
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sft_dask.errors import DataWarning, InputError, StorageError
+from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.locations import filesystem, is_shared, listing
 from sft_dask.storage.options import IfPresent, Input
 from sft_dask.storage.rows import Reader
@@ -77,7 +77,7 @@ class FileReader(Reader):
 
     def fingerprint(self) -> str:
         with reading(self.origin):
-            return digest(self.origin, self.part, self.shape, listing(self.origin))
+            return fingerprint(self.origin, self.part, self.shape, listing(self.origin))
 
     def check_visible(self) -> None:
         fs, path = filesystem(self.origin)
@@ -97,7 +97,7 @@ class Derived(Reader):
         self.origin = getattr(first, "origin", None)
 
     def fingerprint(self) -> str:
-        return digest(type(self).__name__, self.settings, [part.fingerprint() for part in self.parts])
+        return fingerprint(type(self).__name__, self.settings, [part.fingerprint() for part in self.parts])
 
     def check_visible(self) -> None:
         for part in self.parts:
@@ -128,10 +128,6 @@ def is_reachable(url: str) -> bool:
 def open_file(url: str, **options: Any) -> Any:
     fs, path = filesystem(url)
     return fs.open(path, "rb", **options)
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 def some(names: Iterable[object], limit: int = 8) -> str:

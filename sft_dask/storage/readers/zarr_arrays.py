@@ -19,7 +19,8 @@ from sft_dask.errors import InputError, StorageError
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.locations import is_local, listing, zarr_store
 from sft_dask.storage.memory import ArrayReader
-from sft_dask.storage.readers.base import MAX_BYTES, Request, digest, is_reachable, open_file, ranges, reading
+from sft_dask.storage.readers.base import MAX_BYTES, Request, is_reachable, open_file, ranges, reading
+from sft_dask.storage.readers.zarr_chunks import RowChunks, blosc_length
 from sft_dask.storage.rows import Reader
 
 MARK = "sft_dask"
@@ -106,8 +107,7 @@ class _Guard(_ReadOnly):
         if hasattr(byte_range, "end"):
             expected = byte_range.end - byte_range.start
         elif self.blosc and byte_range is None:
-            # Blosc trusts the length in its header, and decodes past the end of a short buffer.
-            expected = max(16, int.from_bytes(value[12:16].to_bytes(), "little"))
+            expected = blosc_length(value.as_numpy_array())
         if len(value) < expected:
             raise StorageError(f"{self.name}: chunk {key} is truncated")
         return value
@@ -137,6 +137,11 @@ class ZarrReader(Reader):
     def _array(self) -> Any:
         return self._open()
 
+    @cached_property
+    def _shortcut(self) -> RowChunks | None:
+        on_disk = self.place.url is not None and is_local(self.place.url) and not self.place.zipped
+        return RowChunks.of(self.name, self._array) if on_disk else None
+
     def _open(self) -> Any:
         with reading(self.name):
             store = _Guard(self.place.store(), self)
@@ -147,6 +152,8 @@ class ZarrReader(Reader):
         return array
 
     def read(self, start: int, stop: int) -> Any:
+        if self._shortcut and (rows := self._shortcut.read(start, stop)) is not None:
+            return rows
         array = self._array
         try:
             return array[start:stop]
@@ -163,15 +170,15 @@ class ZarrReader(Reader):
 
     def fingerprint(self) -> str:
         if self.place.url is None:
-            return digest([fingerprint(self.read(*span)) for span in ranges(self)])
+            return fingerprint([fingerprint(self.read(*span)) for span in ranges(self)])
         with reading(self.name):
-            return digest(self.name, self.shape, str(self.dtype), self.place.listing(self.path))
+            return fingerprint(self.name, self.shape, str(self.dtype), self.place.listing(self.path))
 
     def check_visible(self) -> None:
         self._open()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in self.__dict__.items() if key != "_array"}
+        return {key: value for key, value in self.__dict__.items() if key not in ("_array", "_shortcut")}
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self.place.url is None:
