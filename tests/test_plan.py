@@ -43,6 +43,12 @@ def test_wide_data_is_tiled_to_the_workers_memory(tmp_path, capsys):
     assert tight["phases"][2]["worker_bytes"] < 10**9
 
 
+@pytest.mark.parametrize(("workers", "blocks"), [(2, 2), (8, 8), (500, 11)])
+def test_blocks_follow_the_workers_until_scheduling_costs_more(tmp_path, capsys, workers, blocks):
+    where = ["--workers", str(workers), "--memory-limit", "4GB"]
+    assert planned(capsys, *shaped(tmp_path, 10**4, 2048, 2048), *where)["column_blocks"] == blocks
+
+
 @pytest.mark.parametrize(
     ("shape", "remedy"), [((10**4, 3000, 3000), "svd:N"), ((10**7, 256, 128, 10**6), "smaller chunks")]
 )

@@ -169,7 +169,7 @@ def test_a_frame_of_categories_dates_and_text(wrap, threshold):
     )
     columns = make_column_transformer(
         (OneHotEncoder(), ["colour"]),
-        (FunctionTransformer(lambda days: days.apply(lambda day: day.dt.dayofweek)), ["day"]),
+        (FunctionTransformer(lambda days: days.apply(lambda day: day.dt.day_of_week)), ["day"]),
         (HashingVectorizer(n_features=16), "note"),
         sparse_threshold=threshold,
     ).fit(frame)

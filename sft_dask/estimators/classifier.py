@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sft_dask.errors import InputError
 from sft_dask.estimators import transfer
+from sft_dask.estimators.arguments import ARGUMENTS, classifier_inputs
 from sft_dask.estimators.domain import RowMap
 from sft_dask.estimators.external import check_classifier
 from sft_dask.estimators.heads import Head
@@ -26,8 +27,6 @@ from sft_dask.parallel.context import one_blas_pool
 from sft_dask.storage.checkpoint import dropped_on_bad_input
 from sft_dask.storage.inputs import open_column
 from sft_dask.storage.rows import Block, Rows
-
-ARGUMENTS = {"labelled": "X_source", "labels": "y", "source": "X_unlabeled", "target": "X_target"}
 
 
 @dataclass(frozen=True)
@@ -96,14 +95,7 @@ class TransferClassifier(ClassifierMixin, BaseEstimator):
         X_unlabeled : data or Moments, optional
             More source rows, without labels.
         """
-        if not isinstance(paired, tuple | list) or len(paired) != 2:
-            raise InputError(
-                "paired must be (paired_source, paired_target): the same rows seen in both spaces"
-            )
-        if X_source is None:
-            raise InputError("X_source: expected an array, a DataFrame or a path, got None")
-        data = {"labelled": X_source, "labels": y, "source": X_unlabeled, "target": X_target}
-        job = self._open(data | {"paired_source": paired[0], "paired_target": paired[1]}, ARGUMENTS)
+        job = self._open(classifier_inputs(X_source, y, X_target, paired, X_unlabeled), ARGUMENTS)
         with dropped_on_bad_input(self._unfitted_transformer().checkpoint):
             return self._fit_study(self._study(job, self._needs()))
 

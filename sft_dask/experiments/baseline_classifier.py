@@ -9,14 +9,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from sft_dask.core.scaling import SCALINGS
-from sft_dask.estimators.classifier import ARGUMENTS
+from sft_dask.estimators.arguments import ARGUMENTS, classifier_inputs
 from sft_dask.estimators.domain import RowMap
 from sft_dask.estimators.parameters import Allowed
 from sft_dask.estimators.scoring import accuracy
 from sft_dask.estimators.study import Needs
 from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.experiments.baselines import BASELINES, REGULARIZATION, fit_baseline
-from sft_dask.experiments.tasks import classifier_inputs
 from sft_dask.storage.inputs import open_column
 from sft_dask.storage.rows import Rows
 

@@ -42,24 +42,6 @@ class Task:
         return self.adjust(job) if self.adjust else job
 
 
-def paired_inputs(paired: Any) -> dict[str, Any]:
-    if not isinstance(paired, tuple | list) or len(paired) != 2:
-        raise InputError("paired must be (paired_source, paired_target): the same rows seen in both spaces")
-    return {"paired_source": paired[0], "paired_target": paired[1]}
-
-
-def classifier_inputs(X_source: Any, y: Any, X_target: Any, paired: Any, X_unlabeled: Any) -> dict[str, Any]:
-    """Return the arguments of a classifier's `fit` by role."""
-    if X_source is None:
-        raise InputError("X_source is missing: a classifier needs labelled source rows")
-    return paired_inputs(paired) | {
-        "labelled": X_source,
-        "labels": y,
-        "source": X_unlabeled,
-        "target": X_target,
-    }
-
-
 def check_tasks(tasks: Any, inputs: Collection[str]) -> dict[str, dict[str, Any]]:
     """Check that each task has a plain name, and sets nothing but `inputs`."""
     if not isinstance(tasks, Mapping) or not tasks or not all(isinstance(t, Mapping) for t in tasks.values()):

@@ -19,8 +19,9 @@ PAUSE_SHARE, KILL_SHARE = 0.8, 0.95
 """Of its limit, Dask pauses a worker at the first share and kills it at the second."""
 ACCUMULATOR_COPIES = 2.5
 """The one being filled, and the last one on its way to the driver with its buffers."""
-BLOCK_WORK = 4e9
-"""The least arithmetic in an iteration for which a block outweighs its scheduler round trips."""
+SCHEDULING_WORK = 1e9
+"""The arithmetic that takes as long as scheduling one block's tasks of an iteration."""
+LEAST_REMOTE_WORK = 8e9
 
 
 def reading_bytes(inputs: Sequence[Input]) -> int:
@@ -87,6 +88,7 @@ def solver_layout(
     if not isinstance(column_blocks, str):
         return min(column_blocks, target_width), resources.n_workers > 0
     work = source_width * target_width * (12 * source_width + 4 * target_width)
-    if not resources.n_workers or work < 2 * BLOCK_WORK:
+    if not resources.n_workers or work < LEAST_REMOTE_WORK:
         return 1, False
-    return int(max(1, min(resources.n_workers, work // BLOCK_WORK, target_width // 32))), True
+    fastest = (work / SCHEDULING_WORK) ** 0.5  # minimises work / B + B scheduling
+    return int(max(1, min(resources.n_workers, fastest, target_width // 32))), True

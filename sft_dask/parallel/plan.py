@@ -118,7 +118,7 @@ def plan_fit(
         if remote
         else 0,
         budget.DRIVER_BASE + found + 2 * sample_bytes + problem + here,
-        ("add workers, or " if target > source else "") + NARROWER,
+        ("add workers and raise --column-blocks, or " if target > source else "") + NARROWER,
     )
     carried = [replace(phase, driver_bytes=phase.driver_bytes + found) for phase in passes]
     return Plan(resources, (*carried, last), n_blocks)

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from sft_dask.errors import InputError
-from sft_dask.estimators.classifier import ARGUMENTS, TransferClassifier
+from sft_dask.estimators.arguments import ARGUMENTS, classifier_inputs, paired_inputs
+from sft_dask.estimators.classifier import TransferClassifier
 from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.experiments.search import Search
-from sft_dask.experiments.tasks import ONLY_TASK, Task, check_tasks, classifier_inputs, paired_inputs
+from sft_dask.experiments.tasks import ONLY_TASK, Task, check_tasks
 from sft_dask.reporting.sweep_results import SweepResult, complete
 
 

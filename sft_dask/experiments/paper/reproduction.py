@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from sft_dask.estimators.arguments import classifier_inputs
 from sft_dask.estimators.parameters import ALLOWED
 from sft_dask.estimators.study import Needs, Study
 from sft_dask.estimators.svm import train_svm
@@ -19,7 +20,6 @@ from sft_dask.experiments.folder import Folder, key_of
 from sft_dask.experiments.paper.protocols import Protocol, Split
 from sft_dask.experiments.runner import Batch, Ledger, quietly
 from sft_dask.experiments.space import describe
-from sft_dask.experiments.tasks import classifier_inputs
 from sft_dask.storage import archive
 from sft_dask.storage.fingerprints import fingerprint
 
