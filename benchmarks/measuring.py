@@ -1,5 +1,6 @@
 """What the speed and memory benchmarks share."""
 
+import itertools
 import json
 import platform
 import statistics
@@ -68,11 +69,11 @@ def watched(*arguments):
     began, total, peaks = time.perf_counter(), 0, {}
     with subprocess.Popen([sys.executable, "-m", "sft_dask", *map(str, arguments), "--quiet"]) as child:
         driver = psutil.Process(child.pid)
-        while child.poll() is None:
+        for tick in itertools.takewhile(lambda _: child.poll() is None, itertools.count()):
             with suppress(psutil.Error):
-                sizes = {
-                    each.pid: each.memory_info().rss for each in (driver, *driver.children(recursive=True))
-                }
+                if tick % 10 == 0:  # listing every process costs far more than reading a few
+                    family = (driver, *driver.children(recursive=True))
+                sizes = {each.pid: each.memory_info().rss for each in family}
                 total = max(total, sum(sizes.values()))
                 peaks |= {pid: max(size, peaks.get(pid, 0)) for pid, size in sizes.items()}
             time.sleep(0.04)

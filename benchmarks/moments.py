@@ -51,9 +51,9 @@ def measure(client, path, n_rows, width, repeats):
         reading = timed(lambda: on_each(read_half, (path, 0), (path, 1)))[0]
         products = max(on_each(products_of_half, (n_rows, width), (n_rows, width)))
         seconds, found = timed(lambda: moments(path))
-        runs.append((reading, products, seconds))
-    reading, products, seconds = map(statistics.median, zip(*runs, strict=True))
-    dask_seconds, reference = timed(lambda: da.cov(da.from_zarr(path).T).compute())
+        dask_seconds, reference = timed(lambda: da.cov(da.from_zarr(path).T).compute())
+        runs.append((reading, products, seconds, dask_seconds))
+    reading, products, seconds, dask_seconds = map(statistics.median, zip(*runs, strict=True))
     return {
         "reading_seconds": reading,
         "products_seconds": products,

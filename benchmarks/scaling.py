@@ -4,6 +4,8 @@ import argparse
 import statistics
 import time
 import warnings
+from collections import defaultdict
+from itertools import product
 
 import numpy as np
 import psutil
@@ -12,7 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from sft_dask import SparseFeatureTransformer, moments
 from sft_dask.core.linalg import Gram, Inverse
-from sft_dask.parallel.context import Progress, reporting_to
+from sft_dask.parallel.budget import solver_layout
+from sft_dask.parallel.context import Progress, Resources, reporting_to
 
 WIDTH, N_ROWS, N_PAIRS = 2048, 6000, 1000
 COUNTS, WIDTHS = (1, 10, 30, 100, 300, 1000), (2048, 8192, 16384)
@@ -60,7 +63,7 @@ def projected(found):
         size, matrix = (width / WIDTH) ** 3, 4 * width**2
         table[width] = {}
         for count in COUNTS:
-            blocks = min(count, width // 32)
+            blocks = solver_layout(width, width, "auto", Resources(count, 1, 0, 0))[0]
             compute = size * (found["iteration_seconds_1"] / blocks + found["factorising_seconds"] / 25)
             exchange = matrix * (1 - 1 / blocks) * found["exchanged_over_m"] / LINK
             scheduling = found["round_trip_seconds"] + blocks * found["seconds_per_block"]
@@ -69,20 +72,23 @@ def projected(found):
 
 
 def main(repeats):
-    data, tiny, found = views(WIDTH), views(64), {}
-    for count in (1, 2):
+    data, tiny, runs = views(WIDTH), views(64), defaultdict(list)
+    for _, count in product(range(repeats), (1, 2)):  # in turn, so that both meet the same machine
         with workers(count) as client:
-            runs = [fit(data) for _ in range(repeats)]
-            found[f"seconds_{count}"] = statistics.median(run[0] for run in runs)
-            found[f"iteration_seconds_{count}"] = statistics.median(run[1] for run in runs)
-            found[f"objective_{count}"], found["iterations"] = runs[0][2].objective_, runs[0][2].n_iter_
-            products = [client.submit(bare_product, workers=[home], pure=False) for home in client.nthreads()]
-            found[f"product_seconds_{count}"] = max(client.gather(products))
+            seconds, each_seconds, fitted, each_bytes = fit(data)
+            bare = [client.submit(bare_product, workers=[home], pure=False) for home in client.nthreads()]
+            runs[f"seconds_{count}"].append(seconds)
+            runs[f"iteration_seconds_{count}"].append(each_seconds)
+            runs[f"objective_{count}"].append(fitted.objective_)
+            runs[f"iterations_{count}"].append(fitted.n_iter_)
+            runs[f"product_seconds_{count}"].append(max(client.gather(bare)))
             if count == 2:
-                found["exchanged_over_m"] = runs[0][3] / (4 * WIDTH**2)
                 few, many = (fit(tiny, column_blocks=blocks, tol=0, max_iter=20)[1] for blocks in (2, 16))
-                found["seconds_per_block"] = (many - few) / 14
-                found["round_trip_seconds"] = max(few - 2 * found["seconds_per_block"], 0)
+                runs["exchanged_over_m"].append(each_bytes / (4 * WIDTH**2))
+                runs["seconds_per_block"].append((many - few) / 14)
+                runs["round_trip_seconds"].append(max(few - (many - few) / 7, 0))
+    found = {name: statistics.median(values) for name, values in runs.items()}
+    found["speed_up_of_each_run"] = np.divide(runs["seconds_1"], runs["seconds_2"]).tolist()
     with threadpool_limits(1):
         M = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), dtype=np.float32)
         found["factorising_seconds"] = median_time(lambda: Inverse.of(Gram(M, thin=True), np.ones(WIDTH)), 3)

@@ -7,6 +7,7 @@ import argparse
 import importlib
 import tempfile
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -57,32 +58,38 @@ def count_reads():
     return counts
 
 
-def speed(source, target):
-    results, scores = {"task": f"{source}->{target}"}, []
+def timed_sweep(count, data, out):
+    with workers(count) as client:
+
+        def rows_read():
+            return dict(sum(client.run(count_reads).values(), count_reads()))
+
+        rows_read()
+        ESTIMATOR.fit(**data)
+        by_fit = rows_read()
+        seconds, result = timed(lambda: sweep(ESTIMATOR, GRID, out=out, **data))
+        assert (result.trials["status"] == "ok").all()
+        found = {"trials": len(result.trials), "seconds": seconds}
+        found["seconds_in_trials"] = float(result.trials["seconds"].sum())
+        return found | {"rows_read": rows_read(), "rows_read_by_fit": by_fit}, result.trials["score"]
+
+
+def speed(source, target, repeats):
+    """One worker and two take turns, and the run of median time stands for each."""
+    runs, scores = {1: [], 2: []}, []
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        data = stored_digits(folder, source, target)
-        for count in (1, 2):
-            with workers(count) as client:
-
-                def rows_read():
-                    return dict(sum(client.run(count_reads).values(), count_reads()))
-
-                rows_read()
-                ESTIMATOR.fit(**data)
-                results["rows_read_by_fit"] = rows_read()
-                out = folder / f"on-{count}"
-                seconds, result = timed(lambda out=out: sweep(ESTIMATOR, GRID, out=out, **data))
-                assert (result.trials["status"] == "ok").all()
-                scores.append(result.trials["score"])
-                results[f"workers_{count}"] = {
-                    "trials": len(result.trials),
-                    "seconds": seconds,
-                    "seconds_in_trials": float(result.trials["seconds"].sum()),
-                    "rows_read": rows_read(),
-                }
-    results["speedup"] = results["workers_1"]["seconds"] / results["workers_2"]["seconds"]
-    results["largest_score_difference"] = float((scores[0] - scores[1]).abs().max())
+        data = stored_digits(Path(name), source, target)
+        for repeat, count in product(range(repeats), runs):
+            found, score = timed_sweep(count, data, Path(name) / f"{repeat}-on-{count}")
+            runs[count].append(found)
+            scores.append(score)
+    one, two = (sorted(runs[count], key=lambda run: run["seconds"])[repeats // 2] for count in runs)
+    results = {"task": f"{source}->{target}", "workers_1": one, "workers_2": two}
+    results["speedup"] = one["seconds"] / two["seconds"]
+    results["speedup_of_each_run"] = [
+        a["seconds"] / b["seconds"] for a, b in zip(*runs.values(), strict=True)
+    ]
+    results["largest_score_difference"] = float(np.ptp(scores, axis=0).max())
     record("sweep", {"speed": results})
 
 
@@ -107,5 +114,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["speed", "warm"])
     parser.add_argument("--views", nargs=2, default=["fac", "kar"], help="the source and target of speed")
+    parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
-    speed(*given.views) if given.part == "speed" else warm()
+    speed(*given.views, given.repeats) if given.part == "speed" else warm()

@@ -27,6 +27,14 @@ TLS_FLAGS = "--tls-ca-file, --tls-cert and --tls-key"
 ENCRYPTED = ("tls://", "wss://")
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 32 * 2**20, "MALLOC_MMAP_THRESHOLD_": 4 * 2**20}
 """Dask's default returns every freed array to the system, so each temporary faults its pages in again."""
+UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.admin.tick.interval": "500ms",
+}
+"""A local cluster has no dashboard, and sampling for one takes time from the cores that do the work."""
 
 
 def local_resources(settings: Mapping[str, Any]) -> Resources | None:
@@ -172,7 +180,7 @@ def _local_cluster(resources: Resources) -> Iterator[Any]:
     environment, spawning = dict(os.environ), dask.config.get("distributed.nanny.pre-spawn-environ")
     try:
         with (
-            dask.config.set({"distributed.nanny.pre-spawn-environ": spawning | ALLOCATOR}),
+            dask.config.set({"distributed.nanny.pre-spawn-environ": spawning | ALLOCATOR} | UNWATCHED),
             LocalCluster(
                 n_workers=resources.n_workers,
                 threads_per_worker=resources.threads,
