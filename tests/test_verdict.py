@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from problems import digits_task, fit_classifier, fit_map, synthetic
 from scipy.stats import binomtest
+from sklearn.linear_model import Ridge
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, TransferWarning, load
-from sft_dask.core.validation import MapScore, alignment, cosines, score_map
+from sft_dask.core.validation import MapScore, alignment, cosines, ridge_map, score_map
 from sft_dask.estimators.verdict import measure_agreement
 
 
@@ -107,3 +108,11 @@ def test_twenty_pairs_that_map_almost_exactly_are_not_called_shuffled(seed):
     source = rng.standard_normal((20, 3))
     target = source @ rng.standard_normal(3) + 0.05 * rng.standard_normal(20)
     assert SparseFeatureTransformer().fit(source, target).verdict_.warnings == ()
+
+
+@pytest.mark.parametrize("n_pairs", [8, 100])
+def test_the_ridge_baseline_is_scikit_learns_with_few_pairs_or_many(n_pairs):
+    rng = np.random.default_rng(0)
+    source, target = rng.standard_normal((n_pairs, 50)), rng.standard_normal((n_pairs, 7))
+    found = ridge_map(source.T @ source, source.T @ target, 0.05, n_pairs)
+    np.testing.assert_allclose(found, Ridge(0.05, fit_intercept=False).fit(source, target).coef_.T, atol=1e-8)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sft_dask.core.kernels import spread
+from sft_dask.core.linalg import Gram, Inverse
 from sft_dask.core.moments import moments_of
 from sft_dask.core.summary import Evidence, Pairs
 
@@ -92,8 +93,12 @@ def alignment(predicted: np.ndarray, actual: np.ndarray, groups: Sequence[np.nda
     return float(total / np.sqrt(variance + 1e-12))
 
 
-def ridge_map(gram: np.ndarray, cross: np.ndarray, penalty: float) -> np.ndarray:
-    return np.linalg.solve(gram + (penalty + 1e-12 * gram.trace()) * np.eye(len(gram)), cross)
+def ridge_map(gram: np.ndarray, cross: np.ndarray, penalty: float, rank: int) -> np.ndarray:
+    """`rank` bounds that of `gram`."""
+    shift, pairs = np.full(len(gram), penalty + 1e-12 * gram.trace()), Gram.of(gram, rank)
+    if pairs.thin:
+        return Inverse.of(pairs, shift).times(cross)
+    return np.linalg.solve(gram + np.diag(shift), cross)
 
 
 def procrustes_map(gram: np.ndarray, cross: np.ndarray, rank: int) -> np.ndarray:

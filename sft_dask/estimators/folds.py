@@ -58,10 +58,10 @@ def hold_out(
         problem = replace(evidence, pairs=pairs.without(fold)).problem(
             penalty=parameters["penalty"], alpha=parameters["alpha"], **choice
         )
-        gram, cross = problem.pair_gram, problem.pair_cross
+        gram, cross, rank = problem.pair_gram, problem.pair_cross, pairs.count - len(fold)
         baselines = {
-            "ridge": ridge_map(gram, cross, penalty),
-            "procrustes": procrustes_map(gram, cross, pairs.count - len(fold)),
+            "ridge": ridge_map(gram, cross, penalty, rank),
+            "procrustes": procrustes_map(gram, cross, rank),
         }
         for name, mapping in baselines.items():
             getattr(held, name)[fold] = rows[fold] @ mapping

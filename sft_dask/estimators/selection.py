@@ -106,7 +106,7 @@ def _penalties(evidence: Evidence, scaling: str, parameters: Mapping[str, Any]) 
         gram, cross, squares = training.products(source, target)
         cross = cross[:, columns]
         lasso = Problem(gram, np.eye(len(columns)), gram, cross, squares, parameters["penalty"], 0, alpha, 0)
-        mapping = ridge_map(gram, cross, fit.penalty)
+        mapping = ridge_map(gram, cross, fit.penalty, training.count)
         for step, (gamma, ridge) in enumerate(path):
             problem = replace(lasso, gamma=gamma * (training.count / pairs.count) ** 0.5, ridge=ridge)
             problem = replace(problem, n_pairs=training.count)
