@@ -11,6 +11,7 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 from problems import fit_classifier, fit_map, flags, stored, synthetic
+from processes import SFT_DASK, family, until
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, load
 from sft_dask.cli.main import run
@@ -175,6 +176,26 @@ def test_a_killed_driver_leaves_no_worker_behind(paths, tmp_path):
     while any(map(running, children)):
         assert time.monotonic() < deadline
         time.sleep(0.2)
+
+
+@pytest.mark.parametrize("moment", ["workers start", "workers work"])
+def test_ctrl_c_in_a_terminal_ends_the_local_workers_without_a_traceback(paths, tmp_path, moment):
+    endless = ["--gamma", "1", "--tol", "0", "--column-blocks", "2", "--workers", "1"]
+    with subprocess.Popen(
+        [*SFT_DASK, "fit", *flags(paths), *endless, "--out", str(tmp_path / "model.zarr")],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
+    ) as driver:
+        until(lambda: len(family(driver.pid)) > 2, "a worker was started")  # the resource tracker is one
+        if moment == "workers work":
+            assert any(line.startswith("Reading") for line in driver.stderr)
+        children = family(driver.pid)[1:]
+        os.killpg(driver.pid, signal.SIGINT)
+        said = driver.stderr.read()
+    assert driver.returncode == 130 and "Traceback" not in said, said
+    until(lambda: not any(map(running, children)), "the workers ended")
 
 
 def running(process):

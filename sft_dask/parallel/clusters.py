@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
+import signal
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
@@ -133,10 +135,8 @@ def connect(settings: Mapping[str, Any]) -> Any:
         hint = "Check that it runs there, and whether its address starts with tcp:// or tls://"
         if address.startswith(ENCRYPTED):
             hint += ". One authority must have signed its certificate and yours"
-        cause = error.__cause__ or error
-        raise InputError(
-            f"--scheduler: cannot reach a Dask scheduler at {address}: {cause}. {hint}"
-        ) from error
+        cause = str(error.__cause__ or "") or "it does not answer"
+        raise InputError(f"cannot reach a Dask scheduler at {address}: {cause}. {hint}") from error
 
 
 def _security(settings: Mapping[str, Any]) -> Any:
@@ -179,22 +179,39 @@ def _local_cluster(resources: Resources) -> Iterator[Any]:
 
     environment, spawning = dict(os.environ), dask.config.get("distributed.nanny.pre-spawn-environ")
     try:
-        with (
-            dask.config.set({"distributed.nanny.pre-spawn-environ": spawning | ALLOCATOR} | UNWATCHED),
-            LocalCluster(
-                n_workers=resources.n_workers,
-                threads_per_worker=resources.threads,
-                memory_limit=resources.worker_memory,
-                host="127.0.0.1",
-                # Without these, the HTTP servers bind every interface whatever the host.
-                dashboard_address="127.0.0.1:0",
-                worker_dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-                silence_logs=logging.CRITICAL,
-            ) as cluster,
-        ):
+        with ExitStack() as stack:
+            stack.enter_context(
+                dask.config.set({"distributed.nanny.pre-spawn-environ": spawning | ALLOCATOR} | UNWATCHED)
+            )
+            with _children_deaf_to_interrupts():
+                cluster = LocalCluster(
+                    n_workers=resources.n_workers,
+                    threads_per_worker=resources.threads,
+                    memory_limit=resources.worker_memory,
+                    host="127.0.0.1",
+                    # Without these, the HTTP servers bind every interface whatever the host.
+                    dashboard_address="127.0.0.1:0",
+                    worker_dashboard_address="127.0.0.1:0",
+                    scheduler_kwargs={"dashboard": False},
+                    silence_logs=logging.CRITICAL,
+                )
+                stack.enter_context(cluster)
             yield cluster
     finally:
         # The nannies leave their one-thread BLAS settings in this process.
         os.environ.clear()
         os.environ.update(environment)
+
+
+@contextmanager
+def _children_deaf_to_interrupts() -> Iterator[None]:
+    """A terminal sends Ctrl-C to the workers too. Only the driver should hear it, and then close them."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it later would lift the mask
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
