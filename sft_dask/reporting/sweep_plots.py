@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from sft_dask.storage.destinations import whole_file
 
 STYLE = {"text.parse_math": False, "text.usetex": False, "axes.spines.top": False, "axes.spines.right": False}
 MOST_LEVELS = 12
+KEY = "Solid: the best setting at each value, ± one standard error. Faint: the other settings."
 
 
 def plot_name(parameter: str) -> str:
@@ -28,10 +29,9 @@ def save_figure(figure: Figure, url: str) -> None:
         figure.savefig(file, format="png", dpi=110)
 
 
-def plot_scores(url: str, table: pd.DataFrame, parameter: str, meaning: str) -> None:
-    """Draw each finished trial as a dot, and join the best score at each value, task by task."""
-    table = table[table["score"].notna()]
-    values = table[parameter]
+def plot_scores(url: str, rankings: Mapping[str, pd.DataFrame], parameter: str, meaning: str) -> None:
+    """Draw each task's ranked settings as dots, and mark the best at each value with its standard error."""
+    values = pd.concat([ranked[parameter] for ranked in rankings.values()]).sort_index()
     numeric = all(not isinstance(value, str) for value in values)
     logarithmic = numeric and values.min() > 0 and values.max() >= 20 * values.min()
     levels = list(dict.fromkeys(values))
@@ -41,16 +41,21 @@ def plot_scores(url: str, table: pd.DataFrame, parameter: str, meaning: str) -> 
     with rc_context(STYLE):
         figure = Figure(figsize=(6.4, 4), layout="constrained")
         axes = figure.subplots()
-        tasks = list(table.groupby("task", sort=False)) if "task" in table else [("", table)]
-        for number, (task, rows) in enumerate(tasks):
-            places = rows[parameter].map(levels.index) if by_place else rows[parameter].astype(float)
-            colour = f"C{number % 10}"
-            label = None if few else task or "trial"
-            axes.plot(places, rows["score"], "o", color=colour, alpha=0.35 if few else 0.8, ms=4, label=label)
-            if few:
-                best = rows["score"].groupby(places).max()
-                line = "o-" if numeric else "o"
-                axes.plot(best.index, best, line, color=colour, label=task or "best at each value")
+        for number, (task, rows) in enumerate(rankings.items()):
+            nudge = 0.3 * ((number + 0.5) / len(rankings) - 0.5)  # so that tasks do not hide each other
+            places = rows[parameter].map(levels.index) + nudge if by_place else rows[parameter].astype(float)
+            colour, best = f"C{number % 10}", places.drop_duplicates().sort_values()
+            axes.plot(places, rows["score"], "o", color=colour, alpha=0.35, ms=4)
+            axes.errorbar(
+                best,
+                rows["score"][best.index],
+                rows["score_error"][best.index],
+                fmt="o-" if numeric and few else "o",
+                color=colour,
+                ms=5,
+                elinewidth=0.8,
+                label=task,
+            )
         if by_place:
             _name_places(axes, levels)
         elif logarithmic:
@@ -59,7 +64,9 @@ def plot_scores(url: str, table: pd.DataFrame, parameter: str, meaning: str) -> 
         axes.set(xlabel=parameter, ylabel="score")
         axes.set_title(meaning[0].upper() + meaning[1:], fontsize=11)
         axes.grid(axis="y", alpha=0.3)
-        figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8)
+        figure.supxlabel(KEY, fontsize=8)
+        if any(rankings):
+            figure.legend(loc="outside right center", frameon=False, fontsize=8)
         save_figure(figure, url)
 
 

@@ -50,9 +50,11 @@ def complete(search: Search) -> SweepResult:
     write_table(url := folder.output("results.csv"), table)
     failed = table[table["status"] != OK]
     parameters, models, sections, places = {}, {}, [], []
+    rankings: dict[str, pd.DataFrame] = {}
     for task in search.tasks:
         ranked = ranking(table if task == ONLY_TASK else table[table["task"] == task], search.swept)
         if len(ranked):
+            rankings[task] = ranked
             best = search.trials[ranked.index[0]]
             parameters[task] = {name: value for name, value in best.point.items() if name != SEED}
             models[task], place = search.best_model(best)
@@ -66,8 +68,9 @@ def complete(search: Search) -> SweepResult:
         raise ClusterError(
             f"every setting failed, the first with {failed['error'].iloc[0]}. {url} has them all"
         )
-    for name in search.swept:
-        plot_scores(folder.output(f"plots/{plot_name(name)}"), table, name, meaning)
+    plotted = [name for name in search.swept if name != SEED]
+    for name in plotted:
+        plot_scores(folder.output(f"plots/{plot_name(name)}"), rankings, name, meaning)
     count = f"{len(table)}: {len(table) - ledger.reused} run now, {ledger.reused} stored earlier"
     lines = [("Score", meaning), ("Trials", count)]
     if search.unrefined and search.trials[0].estimator.classifier is None:
@@ -75,7 +78,9 @@ def complete(search: Search) -> SweepResult:
     if len(failed):
         first = describe(search.trials[failed.index[0]].point)
         lines.append(("Failed", f"{len(failed)}, the first at {first}: {failed['error'].iloc[0]}"))
-    lines += [*places, ("Results", url), ("Plots", f"{folder.url}/plots")]
+    lines += [*places, ("Results", url)]
+    if plotted:
+        lines.append(("Plots", f"{folder.url}/plots"))
     summary = "\n\n".join([*sections, aligned(lines)])
     if search.tasks == [ONLY_TASK]:
         return SweepResult(table, parameters[ONLY_TASK], models[ONLY_TASK], summary)
