@@ -93,6 +93,8 @@ def test_cancel_stops_the_work_and_keeps_the_progress(fit, remote, programs, cap
     until(lambda: has_saved_iterations() and "iteration" in status_of(remote, job).progress, "it iterated")
     assert "running" in output(capsys, "status", job)
     assert f"job {job} is already writing" in output(capsys, *endless, status=2)
+    attached = [word for word in endless if word != "--detach"]
+    assert f"job {job} is already writing" in output(capsys, *attached, status=2)
 
     assert output(capsys, "cancel", job) == f"{job} cancelled"
     assert not drivers(programs) and has_saved_iterations() and not archive.holds("model.zarr", "model")

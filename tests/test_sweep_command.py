@@ -44,6 +44,8 @@ def test_grids_in_flags_and_in_toml():
         (["--grid", "gamma=1", "--grid", "gamma=2"], "twice"),
         (["--grid", "gamma=2..1", "--random", "2"], "LOW..HIGH"),
         (["--grid", "gamma=1,nan"], "gamma must be"),
+        (["--classifier", "svm", "--grid", "classifier__C=1,2"], "needs a scikit-learn object"),
+        (["--grid", "source_prepare=svd:4,svd:99"], "source: svd:99 asks"),
     ],
 )
 def test_bad_flags_exit_with_2_before_any_work(paths, tmp_path, capsys, words, message):
@@ -82,6 +84,17 @@ def test_a_toml_file_describes_a_random_search_over_tasks(tmp_path, capsys):
     assert (table["accuracy"] > 85).all()  # so the labels followed their rows into the sample
     assert load(tmp_path / "out" / "best-few.zarr").n_features_in_ == 5
     assert "Best few" in capsys.readouterr().out
+    assert sorted(plot.stem for plot in (tmp_path / "out" / "plots").iterdir()) == ["gamma", "penalty"]
+    assert run(["plan", "--config", str(tmp_path / "sweep.toml")]) == 2
+    assert "only sweep reads the [tasks]" in capsys.readouterr().err
+
+
+def test_a_grid_flag_changes_only_its_own_parameter_of_the_files_grid(paths, tmp_path):
+    (tmp_path / "sweep.toml").write_text('out = "out"\nfolds = 2\n[grid]\ngamma = [1]\nalpha = [1, 2]')
+    words = ["sweep", "--config", str(tmp_path / "sweep.toml"), *flags(paths), *FIXED]
+    assert run([*words, "--grid", "gamma=3,4"]) == 0
+    table = pd.read_csv(tmp_path / "out" / "results.csv")
+    assert table[["gamma", "alpha"]].to_numpy().tolist() == [[3, 1], [3, 2], [4, 1], [4, 2]]
 
 
 def test_a_killed_sweep_resumes_to_the_scores_of_an_unbroken_one(paths, tmp_path):

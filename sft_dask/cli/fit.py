@@ -7,6 +7,7 @@ import json
 from sft_dask.cli import options
 from sft_dask.cli.jobs import DETACH
 from sft_dask.cli.options import Settings, command, flag, switch
+from sft_dask.errors import InputError
 
 FIT_FLAGS = (
     options.INPUTS,
@@ -24,10 +25,10 @@ FIT_FLAGS = (
 )
 
 
-@command(*FIT_FLAGS, DETACH)
+@command(*FIT_FLAGS, DETACH, tables=("tasks",))
 def fit(settings: Settings) -> None:
     """Learn the map, and with labels a classifier of target rows. Run it again to resume."""
-    options.require(settings, "paired_source", "paired_target", "out")
+    _require_pairs(settings, "out")
     start(settings)
 
 
@@ -41,10 +42,10 @@ def start(settings: Settings) -> None:
     )
 
 
-@command(*FIT_FLAGS, {"json": switch("--json", "Print JSON.")})
+@command(*FIT_FLAGS, {"json": switch("--json", "Print JSON.")}, tables=("tasks",))
 def plan(settings: Settings) -> None:
     """Project a fit's memory, passes and blocks from metadata alone."""
-    options.require(settings, "paired_source", "paired_target")
+    _require_pairs(settings)
 
     from sft_dask.cli.fitting import FitRun
     from sft_dask.parallel.clusters import planned_resources
@@ -54,3 +55,9 @@ def plan(settings: Settings) -> None:
     projected = run.plan(planned_resources(settings))
     print(json.dumps(plan_facts(projected), indent=2) if settings.get("json") else plan_text(projected))
     projected.check()
+
+
+def _require_pairs(settings: Settings, *others: str) -> None:
+    if "tasks" in settings and not {"paired_source", "paired_target"} <= settings.keys():
+        raise InputError("only sweep reads the [tasks] of --config. Give one task's inputs as flags")
+    options.require(settings, "paired_source", "paired_target", *others)

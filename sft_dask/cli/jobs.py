@@ -60,7 +60,8 @@ def status(
             while not (found := status_of(client, job)).is_over:
                 report(job, 0, 1, found.progress or found.state)
                 time.sleep(POLL_SECONDS)
-            report(job, 1, 1, found.state)
+            if found.state == "done":
+                report(job, 1, 1, found.state)
     print(json.dumps(asdict(found), indent=2) if settings.get("json") else _details(found))
     if settings.get("wait") and found.state != "done":
         raise typer.Exit(1)

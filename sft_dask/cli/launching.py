@@ -54,6 +54,8 @@ def launch(work: Work, settings: Settings, flags: Iterable[Mapping[str, Flag]]) 
         if client and not workers_of(client):
             tell("warning", "the scheduler has no workers yet. Work that needs one will wait")
         if not settings.get("detach"):
+            if settings.get("scheduler"):
+                detached.check_unclaimed(client, outputs[0], settings.get("job"))
             check_workers(client, work.inputs())
             print(work.finish())
             return

@@ -109,6 +109,7 @@ def command(*groups: Mapping[str, Flag], tables: tuple[str, ...] = ()) -> Callab
                 )
                 stored = {name: value for name, value in stored.items() if name not in rivals}
             settings = stored | chosen
+            settings |= {f"{name}_in_file": stored[name] for name in tables if name in stored}
             with showing_progress(not settings.get("quiet")):
                 function(settings, **given)
 

@@ -25,7 +25,7 @@ class SweepRun:
     """Making one checks the settings, the inputs and the output. `finish` does the work."""
 
     def __init__(self, settings: Settings) -> None:
-        grid = parse_grid(settings.get("grid", []))
+        grid = parse_grid(settings.get("grid_in_file", [])) | parse_grid(settings.get("grid", []))
         named = settings.get("tasks", {ONLY_TASK: {}})
         tasks = {name: _task(settings | own) for name, own in named.items()}
         labelled = {"labelled" in task.data for task in tasks.values()}

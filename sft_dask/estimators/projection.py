@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from sft_dask.errors import InputError
 from sft_dask.estimators.job import Job, Side
 from sft_dask.estimators.preparation import Preparation
 from sft_dask.estimators.study import Needs, bounded_rows
@@ -50,6 +51,11 @@ def plan_job(job: Job, needs: Needs, parameters: Mapping[str, Any], resources: R
 def _as_prepared(side: Side, rows: Rows) -> Any:
     if side.prepare is None:
         return rows
-    return replace(
-        rows, steps=(*rows.steps, abs), width=Preparation.output_width(side.prepare, rows.n_columns)
-    )
+    return replace(rows, steps=(*rows.steps, abs), width=prepared_width(side, rows))
+
+
+def prepared_width(side: Side, rows: Rows) -> int:
+    try:
+        return Preparation.output_width(side.prepare, rows.n_columns)
+    except InputError as error:
+        raise InputError(f"preparing {rows.name}: {error}") from error

@@ -124,8 +124,8 @@ def judge_map(n_pairs: int, held: HeldOut | None, n_classes: int = 0) -> Verdict
         if aligned < bar and maps[1].r2 < CLEARLY_MAPPED and n_pairs >= ENOUGH_PAIRS:
             problems.append(
                 f"The {n_pairs:,} pairs are no better than shuffled ones. Check that each row of "
-                "paired_source is the same object as that row of paired_target. If so, the two spaces "
-                "share too little for this many pairs"
+                "paired_source is the same object as that row of paired_target, or name an id column "
+                "to match them by. If they do match, the two spaces share too little for this many pairs"
             )
     return replace(verdict, warnings=tuple(problems))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from sft_dask.estimators.job import Job, Side
-from sft_dask.estimators.preparation import Preparation
+from sft_dask.estimators.projection import prepared_width
 from sft_dask.estimators.study import LEAST_SAMPLE, Needs, Study, run_passes
 from sft_dask.experiments.folder import Folder, key_of
 from sft_dask.experiments.space import canonical
@@ -75,7 +75,7 @@ class Passes:
         rows = getattr(side, role)
         if not isinstance(rows, Rows):
             return None
-        size = self.needs.sample(Preparation.output_width(side.prepare, rows.n_columns), role == "labelled")
+        size = self.needs.sample(prepared_width(side, rows), role == "labelled")
         return [size, self.seed] if rows.n_rows > size else None
 
 

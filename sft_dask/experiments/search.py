@@ -15,8 +15,7 @@ from sft_dask.errors import DataWarning, InputError
 from sft_dask.estimators import persistence
 from sft_dask.estimators.classifier import TransferClassifier
 from sft_dask.estimators.job import Job
-from sft_dask.estimators.preparation import Preparation
-from sft_dask.estimators.projection import plan_job
+from sft_dask.estimators.projection import plan_job, prepared_width
 from sft_dask.estimators.study import Study
 from sft_dask.experiments.folder import Folder, key_of
 from sft_dask.experiments.passes import PASSES, Passes, fingerprints
@@ -99,7 +98,7 @@ class Search:
             parameters = estimator.get_params(deep=False)
             plan_job(passes.job, passes.needs, parameters, resources).check()
             sides = passes.job.source, passes.job.target
-            source, target = (Preparation.output_width(side.prepare, side.paired.n_columns) for side in sides)
+            source, target = (prepared_width(side, side.paired) for side in sides)
             solve = Solve(source, target, sides[0].paired.n_rows, parameters)
             needed = WORKER_BASE + resources.threads * solve.block_bytes(1)
             if needed > KILL_SHARE * resources.worker_memory:

@@ -132,6 +132,8 @@ def _axes(estimator: Any, grid: Any) -> dict[str, Any]:
         if name not in valid:
             if name in parameters_of(TransferClassifier()):
                 raise InputError(f"grid: {name} is a parameter of the classifier, which needs labels")
+            if name.startswith("classifier__") and not any(key.startswith("classifier__") for key in valid):
+                raise InputError(f"grid: {name} needs a scikit-learn object as the classifier, in Python")
             hint = suggestion(name, valid) or f". The parameters are {', '.join(valid)}"
             raise InputError(f"grid: there is no parameter {given!r} to sweep{hint}")
         if hasattr(values, "rvs"):

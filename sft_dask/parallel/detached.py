@@ -57,9 +57,7 @@ def submit(client: Any, module: str, command: str, out: str, settings: Mapping[s
     """Have a worker run `python -m module`, and return the job's id. `read_order` gives it the rest."""
     from distributed import fire_and_forget
 
-    for other in statuses(client):
-        if other.out == out and not other.is_over:
-            raise InputError(f"job {other.id} is already writing {out}. Wait for it, or cancel it")
+    check_unclaimed(client, out)
     status = Status(f"{command}-{secrets.token_hex(4)}", command, out, time.time())
     order = json.dumps({"command": command, "settings": settings}, default=str)
     future = client.submit(_supervise, module, order, asdict(status), key=_key(status.id), priority=100)
@@ -71,6 +69,12 @@ def submit(client: Any, module: str, command: str, out: str, settings: Mapping[s
     fire_and_forget(future)
     client.set_metadata([ROOT, status.id, "submitted"], asdict(status))
     return status.id
+
+
+def check_unclaimed(client: Any, out: str, own_job: str | None = None) -> None:
+    for other in statuses(client):
+        if other.out == out and not other.is_over and other.id != own_job:
+            raise InputError(f"job {other.id} is already writing {out}. Wait for it, or cancel it")
 
 
 def statuses(client: Any) -> list[Status]:
@@ -163,7 +167,7 @@ class _Superseded(Exception):
 
 
 def _drive(worker: Any, module: str, order: dict[str, Any], status: Status) -> None:
-    order["settings"]["scheduler"] = worker.scheduler.address
+    order["settings"] |= {"scheduler": worker.scheduler.address, "job": status.id}
     order |= {"attempt": status.attempts, "dask": _client_config(worker)}
     log = deque(status.log, maxlen=LOG_LINES)
     printed: list[str] = []

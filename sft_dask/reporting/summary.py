@@ -70,7 +70,8 @@ def model_lines(model: Any) -> Lines:
         if facts[f"{side}_preparation"] != "none":
             lines.append((f"{side.title()} preparation", facts[f"{side}_preparation"]))
     if classes := facts["classes"]:
-        shown = ", ".join(map(str, classes[:10])) + ", ..." * (len(classes) > 10)
+        spell = repr if any("," in str(label) for label in classes[:10]) else str
+        shown = ", ".join(map(spell, classes[:10])) + ", ..." * (len(classes) > 10)
         lines.append(("Classes", f"{len(classes)}: {shown}"))
     weights = ", ".join(
         f"{name} {facts[name]:.3g}" for name in ("gamma", "alpha", "covariance_weight", "ridge")

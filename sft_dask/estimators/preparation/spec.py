@@ -67,7 +67,7 @@ def _external(transformer: Any, name: str) -> Step:
             check_is_fitted(transformer)
     except NotFittedError:
         raise InputError(
-            f"{name}: the {type(transformer).__name__} is not fitted. Fit it first, on a sample if need be. "
-            "Wrap it in sklearn.frozen.FrozenEstimator if it was fitted and then cloned"
+            f"{name}: the {External(transformer).describe()} is not fitted. Fit it first, on a sample if "
+            "need be. Wrap it in sklearn.frozen.FrozenEstimator if it was fitted and then cloned"
         ) from None
     return External(transformer)
