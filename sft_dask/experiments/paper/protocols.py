@@ -45,6 +45,7 @@ class Protocol:
     tasks: Mapping[str, Callable[[int], Split]]
     methods: tuple[str, ...] = METHODS
     variants: list[dict[str, float]] = field(default_factory=lambda: [{}])
+    rho: float = 10.0  # the paper's, which is also the ridge weight of its start
 
 
 def open_protocol(name: str, data: str | None) -> Protocol:
@@ -95,7 +96,7 @@ def office(data: str | None) -> Protocol:
         )
         for views, (s, t) in product((("surf", deep), (deep, "surf")), OFFICE_ORDER)
     }
-    return Protocol("office", arrays, "standard", tasks)
+    return Protocol("office", arrays, "standard", tasks, rho=1000.0)
 
 
 PROTOCOLS = {"digits": digits, "wikipedia": wikipedia, "office": office, "sensitivity": sensitivity}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from sft_dask.core.validation import ridge_map
 from sft_dask.estimators.arguments import classifier_inputs
 from sft_dask.estimators.parameters import ALLOWED
 from sft_dask.estimators.study import Needs, Study
@@ -50,7 +51,7 @@ class Reproduction:
     ) -> None:
         ALLOWED["solver"].check("--solver", solver)
         self.protocol, self.runs = protocol, runs
-        self.settings = {"scaling": protocol.scaling, "solver": solver}
+        self.settings = {"scaling": protocol.scaling, "solver": solver, "rho": protocol.rho}
         identity = {"the command": f"reproduce {protocol.name}", "the data": fingerprint(protocol.arrays)}
         identity |= self.settings
         cells = map(Cell._make, product(range(runs), protocol.tasks, protocol.methods, protocol.variants))
@@ -96,9 +97,13 @@ def run_cell(cell: Cell, settings: Mapping[str, Any], shared: tuple[Split, Study
         **cell.weights,
         "random_state": cell.run,
     }
+    gram, cross, _ = study.evidence.pairs.products(*study.evidence.scales(fixed["scaling"]))
+    start = ridge_map(gram, cross, fixed["rho"], study.evidence.pairs.count) if fixed["alpha"] else None
+    if fixed.get("solver") != "paper":
+        fixed["rho"] = "auto"
     candidates = []
     for gamma in [fixed["gamma"]] if "gamma" in fixed else GAMMAS:
-        fitted = SparseFeatureTransformer(**fixed).set_params(gamma=gamma)._fit_study(study)
+        fitted = SparseFeatureTransformer(**fixed).set_params(gamma=gamma)._fit_study(study, start=start)
         mapped = fitted._affine().source.apply(split.labelled) @ fitted.mapping_
         candidates.append((train_svm(mapped, split.labels, cell.run), fitted))
     svm, fitted = max(candidates, key=lambda candidate: candidate[0].accuracy)
