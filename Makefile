@@ -3,16 +3,20 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SERVICES ?= .services
 
-.PHONY: demo test test-deploy lint benchmarks
+.PHONY: demo test services test-deploy lint benchmarks
 
 demo: $(VENV)/.installed
 	$(BIN)/sft-dask demo
 
+# Tests start many processes, and under PYTHONDONTWRITEBYTECODE each would compile the package again.
 test: $(VENV)/.installed-test
+	$(BIN)/python -m compileall -q sft_dask
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 # Needs root, Debian and micromamba.
-test-deploy: $(VENV)/.installed-test $(SERVICES)/.installed
+services: $(SERVICES)/.installed
+
+test-deploy: $(VENV)/.installed-test services
 	tests/deploy/run.sh $(SERVICES) $(BIN)/python -q -n 4 --dist loadfile tests/deploy
 
 $(SERVICES)/.installed: tests/deploy/install.sh | $(BIN)/python
