@@ -51,7 +51,7 @@ class Reproduction:
     ) -> None:
         ALLOWED["solver"].check("--solver", solver)
         self.protocol, self.runs = protocol, runs
-        self.settings = {"scaling": protocol.scaling, "solver": solver, "rho": protocol.rho}
+        self.settings: dict[str, Any] = {"scaling": protocol.scaling, "solver": solver, "rho": protocol.rho}
         identity = {"the command": f"reproduce {protocol.name}", "the data": fingerprint(protocol.arrays)}
         identity |= self.settings
         cells = map(Cell._make, product(range(runs), protocol.tasks, protocol.methods, protocol.variants))
