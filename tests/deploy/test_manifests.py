@@ -43,15 +43,13 @@ def kubectl(services, deploy):
     ]
     command += [f"--certificate-authority={folder}/certs/apiserver.crt", f"--kubeconfig={os.devnull}"]
 
-    def is_ready():
-        return (
-            answers(6443)
-            and not subprocess.run([*command, "get", "--raw=/readyz"], capture_output=True).returncode
-        )
+    def gets(what):
+        return not subprocess.run([*command, "get", what], capture_output=True).returncode
 
-    services.until("apiserver", is_ready, "it was ready")
+    services.until("apiserver", lambda: answers(6443) and gets("--raw=/readyz"), "it was ready")
     shell(*command, "create", "-f", Path(os.environ["SFT_DASK_TOOLS"]) / CRDS)
-    shell(*command, "wait", "--for=condition=established", "crd", "--all", "--timeout=120s")
+    # `kubectl wait` fails on a definition that has no conditions yet.
+    services.until("apiserver", lambda: gets("daskclusters,daskjobs"), "it served the operator's kinds")
     shell(*command, "apply", *STRICT, deploy / "kubernetes" / "base.yaml")
     return command
 
