@@ -84,9 +84,8 @@ def train_external(classifier: Any, scaled: np.ndarray, labels: np.ndarray, scal
 def _logistic(rows: np.ndarray, labels: np.ndarray) -> Any:
     cost, model = 0.1 / (float(rows.var(axis=0).mean()) or 1.0), LogisticRegression(max_iter=2000)
     # From scikit-learn 1.10, alpha replaces C.
-    return model.set_params(**{"alpha": 1 / cost} if hasattr(model, "alpha") else {"C": cost}).fit(
-        rows, labels
-    )
+    strength = {"alpha": 1 / cost} if hasattr(model, "alpha") else {"C": cost}
+    return model.set_params(**strength).fit(rows, labels)
 
 
 def _linear_head(scale: Scale, weights: np.ndarray, bias: np.ndarray) -> LinearHead:
