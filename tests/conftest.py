@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from sft_dask.data import load_digits
+from sft_dask.parallel.clusters import PATIENT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -29,9 +30,8 @@ def digits():
 def cluster():
     from distributed import LocalCluster
 
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as running:
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with dask.config.set(PATIENT), LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as running:
         yield running
 
 

@@ -1,14 +1,17 @@
 """Where work runs: a local cluster, TLS settings, and the `[cluster]` section short of a real queue."""
 
 import os
+import signal
 from types import SimpleNamespace
 
+import dask
 import pytest
-from processes import family, listening
+from processes import family, listening, until
 
 from sft_dask import InputError, StorageError
 from sft_dask.errors import ClusterError
 from sft_dask.parallel.clusters import connect, planned_resources, running_on
+from sft_dask.parallel.context import workers_of
 from sft_dask.parallel.fleet import RESTART_SECONDS, Demand, Limits
 from sft_dask.parallel.jobqueue import KINDS, Queue
 from sft_dask.storage.locations import absolute_url
@@ -26,6 +29,15 @@ def test_every_socket_of_a_local_cluster_is_on_loopback():
         opened = listening(family(os.getpid())) - before
     assert len(opened) >= 8  # the scheduler, two nannies and two workers, and HTTP for three of them
     assert {host for host, _ in opened} == {"127.0.0.1"}
+
+
+def test_a_local_worker_returns_however_long_its_restart_takes():
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": 0}), running_on({"workers": 1}) as client:
+        [(first, pid)] = client.run(os.getpid).items()
+        os.kill(pid, signal.SIGKILL)
+        until(lambda: workers_of(client).keys() - {first} or not client.cluster.workers, "it restarted")
+        assert client.cluster.workers, "the cluster gave its only worker up"
+        assert client.submit(os.getpid).result() != pid
 
 
 @pytest.mark.parametrize(

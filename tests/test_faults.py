@@ -4,18 +4,17 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster
 from problems import fit_classifier, fit_map, flags, stored, synthetic
-from processes import SFT_DASK, family, until
+from processes import PATIENCE, SFT_DASK, family, is_gone, until
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, load
 from sft_dask.cli.main import run
 from sft_dask.parallel import passes
+from sft_dask.parallel.clusters import running_on
 from sft_dask.parallel.context import Progress, in_process, reporting_to
 from sft_dask.solver.state import SEGMENT
 
@@ -41,22 +40,15 @@ def paths(tmp_path_factory):
     return stored(TASK, tmp_path_factory.mktemp("inputs"))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def own_client():
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "worker_dashboard_address": "127.0.0.1:0",
-    }
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as own,
-        Client(own, set_as_default=False) as client,
-    ):
+    """The cluster of `--workers 2`, anew for each test, since these damage it."""
+    with running_on({"workers": 2}) as client:
         yield client
 
 
 def kill_a_worker(client):
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, PATIENCE)
     os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
 
 
@@ -91,7 +83,6 @@ def test_workers_join_and_leave_and_the_scheduler_stays_flat(own_client):
     transformer, tasks = SparseFeatureTransformer(column_blocks=3, **SOLVER | {"max_iter": 4 * SEGMENT}), {}
     with in_process():
         expected = fit_map(transformer, TASK).mapping_
-    own_client.wait_for_workers(2)
 
     def hear(stage, share, detail):
         if detail.startswith("iteration") and (iteration := int(detail.split()[1][:-1])) not in tasks:
@@ -99,7 +90,7 @@ def test_workers_join_and_leave_and_the_scheduler_stays_flat(own_client):
             if iteration in (10, 30):
                 own_client.cluster.scale(1 if iteration == 10 else 2)
             if iteration == 40:
-                own_client.wait_for_workers(2)
+                own_client.wait_for_workers(2, PATIENCE)
 
     with own_client.as_current(), reporting_to(Listener(hear)):
         np.testing.assert_allclose(fit_map(transformer, TASK).mapping_, expected, atol=1e-9)
@@ -172,10 +163,7 @@ def test_a_killed_driver_leaves_no_worker_behind(paths, tmp_path):
         children = psutil.Process(driver.pid).children(recursive=True)
         driver.kill()
     assert children
-    deadline = time.monotonic() + 60
-    while any(map(running, children)):
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
+    until(lambda: all(map(is_gone, children)), "the workers ended")
 
 
 @pytest.mark.parametrize("moment", ["workers start", "workers work"])
@@ -195,14 +183,7 @@ def test_ctrl_c_in_a_terminal_ends_the_local_workers_without_a_traceback(paths, 
         os.killpg(driver.pid, signal.SIGINT)
         said = driver.stderr.read()
     assert driver.returncode == 130 and "Traceback" not in said, said
-    until(lambda: not any(map(running, children)), "the workers ended")
-
-
-def running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    until(lambda: all(map(is_gone, children)), "the workers ended")
 
 
 @pytest.mark.parametrize("solver", ["auto", "paper"])

@@ -37,6 +37,8 @@ UNWATCHED = {
     "distributed.admin.tick.interval": "500ms",
 }
 """A local cluster has no dashboard, and sampling for one takes time from the cores that do the work."""
+PATIENT = {"distributed.deploy.lost-worker-timeout": "3650d"}
+"""By default a worker that is absent 15 s after a death is closed for good, even while it restarts."""
 
 
 def local_resources(settings: Mapping[str, Any]) -> Resources | None:
@@ -180,9 +182,8 @@ def _local_cluster(resources: Resources) -> Iterator[Any]:
     environment, spawning = dict(os.environ), dask.config.get("distributed.nanny.pre-spawn-environ")
     try:
         with ExitStack() as stack:
-            stack.enter_context(
-                dask.config.set({"distributed.nanny.pre-spawn-environ": spawning | ALLOCATOR} | UNWATCHED)
-            )
+            allocation = {"distributed.nanny.pre-spawn-environ": spawning | ALLOCATOR}
+            stack.enter_context(dask.config.set(allocation | UNWATCHED | PATIENT))
             with _children_deaf_to_interrupts():
                 cluster = LocalCluster(
                     n_workers=resources.n_workers,
