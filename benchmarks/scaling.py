@@ -99,6 +99,6 @@ def main(repeats):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     warnings.simplefilter("ignore")
     main(parser.parse_args().repeats)
