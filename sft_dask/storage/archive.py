@@ -20,7 +20,7 @@ from zarr.codecs import Crc32cCodec
 
 from sft_dask import __version__
 from sft_dask.errors import InputError, PathError, StorageError
-from sft_dask.storage.destinations import whole_file, writing
+from sft_dask.storage.destinations import is_vacant, whole_file, writing
 from sft_dask.storage.locations import absolute_url, filesystem, is_local, zarr_store
 from sft_dask.storage.packing import pack, unpack
 
@@ -51,10 +51,9 @@ def check_free(url: Path, kind: str, overwrite: bool) -> str:
     with writing(url):
         fs, path = filesystem(url)
         found = header(url)
-        if found is None and fs.exists(path):
-            if not fs.isdir(path) or not all(name.endswith(".partial") for name in fs.ls(path, detail=False)):
-                raise PathError(f"{url} exists and is not a stored {kind}, so it is left alone")
-        elif found is not None and found["sft_dask_kind"] != kind:
+        if found is None and not is_vacant(fs, path):
+            raise PathError(f"{url} exists and is not a stored {kind}, so it is left alone")
+        if found is not None and found["sft_dask_kind"] != kind:
             raise PathError(
                 f"{url} holds a stored {found['sft_dask_kind']}, not a {kind}, so it is left alone"
             )

@@ -49,13 +49,20 @@ def check_output(url: str | os.PathLike[str], overwrite: bool, inputs: Iterable[
     return url
 
 
+def is_vacant(fs: Any, path: str) -> bool:
+    """Say whether a place holds nothing but drafts, which Zarr and `whole_file` name *.partial."""
+    if not fs.exists(path):
+        return True
+    # An object store may still list a folder that has gone.
+    return fs.isdir(path) and all(
+        name.endswith(".partial") or not fs.lexists(name) for name in fs.ls(path, detail=False)
+    )
+
+
 def is_finished_store(url: str) -> bool:
     """Say whether a finished output is here, and raise if something that is not an output is."""
     fs, path = filesystem(url)
-    if not fs.exists(path):
-        return False
-    # Zarr writes each object under a name ending in .partial first.
-    if fs.isdir(path) and all(name.endswith(".partial") for name in fs.ls(path, detail=False)):
+    if is_vacant(fs, path):
         return False
     with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         mark = json.loads(fs.cat_file(f"{path}/zarr.json"))["attributes"][MARK]
@@ -74,7 +81,8 @@ def clear_store(url: str) -> None:
     if fs.exists(path):
         entries = fs.ls(path, detail=False)
         for entry in sorted(entries, key=lambda name: name.endswith("zarr.json")):
-            fs.rm(entry, recursive=True)
+            if fs.lexists(entry):
+                fs.rm(entry, recursive=True)
 
 
 def begin_store(url: str) -> str:

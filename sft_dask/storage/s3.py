@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from botocore import exceptions as boto
+from fsspec.asyn import sync_wrapper
 from s3fs import S3FileSystem
 
 from sft_dask.errors import InputError, PathError, StorageError
@@ -57,6 +58,29 @@ class PatientS3(S3FileSystem):
         if is_new and self.asynchronous:  # s3fs leaves Zarr's sessions open, and aiohttp complains at exit
             atexit.register(_close, client, asyncio.get_running_loop())
         return client
+
+    async def _info(self, path: str, *more: Any, **options: Any) -> dict[str, Any]:
+        info = await super()._info(path, *more, **options)
+        if info["type"] == "directory" and await self._is_emptied(path):
+            raise FileNotFoundError(path)
+        return info
+
+    async def _isdir(self, path: str) -> bool:
+        return await super()._isdir(path) and not await self._is_emptied(path)
+
+    isdir = sync_wrapper(_isdir)  # s3fs binds this name to its own coroutine
+
+    async def _is_emptied(self, folder: str) -> bool:
+        """Some servers, such as SeaweedFS, list a folder for a while after its last object has gone."""
+        bucket, key, _ = self.split_path(folder)
+        if not key:
+            return False
+        request = {"Bucket": bucket, "Prefix": f"{key.rstrip('/')}/", "MaxKeys": 1, **self.req_kw}
+        while not (page := await self._call_s3("list_objects_v2", **request)).get("Contents"):
+            if not page.get("IsTruncated"):
+                return True
+            request["ContinuationToken"] = page["NextContinuationToken"]
+        return False
 
     async def _call_s3(self, method: str, *more: Any, **request: Any) -> Any:
         url = f"s3://{request.get('Bucket', '')}/{request.get('Key') or request.get('Prefix') or ''}"

@@ -14,9 +14,11 @@ from processes import PATIENCE, answers, sft_dask
 from sft_dask import SparseFeatureTransformer, TransferClassifier, load
 from sft_dask.cli.fitting import FitRun
 from sft_dask.cli.main import run
+from sft_dask.errors import PathError
 from sft_dask.parallel.context import Progress, in_process, reporting_to
 from sft_dask.solver.state import SEGMENT
 from sft_dask.storage import archive
+from sft_dask.storage.destinations import check_output, clear_store
 from sft_dask.storage.locations import filesystem, zarr_store
 from sft_dask.storage.s3 import PatientS3
 
@@ -134,6 +136,45 @@ def test_fit_resume_and_predict_across_a_restart_of_the_server(remote, services)
     found = zarr.open_array(zarr_store("s3://study/found.zarr", True), mode="r")[:]
     np.testing.assert_array_equal(found, expected.predict(TASK["target"]))
     assert not filesystem("s3://study")[0].find("study/model.zarr.checkpoint")
+
+
+def leave_empty_folders(fs, path):
+    """SeaweedFS lists a folder for five seconds or more after its last object has gone."""
+    fs.pipe_file(f"{path}/a/b/gone", b"1")
+    fs.rm_file(f"{path}/a/b/gone")
+
+
+def test_a_fit_and_its_labels_can_be_replaced_at_once():
+    model, labels = "s3://study/again.zarr", "s3://study/again-labels.zarr"
+    here = ["--workers", "0", "--overwrite"]
+    for gamma in (0.1, 0.2):
+        settings = PATHS | SOLVER | {"gamma": gamma, "refine": "false", "out": model}
+        assert run(["fit", *flags(settings), *here]) == 0
+        assert run(["predict", model, PATHS["target"], "--out", labels, *here]) == 0
+    assert load(model).transformer_.gamma == 0.2
+    found = zarr.open_array(zarr_store(labels, True), mode="r")[:]
+    np.testing.assert_array_equal(found, load(model).predict(TASK["target"]))
+
+
+def test_empty_folders_neither_take_a_place_nor_hide_an_object():
+    url = "s3://study/emptied.zarr"
+    fs, path = filesystem(url)
+    leave_empty_folders(fs, path)
+    assert not (fs.exists(path) or fs.isdir(path) or fs.find(path))
+    with pytest.raises(FileNotFoundError):
+        fs.info(path)
+
+    fs.pipe_file(f"{path}/zarr.json.partial", b"1")
+    assert archive.check_free(url, "model", False) == check_output(url, False) == url
+    clear_store(url)
+    assert not fs.exists(path)
+
+    leave_empty_folders(fs, path)
+    fs.pipe_file(f"{path}/z/notes.txt", b"1")
+    with pytest.raises(PathError, match="left alone"):
+        archive.check_free(url, "model", True)
+    with pytest.raises(PathError, match="left alone"):
+        check_output(url, True)
 
 
 def test_a_detached_sweep_leaves_no_credential_anywhere(remote, services, capsys):
