@@ -16,7 +16,7 @@ from zarr.storage import FsspecStore, LocalStore
 from sft_dask.errors import InputError, import_extra
 
 _S3 = ("s3://", "s3a://")
-_STAMPS = ("size", "mtime", "ETag", "etag", "LastModified", "last_modified", "generation", "created")
+_STAMPS = ("size", "mtime", "etag", "LastModified", "last_modified", "generation", "created")
 
 
 def absolute_url(path: str | os.PathLike[str]) -> str:
@@ -71,16 +71,18 @@ def zarr_store(url: str, read_only: bool) -> Any:
 
 
 def listing(url: str) -> dict[str, str]:
-    """Map each file under a URL, by relative name, to a stamp that changes when it is rewritten.
+    """Map each file under a URL, by relative name, to a stamp that changes with its content.
 
     A URL that is itself a file gives the one name "".
     """
     fs, path = filesystem(url)
     found = {path: fs.info(path)} if fs.isfile(path) else fs.find(path, detail=True)
-    return {
-        name.removeprefix(path).strip("/"): repr([info.get(key) for key in _STAMPS])
-        for name, info in sorted(found.items())
-    }
+    return {name.removeprefix(path).strip("/"): _stamp(info) for name, info in sorted(found.items())}
+
+
+def _stamp(info: dict[str, Any]) -> str:
+    # An upload that timed out can land after its retry, which moves the time but not the ETag.
+    return repr([info.get(key) for key in (("size", "ETag") if info.get("ETag") else _STAMPS)])
 
 
 def _s3(url: str, **options: Any) -> tuple[Any, str]:

@@ -9,7 +9,7 @@ import pytest
 import zarr
 from distributed import Client
 from problems import fit_classifier, flags, synthetic
-from processes import PATIENCE, answers, sft_dask
+from processes import PATIENCE, answers, sft_dask, until
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, load
 from sft_dask.cli.fitting import FitRun
@@ -19,7 +19,7 @@ from sft_dask.parallel.context import Progress, in_process, reporting_to
 from sft_dask.solver.state import SEGMENT
 from sft_dask.storage import archive
 from sft_dask.storage.destinations import check_output, clear_store
-from sft_dask.storage.locations import filesystem, zarr_store
+from sft_dask.storage.locations import filesystem, listing, zarr_store
 from sft_dask.storage.s3 import PatientS3
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -175,6 +175,21 @@ def test_empty_folders_neither_take_a_place_nor_hide_an_object():
         archive.check_free(url, "model", True)
     with pytest.raises(PathError, match="left alone"):
         check_output(url, True)
+
+
+def test_an_object_is_recognised_by_its_content_and_not_its_time():
+    url = "s3://study/stamped"
+    fs, path = filesystem(url)
+
+    def upload(content):
+        fs.pipe_file(f"{path}/chunk", content)
+        return fs.modified(f"{path}/chunk")
+
+    first, stamps = upload(b"one"), listing(url)
+    until(lambda: upload(b"one") > first, "the object had a later time")
+    assert listing(url) == stamps
+    upload(b"two")
+    assert listing(url) != stamps
 
 
 def test_a_detached_sweep_leaves_no_credential_anywhere(remote, services, capsys):
