@@ -13,7 +13,7 @@ from typing import Any
 
 from sft_dask.errors import PathError, StorageError
 from sft_dask.storage import archive
-from sft_dask.storage.destinations import writing
+from sft_dask.storage.destinations import remove_tree, writing
 from sft_dask.storage.locations import absolute_url, filesystem
 
 KIND, ENTRY = "sweep", "sweep entry"
@@ -89,8 +89,7 @@ class Folder:
             for name in names:
                 if {"", ".", ".."} & set(name.split("/")) or set(name) & set("*?[\\"):
                     raise StorageError(f"the sweep at {self.url} is damaged: it lists the entry {name!r}")
-                if fs.exists(f"{path}/{name}"):
-                    fs.rm(f"{path}/{name}", recursive=True)
+                remove_tree(fs, f"{path}/{name}")
 
     def _save_manifest(self, outputs: list[str]) -> None:
         self._outputs = outputs

@@ -20,7 +20,7 @@ from zarr.codecs import Crc32cCodec
 
 from sft_dask import __version__
 from sft_dask.errors import InputError, PathError, StorageError
-from sft_dask.storage.destinations import is_vacant, whole_file, writing
+from sft_dask.storage.destinations import is_vacant, remove_entries, remove_tree, whole_file, writing
 from sft_dask.storage.locations import absolute_url, filesystem, is_local, zarr_store
 from sft_dask.storage.packing import pack, unpack
 
@@ -74,16 +74,16 @@ def save(url: Path, kind: str, content: Mapping[str, Any], overwrite: bool = Fal
         if earlier is None:
             _write_header(url, marks | {"complete": False})
         kept = int((earlier or {}).get("generation", 0))
-        _remove(fs, f"{path}/{kept + 1}")
+        remove_tree(fs, f"{path}/{kept + 1}")
         try:
             _write_arrays(f"{url}/{kept + 1}", arrays)
         except BaseException:
             with suppress(OSError):
-                _remove(fs, f"{path}/{kept + 1}")
+                remove_tree(fs, f"{path}/{kept + 1}")
             raise
         body = {"content": packed, "arrays": {name: _describe(array) for name, array in arrays.items()}}
         _write_header(url, marks | {"complete": True, "generation": kept + 1, "sha256": _digest(body)} | body)
-        _remove(fs, f"{path}/{kept}")
+        remove_tree(fs, f"{path}/{kept}")
     return url
 
 
@@ -110,9 +110,8 @@ def remove(url: Path) -> None:
         with writing(url):
             if found.get("complete"):
                 _write_header(url, {"sft_dask_kind": found["sft_dask_kind"], "complete": False})
-            for entry in sorted(fs.ls(path, detail=False), key=lambda name: name.endswith("zarr.json")):
-                _remove(fs, entry)
-            _remove(fs, path)
+            remove_entries(fs, path)
+            remove_tree(fs, path)
 
 
 def _checked_header(url: str, kind: str) -> dict[str, Any]:
@@ -194,8 +193,3 @@ def _describe(array: np.ndarray) -> dict[str, Any]:
 
 def _digest(body: Any) -> str:
     return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
-
-
-def _remove(fs: Any, path: str) -> None:
-    if fs.exists(path):
-        fs.rm(path, recursive=True)

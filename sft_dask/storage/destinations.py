@@ -79,10 +79,18 @@ def clear_store(url: str) -> None:
         metadata["attributes"][MARK]["complete"] = False
         fs.pipe_file(f"{path}/zarr.json", json.dumps(metadata).encode())
     if fs.exists(path):
-        entries = fs.ls(path, detail=False)
-        for entry in sorted(entries, key=lambda name: name.endswith("zarr.json")):
-            if fs.lexists(entry):
-                fs.rm(entry, recursive=True)
+        remove_entries(fs, path)
+
+
+def remove_entries(fs: Any, folder: str) -> None:
+    """Empty a folder, leaving until last the zarr.json that marks it as ours."""
+    for entry in sorted(fs.ls(folder, detail=False), key=lambda name: name.endswith("zarr.json")):
+        remove_tree(fs, entry)
+
+
+def remove_tree(fs: Any, path: str) -> None:
+    if fs.lexists(path):
+        fs.rm(path, recursive=True)
 
 
 def begin_store(url: str) -> str:
