@@ -114,6 +114,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["speed", "warm"])
     parser.add_argument("--views", nargs=2, default=["fac", "kar"], help="the source and target of speed")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     given = parser.parse_args()
     speed(*given.views, given.repeats) if given.part == "speed" else warm()
