@@ -26,6 +26,14 @@ def digits():
     return load_digits()
 
 
+@pytest.fixture(params=["strict", "torch"])
+def device(request):
+    """Each device that takes a GPU's path without one."""
+    if request.param == "torch":
+        pytest.importorskip("torch")
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def cluster():
     from distributed import LocalCluster

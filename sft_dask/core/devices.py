@@ -1,0 +1,106 @@
+"""Where arrays live. Kernels are written once, against the array API, and run where their arguments are.
+
+A device is named by a string, which each process resolves for itself. So a driver without a GPU can
+send work to workers that have one.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+
+from sft_dask.errors import InputError
+
+Array: TypeAlias = Any
+"""An array of NumPy, CuPy, PyTorch or another library that follows the array API."""
+
+STAND_INS = ("strict", "torch")
+"""These take a GPU's path on the CPU: array-api-strict, on a device that NumPy cannot read, and PyTorch."""
+
+
+def namespace(array: Array) -> Any:
+    """Return the array API functions for `array`. NumPy has its own, which are faster than wrapped ones."""
+    return np if isinstance(array, np.ndarray | np.generic) else compat.array_namespace(array)
+
+
+def check_device_name(device: object) -> None:
+    if not isinstance(device, str) or not (
+        re.fullmatch(r"cpu|cuda(:[0-9]+)?", device) or device in STAND_INS
+    ):
+        raise InputError(f"device must be 'cpu', 'cuda' or a numbered GPU such as 'cuda:1', not {device!r}")
+
+
+def use_device(device: str) -> tuple[Any, Any]:
+    """Return the namespace and its own handle of `device`, or raise an error if this machine lacks it."""
+    xp, handle = _find(device)
+    if compat.is_cupy_namespace(xp):
+        handle.use()  # CuPy computes on the thread's current GPU, wherever the arguments are
+    return xp, handle
+
+
+def to_device(array: np.ndarray, device: str) -> Array:
+    """Copy `array` to `device`, with its dtype. For the CPU it is returned as it is."""
+    if device == "cpu":
+        return array
+    xp, handle = use_device(device)
+    return xp.asarray(_shareable(array), device=handle)
+
+
+def beside(values: Any, other: Array, dtype: Any = None) -> Array:
+    """Return `values` on the device of `other`, as `dtype` or else as the dtype of `other`."""
+    if isinstance(other, np.ndarray):
+        return np.asarray(values, dtype or other.dtype)
+    if isinstance(values, np.ndarray):
+        values = _shareable(values)
+    return namespace(other).asarray(values, dtype=dtype or other.dtype, device=compat.device(other))
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    if isinstance(array, np.ndarray | np.generic):
+        return np.asarray(array)
+    if compat.is_array_api_strict_namespace(xp := namespace(array)):
+        return np.asarray(compat.to_device(array, xp.Device("CPU_DEVICE")))
+    return np.asarray(compat.to_device(array, "cpu"))
+
+
+def _shareable(array: np.ndarray) -> np.ndarray:
+    """PyTorch refuses negative strides, and warns of arrays that are read-only."""
+    return np.require(array, requirements=["C_CONTIGUOUS", "WRITEABLE"])
+
+
+@cache
+def _find(device: str) -> tuple[Any, Any]:
+    check_device_name(device)
+    if device == "cpu":
+        return np, "cpu"
+    if device == "torch":
+        return import_module("array_api_compat.torch"), "cpu"
+    if device == "strict":
+        strict = import_module("array_api_strict")
+        return strict, strict.Device("device1")
+    index = int(device.partition(":")[2] or 0)
+    counts = {library: _count_gpus(library) for library in ("torch", "cupy") if find_spec(library)}
+    if index < counts.get("torch", 0):
+        return import_module("array_api_compat.torch"), f"cuda:{index}"
+    if index < counts.get("cupy", 0):
+        return import_module("array_api_compat.cupy"), import_module("cupy").cuda.Device(index)
+    if not counts:
+        raise InputError(f"device={device!r} needs PyTorch or CuPy: pip install 'sft-dask[gpu]'")
+    found = " and ".join(f"{library} finds {count}" for library, count in counts.items())
+    raise InputError(
+        f"device={device!r} asks for a GPU that this machine does not have: {found}. "
+        "Use device='cpu', or check the driver and CUDA_VISIBLE_DEVICES"
+    )
+
+
+def _count_gpus(library: str) -> int:
+    cuda = import_module(library).cuda
+    if not cuda.is_available():
+        return 0
+    return cuda.device_count() if library == "torch" else cuda.runtime.getDeviceCount()
