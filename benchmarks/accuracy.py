@@ -25,9 +25,9 @@ from accuracy_report import report
 from peers import peer_accuracies
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, TransferWarning
-from sft_dask.core import self_training
-from sft_dask.core.kernels import Ridge
-from sft_dask.estimators import transfer
+from sft_dask.fitting import classifiers as transfer
+from sft_dask.transfer import self_training
+from sft_dask.transfer.kernels import Ridge
 
 RESULTS = Path(__file__).parent / "results" / "accuracy.jsonl"
 GROUPS = {"main": suites.MAIN, "development": suites.DEVELOPMENT, "untouched": suites.UNTOUCHED}

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 import zarr
 
-from sft_dask.parallel.clusters import running_on
+from sft_dask.clusters.starting import running_on
 
 RESULTS = Path(__file__).parent / "results"
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # the baseline is the tests' oracle

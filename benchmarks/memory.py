@@ -17,7 +17,7 @@ import psutil
 import zarr
 from measuring import noise, record, watched, write_rows
 
-from sft_dask.parallel.context import Resources
+from sft_dask.clusters.context import Resources
 from sft_dask.parallel.plan import pass_phase
 from sft_dask.storage.inputs import open_rows
 

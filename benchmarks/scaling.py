@@ -13,9 +13,10 @@ from measuring import median_time, record, timed, workers
 from threadpoolctl import threadpool_limits
 
 from sft_dask import SparseFeatureTransformer, moments
+from sft_dask.clusters.context import Resources
 from sft_dask.core.linalg import Gram, Inverse
 from sft_dask.parallel.budget import solver_layout
-from sft_dask.parallel.context import Progress, Resources, reporting_to
+from sft_dask.progress import Progress, reporting_to
 
 WIDTH, N_ROWS, N_PAIRS = 2048, 6000, 1000
 COUNTS, WIDTHS = (1, 10, 30, 100, 300, 1000), (2048, 8192, 16384)

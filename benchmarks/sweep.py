@@ -16,9 +16,9 @@ from measuring import record, timed, workers
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, sweep
 from sft_dask.data import load_digits, split_rows
-from sft_dask.estimators.selection import Choice
-from sft_dask.experiments.paper.protocols import open_protocol
-from sft_dask.experiments.paper.reproduction import study_of
+from sft_dask.fitting.selection import Choice
+from sft_dask.paper.protocols import open_protocol
+from sft_dask.paper.reproduction import study_of
 
 GRID = {"gamma": np.geomspace(0.3, 10, 25).tolist(), "penalty": ["l1", "l12"], "alpha": [1, 2]}
 ESTIMATOR = TransferClassifier(SparseFeatureTransformer(gamma=1.0, scaling="global"), refine=False)
@@ -44,7 +44,7 @@ def count_reads():
     """Count the rows that this process reads from each store."""
     from sft_dask.storage.readers.zarr_arrays import ZarrReader
 
-    importlib.import_module("sft_dask.experiments.scores")  # so that no timing includes the imports
+    importlib.import_module("sft_dask.sweeps.scores")  # so that no timing includes the imports
     if not hasattr(ZarrReader, "counts"):
         ZarrReader.counts, real = Counter(), ZarrReader.read
 

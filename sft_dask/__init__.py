@@ -6,11 +6,14 @@ The names here are the whole public interface. Submodules are private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sft_dask.pickles import register_former_modules
+
 __version__ = "0.1.0"
+register_former_modules()
 
 # Names load on first use, so that `sft-dask --help` and idle workers import little.
 _HOMES = {
-    "BaselineClassifier": "experiments.baseline_classifier",
+    "BaselineClassifier": "estimators.baseline",
     "DataWarning": "errors",
     "Input": "storage.options",
     "InputError": "errors",
@@ -21,8 +24,8 @@ _HOMES = {
     "TransferWarning": "errors",
     "load": "estimators.persistence",
     "save": "estimators.persistence",
-    "moments": "estimators.moments",
-    "sweep": "reporting.sweeping",
+    "moments": "fitting.summarising",
+    "sweep": "sweeps.api",
 }
 __all__ = list(_HOMES)
 
@@ -32,14 +35,14 @@ if TYPE_CHECKING:
     from sft_dask.errors import InputError as InputError
     from sft_dask.errors import StorageError as StorageError
     from sft_dask.errors import TransferWarning as TransferWarning
+    from sft_dask.estimators.baseline import BaselineClassifier as BaselineClassifier
     from sft_dask.estimators.classifier import TransferClassifier as TransferClassifier
-    from sft_dask.estimators.moments import moments as moments
     from sft_dask.estimators.persistence import load as load
     from sft_dask.estimators.persistence import save as save
     from sft_dask.estimators.transformer import SparseFeatureTransformer as SparseFeatureTransformer
-    from sft_dask.experiments.baseline_classifier import BaselineClassifier as BaselineClassifier
-    from sft_dask.reporting.sweeping import sweep as sweep
+    from sft_dask.fitting.summarising import moments as moments
     from sft_dask.storage.options import Input as Input
+    from sft_dask.sweeps.api import sweep as sweep
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,8 @@
 """The errors and warnings that the package raises on purpose."""
 
+import difflib
 import importlib
+from collections.abc import Iterable
 from types import ModuleType
 
 
@@ -26,6 +28,12 @@ class DataWarning(UserWarning):
 
 class TransferWarning(UserWarning):
     """The fit finished, but its answers deserve less trust than usual."""
+
+
+def suggestion(word: str, valid: Iterable[str]) -> str:
+    """Return ". Did you mean ...?" with the nearest valid name, or nothing if none is near."""
+    nearest = difflib.get_close_matches(word, list(valid), n=1, cutoff=0.5)
+    return f". Did you mean {nearest[0]!r}?" if nearest else ""
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

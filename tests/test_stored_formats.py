@@ -8,7 +8,7 @@ import pytest
 
 from sft_dask import SparseFeatureTransformer, load, moments
 from sft_dask.cli.main import run
-from sft_dask.parallel.context import Progress, reporting_to
+from sft_dask.progress import Progress, reporting_to
 
 FOLDER = Path(__file__).parent / "formats" / "version-1"
 ROWS = dict(np.load(FOLDER / "rows.npz"))

@@ -61,7 +61,7 @@ def _load(settings: Settings, path: str) -> Any:
 
 
 def _write(settings: Settings, rows: Any, row_map: Any, names: Sequence[str] | None, what: str) -> None:
-    from sft_dask.parallel.clusters import running_on
+    from sft_dask.clusters.starting import running_on
     from sft_dask.parallel.writing import write_in_parallel, writes_in_parallel
     from sft_dask.storage.outputs import check_output, write_blocks
 

@@ -13,7 +13,7 @@ from typing import Any
 from rich import progress as bars
 from rich.console import Console
 
-from sft_dask.parallel.context import Progress, reporting_to
+from sft_dask.progress import Progress, reporting_to
 from sft_dask.reporting.text import printable
 
 LOG_SECONDS = 15

@@ -35,7 +35,7 @@ def convert(
     from rich.console import Console
     from rich.progress import Progress
 
-    from sft_dask.estimators.sampling import sample_rows
+    from sft_dask.fitting.subsets import sample_rows
     from sft_dask.storage import convert as conversion
     from sft_dask.storage.rows import Rows
 

@@ -17,8 +17,8 @@ N_PAIRS, LABELLED_PER_CLASS = 100, 20
 def demo(settings: Settings) -> None:
     """Write the bundled digits as Zarr, start a local cluster, fit, predict and score."""
     from sft_dask.cli.fitting import FitRun
+    from sft_dask.clusters.starting import running_on
     from sft_dask.data import CREDIT, load_digits, split_rows
-    from sft_dask.parallel.clusters import running_on
     from sft_dask.storage.outputs import write_blocks
 
     digits = load_digits()

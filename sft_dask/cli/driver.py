@@ -8,9 +8,9 @@ import warnings
 from sft_dask.cli import fit, sweep
 from sft_dask.cli.console import tell
 from sft_dask.cli.main import _report, _show_warning
+from sft_dask.clusters.detached import PROGRESS, read_order
 from sft_dask.estimators.persistence import MODEL
-from sft_dask.parallel.context import Progress, reporting_to
-from sft_dask.parallel.detached import PROGRESS, read_order
+from sft_dask.progress import Progress, reporting_to
 from sft_dask.reporting.text import printable
 from sft_dask.storage import archive
 

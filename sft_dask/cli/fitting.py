@@ -10,14 +10,14 @@ from sft_dask.cli import options
 from sft_dask.cli.console import tell
 from sft_dask.cli.options import Settings
 from sft_dask.cli.reading import as_input
+from sft_dask.clusters.context import Resources
 from sft_dask.errors import InputError
 from sft_dask.estimators import persistence
 from sft_dask.estimators.classifier import TransferClassifier
-from sft_dask.estimators.job import Job, Side, as_moments
-from sft_dask.estimators.projection import plan_job
-from sft_dask.estimators.sampling import sample_rows
 from sft_dask.estimators.transformer import SparseFeatureTransformer
-from sft_dask.parallel.context import Resources
+from sft_dask.fitting.inputs import Job, Side, as_moments
+from sft_dask.fitting.planning import plan_job
+from sft_dask.fitting.subsets import sample_rows
 from sft_dask.parallel.plan import Plan
 from sft_dask.reporting.summary import summary_lines
 from sft_dask.reporting.text import aligned

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from sft_dask.cli import jobs
 from sft_dask.cli.console import tell
 from sft_dask.cli.options import TLS, Flag, Settings
+from sft_dask.clusters import detached
+from sft_dask.clusters.context import Resources, current_resources, workers_of
+from sft_dask.clusters.preflight import check_workers, check_writable
+from sft_dask.clusters.starting import requested_resources, running_on
 from sft_dask.errors import InputError
-from sft_dask.estimators.job import Job
-from sft_dask.parallel import detached
-from sft_dask.parallel.clusters import requested_resources, running_on
-from sft_dask.parallel.context import Resources, current_resources, workers_of
-from sft_dask.parallel.preflight import check_workers, check_writable
+from sft_dask.fitting.inputs import Job
 from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.rows import Column, Rows
 

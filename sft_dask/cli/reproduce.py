@@ -30,10 +30,10 @@ def reproduce(
     """Repeat an experiment of the paper, beside its figures. Run it again to resume or to add runs."""
     options.require(settings, "out")
 
-    from sft_dask.experiments.paper.protocols import open_protocol
-    from sft_dask.experiments.paper.reproduction import Reproduction
-    from sft_dask.parallel.clusters import running_on
-    from sft_dask.reporting.paper_tables import complete
+    from sft_dask.clusters.starting import running_on
+    from sft_dask.paper.protocols import open_protocol
+    from sft_dask.paper.reproduction import Reproduction
+    from sft_dask.paper.tables import complete
 
     protocol = open_protocol(experiment, settings.get("data"))
     choices = {name: settings[name] for name in ("solver", "overwrite") if name in settings}

@@ -42,10 +42,10 @@ def moments(
     """Store the count, mean and covariance of data. fit takes them in place of the rows."""
     options.require(settings, "out")
 
-    from sft_dask.estimators.job import MOMENTS
-    from sft_dask.estimators.moments import moments_of_opened, open_parts
+    from sft_dask.clusters.starting import running_on
     from sft_dask.estimators.persistence import save
-    from sft_dask.parallel.clusters import running_on
+    from sft_dask.fitting.inputs import MOMENTS
+    from sft_dask.fitting.summarising import moments_of_opened, open_parts
     from sft_dask.reporting.summary import summary_lines
     from sft_dask.storage.archive import check_free
 

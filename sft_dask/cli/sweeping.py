@@ -11,11 +11,11 @@ from sft_dask.cli.fitting import fit_inputs, make_estimator, make_transformer, s
 from sft_dask.cli.options import Settings
 from sft_dask.cli.reading import as_input
 from sft_dask.errors import InputError
-from sft_dask.experiments.search import Search
-from sft_dask.experiments.space import Range, plain_name
-from sft_dask.experiments.tasks import ONLY_TASK, Task, check_tasks
-from sft_dask.reporting.sweep_results import complete
 from sft_dask.storage.locations import absolute_url
+from sft_dask.sweeps.grid import Range, plain_name
+from sft_dask.sweeps.outcome import complete
+from sft_dask.sweeps.search import Search
+from sft_dask.sweeps.tasks import ONLY_TASK, Task, check_tasks
 
 TASK_INPUTS = (*(name for name, flag in options.INPUTS.items() if flag.path), "target_labels")
 WHOLE_NUMBERS = ("max_iter", "column_blocks", "random_state")

@@ -128,3 +128,11 @@ class Inverse:
             return np.matmul(self.array, other, out=out)
         out = np.matmul(self.array, self.array.T @ other, out=out)
         return np.subtract(self.diagonal * other, out, out=out)
+
+
+def ridge_map(gram: np.ndarray, cross: np.ndarray, penalty: float, rank: int | None = None) -> np.ndarray:
+    """Return (gram + penalty I)^-1 cross. `rank` bounds that of `gram`."""
+    shift, pairs = np.full(len(gram), max(penalty, 1e-12 * gram.trace())), Gram.of(gram, rank)
+    if pairs.thin:
+        return Inverse.of(pairs, shift).times(cross)
+    return np.linalg.solve(gram + np.diag(shift), cross)

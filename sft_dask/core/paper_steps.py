@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sft_dask.core.columns import Columns, Share, curvature, joined
-from sft_dask.core.linalg import Gram, Inverse
+from sft_dask.core.linalg import Inverse
 from sft_dask.core.penalties import clip
 
 FISTA_STEPS = 50
@@ -63,11 +63,6 @@ def a_step(
     """Eq. 15, then the dual update of Eq. 16."""
     A = inverse.times(_aim(columns, shares) - at.dual + rho * B)
     return Iterate(A, B, at.dual + rho * (A - B))
-
-
-def ridge_start(gram: np.ndarray, cross: np.ndarray, weight: float) -> np.ndarray:
-    """Eq. 17."""
-    return Inverse.of(Gram(gram), np.full(len(gram), weight)).times(cross)
 
 
 def _aim(columns: Columns, shares: tuple[Share, ...]) -> np.ndarray | float:

@@ -11,22 +11,22 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
+from sft_dask.clusters.context import one_blas_pool
 from sft_dask.errors import InputError
-from sft_dask.estimators import transfer
 from sft_dask.estimators.arguments import ARGUMENTS, classifier_inputs
-from sft_dask.estimators.domain import RowMap
-from sft_dask.estimators.external import check_classifier
-from sft_dask.estimators.heads import Head
-from sft_dask.estimators.job import Job
-from sft_dask.estimators.parameters import check_parameters
-from sft_dask.estimators.picture import draw
-from sft_dask.estimators.scoring import accuracy
-from sft_dask.estimators.study import Needs, Study
 from sft_dask.estimators.transformer import SparseFeatureTransformer
-from sft_dask.parallel.context import one_blas_pool
+from sft_dask.fitting import classifiers as transfer
+from sft_dask.fitting.domain import RowMap
+from sft_dask.fitting.inputs import Job
+from sft_dask.fitting.picture import draw
+from sft_dask.fitting.scoring import accuracy
+from sft_dask.fitting.settings import check_parameters
+from sft_dask.fitting.statistics import Needs, Study
 from sft_dask.storage.checkpoint import dropped_on_bad_input
 from sft_dask.storage.inputs import open_column
 from sft_dask.storage.rows import Block, Rows
+from sft_dask.transfer.given_classifiers import check_classifier
+from sft_dask.transfer.heads import Head
 
 
 @dataclass(frozen=True)

@@ -11,21 +11,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from sft_dask.core.moments import Moments
 from sft_dask.core.scaling import Scale
-from sft_dask.core.validation import MapScore
 from sft_dask.errors import InputError
 from sft_dask.estimators.classifier import TransferClassifier
-from sft_dask.estimators.domain import Domain
-from sft_dask.estimators.external import ExternalHead
-from sft_dask.estimators.heads import KernelHead, LinearHead
-from sft_dask.estimators.job import MOMENTS, as_moments
-from sft_dask.estimators.picture import Picture
-from sft_dask.estimators.preparation import Preparation
-from sft_dask.estimators.selection import Choice
-from sft_dask.estimators.transfer import Transfer
 from sft_dask.estimators.transformer import SparseFeatureTransformer
-from sft_dask.estimators.verdict import Agreement, Verdict
-from sft_dask.solver.state import Record, Solution
+from sft_dask.fitting.classifiers import Transfer
+from sft_dask.fitting.domain import Domain
+from sft_dask.fitting.inputs import MOMENTS, as_moments
+from sft_dask.fitting.picture import Picture
+from sft_dask.fitting.preparation import Preparation
+from sft_dask.fitting.selection import Choice
+from sft_dask.fitting.verdict import Agreement, Verdict
+from sft_dask.solver.state import Iteration, Solution
 from sft_dask.storage import archive
+from sft_dask.transfer.given_classifiers import ExternalHead
+from sft_dask.transfer.heads import KernelHead, LinearHead
+from sft_dask.transfer.validation import MapScore
 
 MODEL = "model"
 RECORDS = (Scale, Choice, Solution, Transfer, LinearHead, KernelHead, Verdict, MapScore, Agreement, Picture)
@@ -66,7 +66,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 def load_model(path: str | os.PathLike[str]) -> Model:
     content = archive.load(path, MODEL, RECORDS)
     transformer = SparseFeatureTransformer(**content["parameters"])
-    history = tuple(map(Record._make, content["history"].tolist()))
+    history = tuple(map(Iteration._make, content["history"].tolist()))
     domains = [_domain(**content[side]) for side in ("source", "target")]
     solution = replace(content["solution"], history=history)
     transformer._adopt(domains[0], domains[1], content["scales"], content["choice"], solution)

@@ -16,26 +16,26 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
+from sft_dask.clusters.context import current_resources, one_blas_pool
 from sft_dask.core.scaling import Scale
-from sft_dask.core.validation import with_few_pairs
 from sft_dask.errors import InputError
-from sft_dask.estimators.domain import Domain, RowMap
-from sft_dask.estimators.folds import LEAST_PAIRS, hold_out
-from sft_dask.estimators.job import Job, open_job
-from sft_dask.estimators.parameters import check_parameters
-from sft_dask.estimators.picture import Picture, draw
-from sft_dask.estimators.preparation import frozen
-from sft_dask.estimators.projection import plan_job
-from sft_dask.estimators.scoring import explained_variance
-from sft_dask.estimators.selection import Choice, choose, selects
-from sft_dask.estimators.solving import solve_here_or_on_workers
-from sft_dask.estimators.study import Needs, Study, run_passes
-from sft_dask.estimators.verdict import Verdict, judge_map
-from sft_dask.parallel.context import current_resources, one_blas_pool
+from sft_dask.fitting.domain import Domain, RowMap
+from sft_dask.fitting.folds import LEAST_PAIRS, hold_out
+from sft_dask.fitting.inputs import Job, open_job
+from sft_dask.fitting.picture import Picture, draw
+from sft_dask.fitting.planning import plan_job
+from sft_dask.fitting.preparation import frozen
+from sft_dask.fitting.scoring import explained_variance
+from sft_dask.fitting.selection import Choice, choose, selects
+from sft_dask.fitting.settings import check_parameters
+from sft_dask.fitting.solving import solve_here_or_on_workers
+from sft_dask.fitting.statistics import Needs, Study, run_passes
+from sft_dask.fitting.verdict import Verdict, judge_map
 from sft_dask.solver.state import Solution
 from sft_dask.storage.checkpoint import Checkpoint, dropped_on_bad_input
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.rows import Block, Rows
+from sft_dask.transfer.validation import with_few_pairs
 
 FREE_ON_RESUME = ("checkpoint", "column_blocks", "max_iter", "tol", "source_prepare", "target_prepare")
 """Left out of a checkpoint's settings: they do not change the problem, or they count among the data."""

@@ -11,9 +11,9 @@ from uuid import uuid4
 
 import numpy as np
 
+from sft_dask.clusters.context import blas_threads, workers_of
+from sft_dask.clusters.preflight import check_workers
 from sft_dask.errors import ClusterError
-from sft_dask.parallel.context import blas_threads, workers_of
-from sft_dask.parallel.preflight import check_workers
 from sft_dask.solver.executor import Executor, Handle, WorkLost
 
 POLL_SECONDS = 2

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sft_dask.clusters.context import Resources
 from sft_dask.core.columns import OUTLINE_RANK, has_thin_curvature
 from sft_dask.core.moments import PANEL, band_bytes, bands_within
-from sft_dask.parallel.context import Resources
 from sft_dask.parallel.passes import BLOCK_BYTES, Input, block_rows, read_rows, row_bytes
 from sft_dask.storage.rows import Rows
 

@@ -15,9 +15,10 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
+from sft_dask.clusters.context import current_client, current_resources
+from sft_dask.clusters.preflight import check_workers
 from sft_dask.errors import InputError
-from sft_dask.parallel.context import current_client, current_resources, report
-from sft_dask.parallel.preflight import check_workers
+from sft_dask.progress import report
 from sft_dask.storage.memory import ArrayReader, DaskReader
 from sft_dask.storage.rows import Block, Column, Reader, Rows
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 from dask.utils import format_bytes
 
+from sft_dask.clusters.context import Resources
 from sft_dask.core.moments import band_bytes
 from sft_dask.errors import InputError
 from sft_dask.parallel import budget
-from sft_dask.parallel.context import Resources
 from sft_dask.parallel.passes import Input, block_rows, row_bytes, runs_on_workers
 from sft_dask.storage.memory import ArrayReader
 from sft_dask.storage.rows import Rows

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sft_dask.clusters.context import current_resources
 from sft_dask.core.classes import ClassMeans
 from sft_dask.core.moments import Centred, MomentAccumulator, Moments, Scratch, band_bytes
 from sft_dask.core.sampling import Sampler
 from sft_dask.core.summary import Pairs, Summary
 from sft_dask.errors import InputError
 from sft_dask.parallel.budget import covariance_bands
-from sft_dask.parallel.context import current_resources
 from sft_dask.parallel.passes import fold, runs_on_workers
 from sft_dask.storage.rows import Column, Rows, dense
 

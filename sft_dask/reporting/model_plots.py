@@ -11,7 +11,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sft_dask.estimators.picture import Picture
+from sft_dask.fitting.picture import Picture
 
 SOURCE, TARGET = "#d95f02", "#1f78b4"
 CELLS = 500

@@ -11,7 +11,7 @@ import numpy as np
 
 from sft_dask.core.problem import Problem
 from sft_dask.solver.executor import Blocks
-from sft_dask.solver.state import Record, Settings, State
+from sft_dask.solver.state import Iteration, Settings, State
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Driver(ABC):
     settings: Settings
     blocks: Blocks
     constant: float  # completes the sum of the blocks' parts of F
-    on_iteration: Callable[[int, Record], None]
+    on_iteration: Callable[[int, Iteration], None]
 
     @cached_property
     def scale(self) -> float:

@@ -12,7 +12,7 @@ from sft_dask.core.fast_steps import Iterate, Reading
 from sft_dask.core.linalg import inner
 from sft_dask.solver.driver import Driver
 from sft_dask.solver.executor import Handle
-from sft_dask.solver.state import SEGMENT, Record, State, Status
+from sft_dask.solver.state import SEGMENT, Iteration, State, Status
 
 START_RIDGE = 0.1
 START_DAMPING = 5.0
@@ -97,7 +97,7 @@ class FastAdmm(Driver):
             else:
                 controls.streak, controls.failures = 0, controls.failures + (not momentum)
             del proposals, proposed_shares, judged
-            history.append(Record(controls.objective, controls.residual, controls.rho))
+            history.append(Iteration(controls.objective, controls.residual, controls.rho))
             self.on_iteration(len(history), history[-1])
         if controls.single:
             # Only float64 may declare an end, so the reported figures are exact.

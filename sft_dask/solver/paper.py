@@ -6,10 +6,10 @@ import numpy as np
 
 from sft_dask.core import paper_steps as steps
 from sft_dask.core.columns import Columns, Share, evaluate
-from sft_dask.core.linalg import inner
+from sft_dask.core.linalg import inner, ridge_map
 from sft_dask.core.paper_steps import Iterate
 from sft_dask.solver.driver import Driver
-from sft_dask.solver.state import SEGMENT, Record, State, Status
+from sft_dask.solver.state import SEGMENT, Iteration, State, Status
 
 DEFAULT_RHO = 10.0
 EPSILON = 1e-4
@@ -23,7 +23,7 @@ class PaperAdmm(Driver):
 
     def begin(self, start: np.ndarray | None) -> State:
         if start is None:
-            start = steps.ridge_start(self.problem.pair_gram, self.problem.pair_cross, self.rho)
+            start = ridge_map(self.problem.pair_gram, self.problem.pair_cross, self.rho)  # Eq. 17
         return State(Iterate(start, start, np.zeros_like(start))._asdict(), {})
 
     def advance(self, state: State) -> State:
@@ -41,7 +41,7 @@ class PaperAdmm(Driver):
             objective, squares, gap = blocks.total(blocks.each(_read, iterates, common=shares)).tolist()
             if not np.isfinite([objective, squares, gap]).all():
                 raise FloatingPointError("the iterates are not finite")
-            history.append(Record(objective + self.constant, squares**0.5 / self.scale, rho))
+            history.append(Iteration(objective + self.constant, squares**0.5 / self.scale, rho))
             self.on_iteration(len(history), history[-1])
             if gap**0.5 < EPSILON:
                 status = "constraint_met"

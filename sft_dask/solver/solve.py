@@ -14,7 +14,7 @@ from sft_dask.solver.driver import Driver
 from sft_dask.solver.executor import Blocks, Executor, WorkLost
 from sft_dask.solver.fast import FastAdmm
 from sft_dask.solver.paper import PaperAdmm
-from sft_dask.solver.state import Record, Settings, Solution, State
+from sft_dask.solver.state import Iteration, Settings, Solution, State
 
 __all__ = ["DRIVERS", "Settings", "Solution", "solve"]
 
@@ -31,7 +31,7 @@ def solve(
     executor: Executor | None = None,
     resume: State | None = None,
     on_segment: Callable[[State], None] | None = None,
-    on_iteration: Callable[[int, Record], None] = lambda iteration, record: None,
+    on_iteration: Callable[[int, Iteration], None] = lambda iteration, record: None,
 ) -> Solution:
     """Minimise F from `start`, or from the ridge map, or go on from a state that `on_segment` saw."""
     columns, constant = split(problem, settings.n_blocks)

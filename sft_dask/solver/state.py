@@ -23,7 +23,7 @@ class Settings:
     seed: int = 0  # of the random start, which only a problem without pairs needs
 
 
-class Record(NamedTuple):
+class Iteration(NamedTuple):
     """The map after one iteration."""
 
     objective: float
@@ -37,7 +37,7 @@ class State:
 
     arrays: dict[str, np.ndarray]
     scalars: dict[str, Any]
-    history: tuple[Record, ...] = ()
+    history: tuple[Iteration, ...] = ()
     status: Status = "running"
 
 
@@ -50,7 +50,7 @@ class Solution:
     residual: float
     converged: bool
     status: Status
-    history: tuple[Record, ...] = field(repr=False)
+    history: tuple[Iteration, ...] = field(repr=False)
 
     @property
     def n_iter(self) -> int:

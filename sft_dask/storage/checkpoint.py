@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sft_dask.errors import InputError
-from sft_dask.solver.state import Record, State
+from sft_dask.solver.state import Iteration, State
 from sft_dask.storage import archive
 from sft_dask.storage.locations import absolute_url
 
@@ -61,7 +61,7 @@ class Checkpoint:
         # tol and max_iter may have changed, so the solver decides again whether it is done.
         status = saved["state"].status if saved["state"].status == "constraint_met" else "running"
         return replace(
-            saved["state"], history=tuple(map(Record._make, saved["history"].tolist())), status=status
+            saved["state"], history=tuple(map(Iteration._make, saved["history"].tolist())), status=status
         )
 
     def save_solver_state(self, stage: str, state: State) -> None:

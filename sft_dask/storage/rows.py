@@ -11,11 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from sft_dask.core.row_blocks import Block as Block
+from sft_dask.core.row_blocks import dense as dense
 from sft_dask.errors import InputError
 from sft_dask.storage.fingerprints import fingerprint
-
-Block: TypeAlias = Any
-"""A 2-D float32 or float64 NumPy array, or a SciPy CSR array."""
 
 Step: TypeAlias = Callable[[Block], Block]
 """A row-wise transform. It must not change its argument."""
@@ -168,7 +167,3 @@ def _as_float(raw: Any) -> Block:
     block = sparse.csr_array(raw) if sparse.issparse(raw) else np.asarray(raw)
     exact_in_single = block.dtype.itemsize <= 2 or (block.dtype.kind == "f" and block.dtype.itemsize == 4)
     return block.astype(np.float32 if exact_in_single else np.float64, copy=False)
-
-
-def dense(block: Block) -> np.ndarray:
-    return block.toarray() if sparse.issparse(block) else block

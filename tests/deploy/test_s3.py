@@ -14,8 +14,9 @@ from processes import PATIENCE, answers, sft_dask, until
 from sft_dask import SparseFeatureTransformer, TransferClassifier, load
 from sft_dask.cli.fitting import FitRun
 from sft_dask.cli.main import run
+from sft_dask.clusters.context import in_process
 from sft_dask.errors import PathError
-from sft_dask.parallel.context import Progress, in_process, reporting_to
+from sft_dask.progress import Progress, reporting_to
 from sft_dask.solver.state import SEGMENT
 from sft_dask.storage import archive
 from sft_dask.storage.destinations import check_output, clear_store

@@ -1,0 +1,1 @@
+"""Where work runs: local clusters, batch queues, detached jobs and the check of workers."""

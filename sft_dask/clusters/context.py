@@ -1,0 +1,109 @@
+"""Where work runs now: on a client's workers, or in this process."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import psutil
+from threadpoolctl import ThreadpoolController
+
+_in_process: ContextVar[bool] = ContextVar("in_process", default=False)
+
+
+@contextmanager
+def in_process() -> Iterator[None]:
+    """Within this, work ignores any client."""
+    token = _in_process.set(True)
+    try:
+        yield
+    finally:
+        _in_process.reset(token)
+
+
+def current_client() -> Any:
+    """Return the current client, or None.
+
+    Inside a task, only a client made current there counts: a task that waits on others without
+    leaving its thread can deadlock the cluster.
+    """
+    if _in_process.get() or "distributed" not in sys.modules:
+        return None
+    from distributed import Client
+    from distributed.worker import thread_state
+
+    try:
+        client = Client.current(allow_global=not hasattr(thread_state, "execution_state"))
+    except ValueError:
+        return None
+    return client if client.status not in ("closing", "closed") else None
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The workers, each taken as the smallest of them. With no workers, this process does the work."""
+
+    n_workers: int
+    threads: int
+    worker_memory: int
+    driver_memory: int
+
+    @property
+    def slots(self) -> int:
+        return max(1, self.n_workers * self.threads)
+
+
+def machine_memory() -> int:
+    """Return this process's limit, with containers and batch jobs counted."""
+    if "distributed" in sys.modules:
+        from distributed.system import MEMORY_LIMIT
+
+        return int(MEMORY_LIMIT)
+    return int(psutil.virtual_memory().total)
+
+
+def workers_of(client: Any) -> dict[str, dict[str, Any]]:
+    return dict(client.sync(client.scheduler.identity, n_workers=-1)["workers"])
+
+
+def current_resources() -> Resources:
+    memory, client = machine_memory(), current_client()
+    if client is None:
+        return Resources(0, 1, memory, memory)
+    # An adaptive cluster has no worker until it has tasks.
+    workers = list(workers_of(client).values()) or [{"nthreads": 1, "memory_limit": 0}]
+    return Resources(
+        len(workers),
+        min(worker["nthreads"] for worker in workers),
+        min(worker["memory_limit"] or memory for worker in workers),
+        memory,
+    )
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def blas_threads(count: int | None) -> Any:
+    """Return a context that sets the BLAS threads. None leaves them."""
+    return _blas().limit(limits=count)
+
+
+def one_blas_pool() -> Any:
+    """Return a context in which only NumPy's BLAS has threads.
+
+    Wheels of NumPy and SciPy bring a BLAS each, and the idle threads of one spin on the other's cores.
+    """
+    bundled = [library.filepath for library in _blas().lib_controllers]
+    return (
+        _blas()
+        .select(filepath=[path for path in bundled if Path(path).parent.name == "scipy.libs"])
+        .limit(limits=1)
+    )

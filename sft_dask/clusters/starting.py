@@ -1,0 +1,218 @@
+"""Connect to a scheduler, ask a batch queue for workers, or start some here on loopback only."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
+from pathlib import Path
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+
+from sft_dask.clusters.context import Resources, current_resources, machine_memory
+from sft_dask.clusters.jobqueue import Queue
+from sft_dask.clusters.preflight import check_workers
+from sft_dask.errors import ClusterError, InputError, PathError
+from sft_dask.storage.locations import absolute_url
+
+CONNECT_SECONDS = 10
+LOCAL_SETTINGS = ("workers", "threads", "memory_limit")
+TLS_SETTINGS = ("tls_ca_file", "tls_cert", "tls_key")
+TLS_FLAGS = "--tls-ca-file, --tls-cert and --tls-key"
+ENCRYPTED = ("tls://", "wss://")
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 32 * 2**20, "MALLOC_MMAP_THRESHOLD_": 4 * 2**20}
+"""Dask's default returns every freed array to the system, so each temporary faults its pages in again."""
+UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.admin.tick.interval": "500ms",
+}
+"""A local cluster has no dashboard, and sampling for one takes time from the cores that do the work."""
+PATIENT = {"distributed.deploy.lost-worker-timeout": "3650d"}
+"""By default a worker that is absent 15 s after a death is closed for good, even while it restarts."""
+
+
+def local_resources(settings: Mapping[str, Any]) -> Resources | None:
+    """Return the local cluster that the settings ask for, or None if they ask for none."""
+    asked = [name for name in LOCAL_SETTINGS if settings.get(name) is not None]
+    if asked and settings.get("scheduler"):
+        flag = asked[0].replace("_", "-")
+        raise InputError(f"--{flag} describes a local cluster, so it cannot go with --scheduler")
+    if not asked or settings.get("workers") == 0:
+        return None
+    threads = settings.get("threads") or 1
+    workers = settings.get("workers") or max(1, CPU_COUNT // threads)
+    limit, memory = settings.get("memory_limit"), machine_memory()
+    try:
+        each = memory // workers if limit is None else parse_bytes(limit)
+    except ValueError:
+        raise InputError(f"--memory-limit must be a size such as 2GB, not {limit!r}") from None
+    if each < 2**20:
+        raise InputError(f"--memory-limit {limit} is under a megabyte. Give a size such as 2GB")
+    return Resources(workers, threads, each, memory)
+
+
+def requested_resources(settings: Mapping[str, Any]) -> Resources | None:
+    """Return the workers that `running_on` would start, here or through a queue, or None."""
+    if "cluster" in settings:
+        return _queue(settings).resources()
+    return local_resources(settings)
+
+
+def planned_resources(settings: Mapping[str, Any]) -> Resources:
+    """Return what `running_on` would give, without starting any worker."""
+    if requested := requested_resources(settings):
+        return requested
+    with running_on(settings):
+        return current_resources()
+
+
+@contextmanager
+def running_on(settings: Mapping[str, Any]) -> Iterator[Any]:
+    """Make the client that the settings ask for current, and yield it. None stands for this process."""
+    if "cluster" in settings:
+        with _queue(settings).running(_security(settings)) as client:
+            check_workers(client)
+            yield client
+    elif local := local_resources(settings):
+        from distributed import Client
+
+        with _local_cluster(local) as cluster, Client(cluster, direct_to_workers=True) as client:
+            yield client
+    elif settings.get("scheduler"):
+        with connected(settings) as client:
+            check_workers(client)
+            yield client
+    else:
+        yield None
+
+
+@contextmanager
+def connected(settings: Mapping[str, Any]) -> Iterator[Any]:
+    """Yield `connect`'s client. A scheduler that goes away shows in many errors, which become one."""
+    with connect(settings) as client:
+        try:
+            yield client
+        except (Exception, asyncio.CancelledError) as error:
+            if client.status == "running" and not _is_lost_connection(error):
+                raise
+            raise ClusterError(
+                f"the connection to the scheduler at {settings['scheduler']} was lost. "
+                "Once it is back, the same command resumes"
+            ) from error
+
+
+def _is_lost_connection(error: BaseException) -> bool:
+    return (
+        getattr(error, "reason", None) == "scheduler-connection-lost"
+        or type(error).__name__ == "CommClosedError"
+    )
+
+
+def connect(settings: Mapping[str, Any]) -> Any:
+    """Return a client of the settings' scheduler. Without TLS settings, Dask's own configuration holds."""
+    from distributed import Client, Security
+
+    address, security = settings["scheduler"], _security(settings)
+    if security and "://" not in address:
+        address = f"tls://{address}"
+    if security and not address.startswith(ENCRYPTED):
+        raise InputError(f"--scheduler: with certificates, the address must start with tls://, not {address}")
+    if address.startswith("tls://") and not (security or Security().tls_client_cert):
+        raise InputError(f"--scheduler: {address} needs a certificate. Give {TLS_FLAGS}")
+    earlier = dask.config.get("scheduler", None)
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, security=security)
+    except (OSError, ValueError, RuntimeError) as error:
+        dask.config.set(scheduler=earlier)  # a client makes itself the default before it connects
+        hint = "Check that it runs there, and whether its address starts with tcp:// or tls://"
+        if address.startswith(ENCRYPTED):
+            hint += ". One authority must have signed its certificate and yours"
+        cause = str(error.__cause__ or "") or "it does not answer"
+        raise InputError(f"cannot reach a Dask scheduler at {address}: {cause}. {hint}") from error
+
+
+def _security(settings: Mapping[str, Any]) -> Any:
+    if not any(name in settings for name in TLS_SETTINGS):
+        return None
+    from distributed import Security
+
+    files = {name: absolute_url(settings[name]) for name in TLS_SETTINGS if name in settings}
+    if "tls_ca_file" not in files or "tls_cert" not in files:
+        raise InputError(f"TLS needs {TLS_FLAGS}")
+    for name, path in files.items():
+        if not os.access(path, os.R_OK):
+            raise PathError(f"--{name.replace('_', '-')}: cannot read {path}")
+    roles = {
+        f"tls_{role}_{part}": files.get(f"tls_{part}")
+        for role in ("client", "scheduler", "worker")
+        for part in ("cert", "key")
+    }
+    security = Security(require_encryption=True, tls_ca_file=files["tls_ca_file"], **roles)
+    try:
+        security.get_connection_args("client")
+    except OSError as error:
+        raise InputError(
+            f"{TLS_FLAGS} must be PEM files, and the key the certificate's own: {error}"
+        ) from error
+    return security
+
+
+def _queue(settings: Mapping[str, Any]) -> Queue:
+    if rivals := [name for name in ("scheduler", *LOCAL_SETTINGS) if name in settings]:
+        raise InputError(
+            f"[cluster] starts its own workers, so it cannot go with {rivals[0].replace('_', '-')}"
+        )
+    return Queue(settings["cluster"], Path(settings.get("config", "")).parent)
+
+
+@contextmanager
+def _local_cluster(resources: Resources) -> Iterator[Any]:
+    from distributed import LocalCluster
+
+    environment, spawning = dict(os.environ), dask.config.get("distributed.nanny.pre-spawn-environ")
+    try:
+        with ExitStack() as stack:
+            allocation = {"distributed.nanny.pre-spawn-environ": spawning | ALLOCATOR}
+            stack.enter_context(dask.config.set(allocation | UNWATCHED | PATIENT))
+            with _children_deaf_to_interrupts():
+                cluster = LocalCluster(
+                    n_workers=resources.n_workers,
+                    threads_per_worker=resources.threads,
+                    memory_limit=resources.worker_memory,
+                    host="127.0.0.1",
+                    # Without these, the HTTP servers bind every interface whatever the host.
+                    dashboard_address="127.0.0.1:0",
+                    worker_dashboard_address="127.0.0.1:0",
+                    scheduler_kwargs={"dashboard": False},
+                    silence_logs=logging.CRITICAL,
+                )
+                stack.enter_context(cluster)
+            yield cluster
+    finally:
+        # The nannies leave their one-thread BLAS settings in this process.
+        os.environ.clear()
+        os.environ.update(environment)
+
+
+@contextmanager
+def _children_deaf_to_interrupts() -> Iterator[None]:
+    """A terminal sends Ctrl-C to the workers too. Only the driver should hear it, and then close them."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it later would lift the mask
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)

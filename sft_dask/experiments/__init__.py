@@ -1,1 +1,0 @@
-"""Sweeps, baselines and the paper's protocols."""

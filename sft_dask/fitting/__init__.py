@@ -1,0 +1,1 @@
+"""One way through a fit: inputs, statistics, the map, then what predicts. Each step gives a frozen result."""

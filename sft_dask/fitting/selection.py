@@ -1,0 +1,119 @@
+"""Turn the settings that are "auto" into numbers, without labels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sft_dask.core.linalg import ridge_map
+from sft_dask.core.problem import Problem
+from sft_dask.core.summary import Evidence
+from sft_dask.fitting.folds import hold_out
+from sft_dask.progress import report
+from sft_dask.solver.solve import Settings, solve
+from sft_dask.transfer.kernels import Ridge, RidgeFit, spread
+from sft_dask.transfer.validation import line_ups, partner_ranks, split_folds, with_few_pairs
+
+PENALTY_PATH = ((0.1, 0.3), (0.3, 0.2), (1.0, 0.1), (2.0, 0.0))
+"""Gamma in units of the noise's correlation with a feature, and the share kept of the best plain ridge."""
+COVARIANCE_WEIGHTS = (1.0, 0.0, 0.1, 10.0)
+PROBE_COLUMNS = 64
+"""Without the covariance term the columns are separate problems, so a few can stand for all."""
+STAGE = "Choosing settings"
+
+
+@dataclass(frozen=True)
+class Choice:
+    scaling: str
+    gamma: float
+    covariance_weight: float
+    ridge: float
+
+
+def selects(parameters: Mapping[str, Any]) -> bool:
+    """Say whether `choose` will hold pairs out."""
+    return _selects_gamma(parameters) or "auto" in (parameters["scaling"], parameters["covariance_weight"])
+
+
+def choose(evidence: Evidence, parameters: Mapping[str, Any]) -> Choice:
+    """Keep every explicit value. `ridge="auto"` is 0 unless a penalty's gamma is "auto" too."""
+    defaults: dict[str, Any] = {"scaling": "global", "gamma": 0.0, "covariance_weight": 1.0, "ridge": 0.0}
+    choice = Choice(**defaults | {name: parameters[name] for name in defaults if parameters[name] != "auto"})
+    if not selects(parameters):
+        return choice
+    report(STAGE, 0, 1)
+    evidence = with_few_pairs(evidence)
+    if parameters["scaling"] == "auto":
+        choice = replace(choice, scaling=_scaling(evidence))
+    if _selects_gamma(parameters):
+        gamma, ridge = _penalties(evidence, choice.scaling, parameters)
+        choice = replace(choice, gamma=gamma, ridge=ridge)
+    if parameters["covariance_weight"] == "auto" and parameters["alpha"] and len(evidence.pairs.source) > 3:
+        trials = [replace(choice, covariance_weight=weight) for weight in COVARIANCE_WEIGHTS]
+        choice = min(trials, key=lambda trial: hold_out(evidence, vars(trial), parameters).log_rank())
+    report(STAGE, 1, 1)
+    return choice
+
+
+def _selects_gamma(parameters: Mapping[str, Any]) -> bool:
+    return parameters["gamma"] == "auto" and parameters["penalty"] is not None
+
+
+def _ridge(evidence: Evidence, scaling: str) -> tuple[RidgeFit, np.ndarray]:
+    source, target = evidence.scales(scaling)
+    actual = target.apply(evidence.pairs.target)
+    return Ridge(source.apply(evidence.pairs.source)).fit(actual), actual
+
+
+def _scaling(evidence: Evidence) -> str:
+    """Prefer the scaling under which left-out rows find their partners. R2 would favour one huge feature."""
+    groups = line_ups(split_folds(len(evidence.pairs.source), 1, 0))
+
+    def log_rank(scaling: str) -> float:
+        fit, actual = _ridge(evidence, scaling)
+        ranks = [partner_ranks(fit.left_out[group], actual[group]) for group in groups]
+        return float(np.log(np.concatenate(ranks)).mean())
+
+    return min(("global", "standard"), key=log_rank)
+
+
+def _penalties(evidence: Evidence, scaling: str, parameters: Mapping[str, Any]) -> tuple[float, float]:
+    """Walk from a dense map to a sparse one, and take the step that predicts held-out pairs best."""
+    pairs, (source, target) = evidence.pairs, evidence.scales(scaling)
+    fit, actual = _ridge(evidence, scaling)
+    rows = source.apply(pairs.source)
+    unit = float(np.sqrt(pairs.count * rows.var(axis=0).mean() * np.mean((actual - fit.left_out) ** 2)))
+    if parameters["penalty"] == "l12":  # its threshold is gamma times the column's sum of magnitudes
+        unit /= float(np.abs(fit.weights).sum(axis=0).mean()) or 1.0
+    alpha = float(parameters["alpha"])
+    path = [
+        (
+            (alpha or 1 / pairs.count) * strength * unit,
+            alpha * share * fit.penalty if parameters["ridge"] == "auto" else parameters["ridge"],
+        )
+        for strength, share in PENALTY_PATH
+    ]
+    if not alpha or len(rows) < 10:
+        return path[0]
+
+    columns = spread(actual.shape[1], PROBE_COLUMNS)
+    folds = split_folds(len(rows), 3, parameters["random_state"])
+    predicted, actual = np.zeros((len(path), len(rows), len(columns))), actual[:, columns]
+    for fold in folds:
+        training = pairs.without(fold)
+        gram, cross, squares = training.products(source, target)
+        cross = cross[:, columns]
+        lasso = Problem(gram, np.eye(len(columns)), gram, cross, squares, parameters["penalty"], 0, alpha, 0)
+        mapping = ridge_map(gram, cross, fit.penalty, training.count)
+        for step, (gamma, ridge) in enumerate(path):
+            problem = replace(lasso, gamma=gamma * (training.count / pairs.count) ** 0.5, ridge=ridge)
+            problem = replace(problem, n_pairs=training.count)
+            mapping = solve(problem, Settings(tol=1e-2, max_iter=12), start=mapping).mapping
+            predicted[step, fold] = rows[fold] @ mapping
+    # Correlation forgives the shrinkage that a penalty brings, which costs a classifier nothing.
+    actual = actual - actual.mean(axis=0)
+    fits = [np.vdot(trial, actual) / (np.linalg.norm(trial) or 1.0) for trial in predicted]
+    return path[int(np.argmax(np.round(np.array(fits) / (np.linalg.norm(actual) or 1.0), 6)))]

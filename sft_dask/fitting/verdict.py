@@ -1,0 +1,161 @@
+"""How far to trust a fit, judged on held-out pairs and without a target label."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sft_dask.errors import TransferWarning
+from sft_dask.fitting.folds import HeldOut
+from sft_dask.transfer.validation import MapScore, alignment, line_ups, score_map
+
+ENOUGH_PAIRS, PAIRS_PER_CLASS = 20, 2
+ALIGNED = 4.5
+"""Folds share their training pairs, so shuffled pairs scatter up to 1.4 times wider than the formula says."""
+ALIGNED_PER_ROOT_PAIR = 0.15
+"""A real link scores in proportion to the root of the pairs, so many pairs can afford a higher bar."""
+CLEARLY_MAPPED = 0.5
+"""An R2 that clears the pairs, as the folds of a few pairs are too small to reach `ALIGNED`."""
+SKILLED = 3.0
+Z_95 = 1.96
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How often the target classifier gives a held-out pair the label that the source classifier gives it.
+
+    Attributes
+    ----------
+    rate, low, high : float
+        The share of pairs, and its 95% Wilson interval.
+    chance : float
+        The rate of two unrelated classifiers that use each label as often as these do.
+    source_accuracy : float
+        The source classifier's accuracy on labelled rows, each left out in turn.
+    ridge, procrustes : float
+        The rate with that map and discriminant analysis in place of the target classifier.
+    """
+
+    rate: float
+    low: float
+    high: float
+    chance: float
+    source_accuracy: float
+    ridge: float
+    procrustes: float
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What held-out pairs say of a fit. A measure that could not be taken is None.
+
+    Attributes
+    ----------
+    n_pairs, n_held_out : int
+    sparse, ridge, procrustes : MapScore
+        The fitted settings' map, and two plain maps on the same folds.
+    retrieval_chance : float
+    alignment : float
+        How far the pairs are from shuffled ones, in standard deviations.
+    agreement : Agreement
+        For classifiers only.
+    refinement : float
+        The share of self-training that its guard kept, from 0 to 1.
+    warnings : tuple of str
+    """
+
+    n_pairs: int
+    n_held_out: int = 0
+    sparse: MapScore | None = None
+    ridge: MapScore | None = None
+    procrustes: MapScore | None = None
+    retrieval_chance: float | None = None
+    alignment: float | None = None
+    agreement: Agreement | None = None
+    refinement: float | None = None
+    warnings: tuple[str, ...] = ()
+
+    def lines(self) -> list[tuple[str, str]]:
+        """Return the verdict as labelled sentences."""
+        lines = [("Pairs", f"{self.n_pairs:,}, of which {self.n_held_out:,} were held out in turn")]
+        if self.sparse and self.ridge and self.procrustes and self.retrieval_chance:
+            maps = self.sparse, self.ridge, self.procrustes
+            r2 = "{:.2f} (ridge {:.2f}, Procrustes {:.2f})".format(*(score.r2 for score in maps))
+            found = "{:.0%} find their partner (ridge {:.0%}, Procrustes {:.0%}, chance {:.0%})".format(
+                *(score.retrieval for score in maps), self.retrieval_chance
+            )
+            lines += [("Held-out R2", r2), ("Retrieval", found)]
+        if agreed := self.agreement:
+            text = (
+                f"{agreed.rate:.0%} with the source classifier, 95% interval {agreed.low:.0%} to "
+                f"{agreed.high:.0%} (ridge {agreed.ridge:.0%}, Procrustes {agreed.procrustes:.0%}, "
+                f"chance {agreed.chance:.0%})"
+            )
+            lines += [("Agreement", text), ("Source accuracy", f"{agreed.source_accuracy:.0%}, held out")]
+        if self.refinement is not None:
+            kept = f"{self.refinement:.0%} kept, as it lowered the agreement"
+            lines.append(("Self-training", "kept" if self.refinement == 1 else kept))
+        return lines + [("Warning", text) for text in self.warnings]
+
+    def __str__(self) -> str:
+        return "\n".join(f"{label + ':':17}{text}" for label, text in self.lines())
+
+    def warn(self) -> None:
+        for text in self.warnings:
+            warnings.warn(text, TransferWarning, stacklevel=4)
+
+
+def judge_map(n_pairs: int, held: HeldOut | None, n_classes: int = 0) -> Verdict:
+    verdict, problems = Verdict(n_pairs), []
+    if n_pairs < (enough := max(ENOUGH_PAIRS, PAIRS_PER_CLASS * n_classes)):
+        problems.append(
+            f"Too few pairs to trust or to check: paired_source and paired_target have {n_pairs} rows. "
+            f"Give at least {enough}" + f" for {n_classes} classes" * (enough > ENOUGH_PAIRS)
+        )
+    if held is not None:
+        groups, count = line_ups(held.folds), len(held.actual)
+        maps = [score_map(rows, held.actual, groups) for rows in (held.sparse, held.ridge, held.procrustes)]
+        # Ridge speaks for the pairs, so that a poor setting of the user's is not blamed on them.
+        aligned = alignment(held.ridge, held.actual, groups)
+        verdict = Verdict(n_pairs, count, maps[0], maps[1], maps[2], len(groups) / count, aligned)
+        bar = max(ALIGNED, ALIGNED_PER_ROOT_PAIR * count**0.5)
+        if aligned < bar and maps[1].r2 < CLEARLY_MAPPED and n_pairs >= ENOUGH_PAIRS:
+            problems.append(
+                f"The {n_pairs:,} pairs are no better than shuffled ones. Check that each row of "
+                "paired_source is the same object as that row of paired_target, or name an id column "
+                "to match them by. If they do match, the two spaces share too little for this many pairs"
+            )
+    return replace(verdict, warnings=tuple(problems))
+
+
+def measure_agreement(
+    expected: np.ndarray, found: np.ndarray, source_accuracy: float, ridge: np.ndarray, procrustes: np.ndarray
+) -> Agreement:
+    """Compare codes of classes: the source classifier's, and those from the target side."""
+    count, size = len(expected), max(expected.max(), found.max()) + 1
+    rate, ridge_rate, procrustes_rate = (float(np.mean(c == expected)) for c in (found, ridge, procrustes))
+    pseudo = Z_95**2 / count
+    centre = (rate + pseudo / 2) / (1 + pseudo)
+    half = (pseudo * rate * (1 - rate) + pseudo**2 / 4) ** 0.5 / (1 + pseudo)
+    chance = float(np.bincount(expected, minlength=size) @ np.bincount(found, minlength=size)) / count**2
+    low, high = max(min(centre - half, rate), 0.0), min(max(centre + half, rate), 1.0)
+    return Agreement(rate, low, high, chance, source_accuracy, ridge_rate, procrustes_rate)
+
+
+def judge_labels(verdict: Verdict, agreement: Agreement, source_skill: float) -> Verdict:
+    """Add the agreement, and a warning if it shows a fault that no earlier warning explains."""
+    problems = list(verdict.warnings)
+    if source_skill < SKILLED:
+        problems.append(
+            f"The source classifier is right on {agreement.source_accuracy:.0%} of held-out labelled rows, "
+            "no better than guessing. Check that the labels are in the order of the source's rows, "
+            "and that each class has several"
+        )
+    elif not problems and agreement.rate < agreement.chance + 0.1 * (1 - agreement.chance):
+        problems.append(
+            f"The source and target classifiers agree on {agreement.rate:.0%} of held-out pairs, and would "
+            f"on {agreement.chance:.0%} by chance. Give more pairs, from every class"
+        )
+    return replace(verdict, agreement=agreement, warnings=tuple(problems))

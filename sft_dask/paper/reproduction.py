@@ -1,0 +1,123 @@
+"""One experiment as a sweep: a trial for each task, run and method."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import groupby, product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sft_dask.core.linalg import ridge_map
+from sft_dask.estimators.arguments import classifier_inputs
+from sft_dask.estimators.transformer import SparseFeatureTransformer
+from sft_dask.fitting.settings import ALLOWED
+from sft_dask.fitting.statistics import Needs, Study
+from sft_dask.paper.protocols import Protocol, Split
+from sft_dask.storage import archive
+from sft_dask.storage.fingerprints import fingerprint
+from sft_dask.sweeps.folder import Folder, key_of
+from sft_dask.sweeps.grid import describe
+from sft_dask.sweeps.runner import Batch, Ledger, quietly
+from sft_dask.transfer.baselines import BASELINES, fit_baseline
+from sft_dask.transfer.svm import train_svm
+
+GAMMAS = (0.01, 0.1, 1.0)
+SFT: dict[str, dict[str, Any]] = {
+    "sft-nocov": {"covariance_weight": 0.0},
+    # Without pairs every rotation of the map fits alike, so iterations cost much and leave it at chance.
+    "sft-nopara": {"alpha": 0.0, "max_iter": 25},
+    "sft-nosparse": {"penalty": None, "gamma": 0.0},
+    "sft-l1": {},
+    "sft-l12": {"penalty": "l12"},
+}
+PLAIN: dict[str, Any] = {"penalty": "l1", "alpha": 1.0, "covariance_weight": 1.0, "ridge": 0.0}
+
+
+class Cell(NamedTuple):
+    run: int
+    task: str
+    method: str
+    weights: Mapping[str, float]
+
+
+class Reproduction:
+    """Making one checks the folder, and writes nothing. More runs widen it."""
+
+    def __init__(
+        self, protocol: Protocol, runs: int, out: archive.Path, solver: str = "auto", overwrite: bool = False
+    ) -> None:
+        ALLOWED["solver"].check("--solver", solver)
+        self.protocol, self.runs = protocol, runs
+        self.settings: dict[str, Any] = {"scaling": protocol.scaling, "solver": solver, "rho": protocol.rho}
+        identity = {"the command": f"reproduce {protocol.name}", "the data": fingerprint(protocol.arrays)}
+        identity |= self.settings
+        cells = map(Cell._make, product(range(runs), protocol.tasks, protocol.methods, protocol.variants))
+        self.cells = {key_of(identity, cell): cell for cell in cells}
+        described = {key: describe(_columns(cell)) for key, cell in self.cells.items()}
+        self.folder = Folder(out, identity, described, overwrite)
+
+    def run(self) -> pd.DataFrame:
+        """Run the trials that the folder lacks, and return a row for each trial."""
+        self.folder.begin()
+        ledger = Ledger(self.folder)
+        ledger.run(self._batches([key for key in self.cells if key not in ledger.records]))
+        table = pd.DataFrame([ledger.records[key] | _columns(cell) for key, cell in self.cells.items()])
+        weights = dict.fromkeys([*self.protocol.variants[0], "gamma"])
+        columns = ["task", "method", "run", "accuracy", *weights, "converged", "seconds", "status", "error"]
+        return table.reindex(columns=columns)
+
+    def _batches(self, keys: list[str]) -> Iterator[Batch]:
+        for (run, task), group in groupby(keys, lambda key: self.cells[key][:2]):
+            split = self.protocol.tasks[task](run)
+            trials = {key: partial(run_cell, self.cells[key], self.settings) for key in group}
+            yield Batch((split, study_of(split)), trials)
+
+
+def study_of(split: Split) -> Study:
+    data = classifier_inputs(split.labelled, split.labels, split.target, split.paired, split.unlabelled)
+    reader = SparseFeatureTransformer()
+    with quietly():
+        study = reader._study(reader._open(data, {}), Needs())
+    return Study(study.evidence, study.source, study.target)
+
+
+def run_cell(cell: Cell, settings: Mapping[str, Any], shared: tuple[Split, Study]) -> dict[str, Any]:
+    split, study = shared
+    if cell.method in BASELINES:
+        labelled = split.labelled, split.labels
+        labeller = fit_baseline(cell.method, study.evidence, *labelled, settings["scaling"], cell.run)
+        return {"accuracy": _percent(labeller(split.target), split.truth)}
+    fixed: dict[str, Any] = {
+        **PLAIN,
+        **settings,
+        **SFT[cell.method],
+        **cell.weights,
+        "random_state": cell.run,
+    }
+    gram, cross, _ = study.evidence.pairs.products(*study.evidence.scales(fixed["scaling"]))
+    start = ridge_map(gram, cross, fixed["rho"], study.evidence.pairs.count) if fixed["alpha"] else None
+    if fixed.get("solver") != "paper":
+        fixed["rho"] = "auto"
+    candidates = []
+    for gamma in [fixed["gamma"]] if "gamma" in fixed else GAMMAS:
+        fitted = SparseFeatureTransformer(**fixed).set_params(gamma=gamma)._fit_study(study, start=start)
+        mapped = fitted._affine().source.apply(split.labelled) @ fitted.mapping_
+        candidates.append((train_svm(mapped, split.labels, cell.run), fitted))
+    svm, fitted = max(candidates, key=lambda candidate: candidate[0].accuracy)
+    predicted = svm.predict(fitted._affine().target.apply(split.target))
+    return {
+        "accuracy": _percent(predicted, split.truth),
+        "gamma": fitted.gamma_,
+        "converged": fitted.converged_,
+    }
+
+
+def _percent(predicted: np.ndarray, truth: np.ndarray) -> float:
+    return 100 * float(np.mean(predicted == truth))
+
+
+def _columns(cell: Cell) -> dict[str, Any]:
+    return {"task": cell.task, "method": cell.method, "run": cell.run, **cell.weights}

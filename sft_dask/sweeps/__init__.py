@@ -1,0 +1,1 @@
+"""Many settings tried on one pass over the data, and ranked without target labels."""

@@ -1,0 +1,97 @@
+"""`sweep` for Python users. It stands in this layer because a sweep ends in a report."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from sft_dask.errors import InputError
+from sft_dask.estimators.arguments import ARGUMENTS, classifier_inputs, paired_inputs
+from sft_dask.estimators.classifier import TransferClassifier
+from sft_dask.estimators.transformer import SparseFeatureTransformer
+from sft_dask.sweeps.outcome import SweepResult, complete
+from sft_dask.sweeps.search import Search
+from sft_dask.sweeps.tasks import ONLY_TASK, Task, check_tasks
+
+
+def sweep(
+    estimator: SparseFeatureTransformer | TransferClassifier,
+    grid: Mapping[str, Any],
+    X_source: Any = None,
+    y: Any = None,
+    *,
+    out: str | os.PathLike[str],
+    paired: Any = None,
+    X_target: Any = None,
+    X_unlabeled: Any = None,
+    y_target: Any = None,
+    tasks: Mapping[str, Mapping[str, Any]] | None = None,
+    n_random: int | None = None,
+    seeds: int | None = None,
+    score: str = "auto",
+    folds: int = 5,
+    overwrite: bool = False,
+) -> SweepResult:
+    """Try many settings on one pass over the data, and rank them without target labels.
+
+    Trials run on the current `distributed.Client`, or in this process when there is none.
+    Calling it again with the same `out` runs only the trials that are not stored there yet.
+
+    Parameters
+    ----------
+    estimator : SparseFeatureTransformer or TransferClassifier
+        It holds the settings that are not swept, and is not changed.
+    grid : mapping
+        Each parameter's list of values. In a random search, a SciPy distribution will do too.
+    X_source, y, paired, X_target, X_unlabeled
+        As for `TransferClassifier.fit`. A transformer takes no `y` or `X_unlabeled`.
+    out : path or URL
+        The folder for results.csv, best.zarr, plots and the stored trials.
+    y_target : labels of `X_target`, optional
+        They add an accuracy column, and choose nothing.
+    tasks : mapping, optional
+        Several source and target pairs by name, each a dict of the data arguments in which it differs.
+    n_random : int, optional
+        Draw this many points, seeded by the estimator's `random_state`, in place of the full grid.
+    seeds : int, optional
+        Run each point with this many values of `random_state`, and rank by the mean.
+    score : {"auto", "agreement", "r2", "retrieval", "source-cv"}
+        "auto" is "agreement" for a classifier, and "r2" for a map ("retrieval" if `target_prepare` varies).
+        "source-cv" is the paper's rule. The others hold out pairs.
+    folds : int
+        The parts into which the pairs are split.
+    overwrite : bool
+        Whether to replace another sweep in `out`.
+
+    Returns
+    -------
+    SweepResult
+        With `trials`, `best_params` and `best_estimator`. Print it for the ranking.
+    """
+    if not isinstance(estimator, SparseFeatureTransformer | TransferClassifier):
+        raise InputError(
+            f"estimator must be a SparseFeatureTransformer or a TransferClassifier, not {estimator!r}"
+        )
+    if not isinstance(out, str | os.PathLike):
+        raise InputError(f"out must be a path or a URL, not {out!r}")
+    common = {"X_source": X_source, "y": y, "paired": paired, "X_target": X_target}
+    common |= {"X_unlabeled": X_unlabeled, "y_target": y_target}
+    named = {ONLY_TASK: {}} if tasks is None else check_tasks(tasks, common)
+    opened = {name: _task(estimator, **(common | own)) for name, own in named.items()}
+    choices: dict[str, Any] = {"n_random": n_random, "seeds": seeds, "score": score, "folds": folds}
+    return complete(Search(estimator, grid, opened, out, overwrite=overwrite, **choices))
+
+
+def _task(
+    estimator: Any, X_source: Any, y: Any, paired: Any, X_target: Any, X_unlabeled: Any, y_target: Any
+) -> Task:
+    names = ARGUMENTS | {"target_labels": "y_target"}
+    if isinstance(estimator, TransferClassifier):
+        data = classifier_inputs(X_source, y, X_target, paired, X_unlabeled)
+        return Task(data | {"target_labels": y_target}, names)
+    if y is not None or X_unlabeled is not None or y_target is not None:
+        raise InputError("y, X_unlabeled and y_target are for a TransferClassifier. A map takes no labels")
+    return Task(
+        paired_inputs(paired) | {"source": X_source, "target": X_target}, names | {"source": "X_source"}
+    )

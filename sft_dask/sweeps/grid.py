@@ -1,0 +1,180 @@
+"""The points of a search: a full grid, or seeded random draws from lists and distributions."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import product
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from sft_dask.errors import InputError, suggestion
+from sft_dask.estimators.classifier import TransferClassifier
+from sft_dask.estimators.transformer import SparseFeatureTransformer
+from sft_dask.fitting.preparation import frozen
+from sft_dask.fitting.settings import check_parameters
+from sft_dask.storage.fingerprints import fingerprint
+
+SEED = "random_state"
+MOST_POINTS = 100_000
+Point = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Range:
+    """Uniform in the logarithm, or plain uniform when it starts at 0."""
+
+    low: float
+    high: float
+    whole: bool = False
+
+    def rvs(self, random_state: np.random.Generator) -> float:
+        share = random_state.random()
+        value = self.low * (self.high / self.low) ** share if self.low else self.high * share
+        return round(value) if self.whole else min(max(float(f"{value:.4g}"), self.low), self.high)
+
+
+def parameters_of(estimator: Any) -> Point:
+    """Return every parameter that can be swept. The transformer's go by their plain names."""
+    if isinstance(estimator, TransferClassifier):
+        own = {name: v for name, v in estimator.get_params().items() if not name.startswith("transformer")}
+        return parameters_of(estimator._unfitted_transformer()) | own
+    return {name: value for name, value in estimator.get_params(deep=False).items() if name != "checkpoint"}
+
+
+def configured(estimator: Any, point: Mapping[str, Any]) -> Any:
+    """Return an unfitted copy with the point's values and no checkpoint."""
+    if not isinstance(estimator, TransferClassifier):
+        kept = {name: frozen(value) if name.endswith("_prepare") else value for name, value in point.items()}
+        return clone(estimator).set_params(**kept, checkpoint=None)
+    transformer = estimator._unfitted_transformer()
+    names = parameters_of(transformer)
+    own = {name: clone(value, safe=False) for name, value in point.items() if name not in names}
+    transformer = configured(transformer, {name: point[name] for name in point if name in names})
+    return clone(estimator).set_params(transformer=transformer, **own)
+
+
+def check_estimator(estimator: Any) -> None:
+    if isinstance(estimator, TransferClassifier):
+        estimator._check()
+    else:
+        check_parameters(estimator.get_params(deep=False))
+
+
+def canonical(value: Any) -> Any:
+    """Return a JSON value that equal settings share, so that 1 and 1.0 are one trial."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if value is None or isinstance(value, str | bool):
+        return value
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) or value.is_integer() else value
+    return {"token": fingerprint(value)}
+
+
+def shown(value: Any) -> Any:
+    """Return a value as tables show it: a number, or text."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    return value if isinstance(value, str | int | float) else " ".join(repr(value).split())
+
+
+def describe(point: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={shown(value)}" for name, value in point.items())
+
+
+def search_points(estimator: Any, grid: Any, n_random: int | None, seeds: int | None) -> list[Point]:
+    """Check the grid, and list its points. Raising `n_random` or `seeds` keeps the earlier points."""
+    for name, count in (("n_random", n_random), ("seeds", seeds)):
+        if count is not None and (not isinstance(count, Integral) or isinstance(count, bool) or count < 1):
+            raise InputError(f"{name} must be a positive integer, not {count!r}")
+    axes = _axes(estimator, grid)
+    if not axes and seeds is None:
+        raise InputError("grid is empty: give at least one parameter and its values, such as gamma=0.1,1")
+    if seeds is not None and SEED in axes:
+        raise InputError("seeds sets random_state, which the grid has too. Give one of them")
+    ranges = [name for name, values in axes.items() if not isinstance(values, list)]
+    if ranges and n_random is None:
+        raise InputError(f"grid: {ranges[0]} is a range, which needs a random search (--random or n_random)")
+    size = math.inf if ranges else math.prod(map(len, axes.values()))
+    if min(size, n_random or size) * (seeds or 1) > MOST_POINTS:
+        raise InputError(f"grid has over {MOST_POINTS:,} points. Draw some with --random or n_random")
+    first_seed = parameters_of(estimator)[SEED]
+    if n_random is None or n_random >= size:
+        points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    else:
+        points = _draw(axes, n_random, first_seed)
+    for name, point in product(ranges, points):
+        _check_value(estimator, name, point[name])
+    if seeds is None:
+        return points
+    return [point | {SEED: first_seed + step} for point in points for step in range(seeds)]
+
+
+def plain_name(name: Any) -> str:
+    return str(name).replace("-", "_").removeprefix("transformer__")
+
+
+def _axes(estimator: Any, grid: Any) -> dict[str, Any]:
+    if not isinstance(grid, Mapping):
+        raise InputError(f"grid must map each parameter to its values, not {grid!r}")
+    valid = parameters_of(estimator)
+    axes: dict[str, Any] = {}
+    for given, values in grid.items():
+        name = plain_name(given)
+        if name in axes:
+            raise InputError(f"grid has {name} twice")
+        if name not in valid:
+            if name in parameters_of(TransferClassifier()):
+                raise InputError(f"grid: {name} is a parameter of the classifier, which needs labels")
+            if name.startswith("classifier__") and not any(key.startswith("classifier__") for key in valid):
+                raise InputError(f"grid: {name} needs a scikit-learn object as the classifier, in Python")
+            hint = suggestion(name, valid) or f". The parameters are {', '.join(valid)}"
+            raise InputError(f"grid: there is no parameter {given!r} to sweep{hint}")
+        if hasattr(values, "rvs"):
+            axes[name] = values
+            continue
+        if isinstance(values, str | Mapping | set | frozenset) or not isinstance(values, Iterable):
+            raise InputError(f"grid: {name} must have a list of values, not {values!r}")
+        listed = list(values)
+        if not listed:
+            raise InputError(f"grid: {name} has no values")
+        for value in listed:
+            _check_value(estimator, name, value)
+        axes[name] = list({repr(canonical(value)): value for value in listed}.values())
+    return axes
+
+
+def _check_value(estimator: Any, name: str, value: Any) -> None:
+    """Check a value among defaults. Values that clash only with each other make a failed trial."""
+    try:
+        if "__" in name:
+            getattr(configured(estimator, {name: value}).classifier, "_validate_params", lambda: None)()
+        elif name in parameters_of(SparseFeatureTransformer()):
+            check_estimator(SparseFeatureTransformer(**{name: value}))
+        else:
+            check_estimator(TransferClassifier(**{name: value}))
+    except ValueError as error:
+        raise InputError(f"grid: {error}") from None
+
+
+def _draw(axes: Mapping[str, Any], count: int, seed: int) -> list[Point]:
+    """Each value has its own stream, so no draw depends on the count or on the order of the axes."""
+
+    def value(name: str, draw: int) -> Any:
+        rng = np.random.default_rng([seed, draw, zlib.crc32(name.encode())])
+        values = axes[name]
+        return values[rng.integers(len(values))] if isinstance(values, list) else values.rvs(random_state=rng)
+
+    points: dict[str, Point] = {}
+    for draw in range(100 * count):  # a discrete distribution may have fewer than `count` values
+        point = {name: value(name, draw) for name in axes}
+        points.setdefault(repr([canonical(item) for item in point.values()]), point)
+        if len(points) == count:
+            break
+    return list(points.values())

@@ -1,0 +1,135 @@
+"""Run trials on the current client or in this process, and store each as soon as it ends."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from sklearn.exceptions import ConvergenceWarning
+
+from sft_dask.clusters.context import current_client, current_resources, in_process
+from sft_dask.errors import DataWarning, TransferWarning
+from sft_dask.progress import Progress, report, reporting_to
+from sft_dask.sweeps.folder import TRIALS, Folder
+
+OK, FAILED = "ok", "failed"
+STAGE = "Trials"
+Record = dict[str, Any]
+Trial = Callable[[Any], Record]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Trials by key. Each is called with `shared`, which goes to the cluster once."""
+
+    shared: Any
+    trials: Mapping[str, Trial]
+
+
+class Ledger:
+    """The records of a folder's trials. One that failed for want of memory or storage counts as not run."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.total = folder, len(folder.manifest["trials"])
+        self.records = {key: found for key, found in folder.finished_trials().items() if not found["retry"]}
+        self.reused = len(self.records)
+
+    def store(self, key: str, record: Record) -> None:
+        self.folder.write(f"{TRIALS}/{key}", record)
+        self.records[key] = record
+
+    def run(self, batches: Iterable[Batch]) -> None:
+        client = current_client()
+        for key, record in _here(batches) if client is None else _on_cluster(batches, client):
+            self.store(key, record)
+            report(STAGE, len(self.records), self.total, f"{len(self.records)} of {self.total}")
+
+
+def failure(error: BaseException, retry: bool = False) -> Record:
+    return {"status": FAILED, "error": f"{type(error).__name__}: {error}", "retry": retry}
+
+
+class _Sealed:
+    """Keeps Dask from looking inside a value for tasks."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """A trial's doubts show in its record. Those about the best model are raised when it is refitted."""
+    with warnings.catch_warnings(), reporting_to(Progress()), in_process():
+        for category in (ConvergenceWarning, TransferWarning, DataWarning):
+            warnings.simplefilter("ignore", category)
+        yield
+
+
+def _attempt(trial: _Sealed, shared: _Sealed) -> Record:
+    began = time.perf_counter()
+    try:
+        with quietly():
+            record = {"status": OK, "retry": False} | trial.value(shared.value)
+    except Exception as error:
+        record = failure(error, retry=isinstance(error, MemoryError | OSError))
+    return record | {"seconds": round(time.perf_counter() - began, 3)}
+
+
+def _study(shared: _Sealed) -> _Sealed:
+    return shared
+
+
+def _here(batches: Iterable[Batch]) -> Iterator[tuple[str, Record]]:
+    for batch in batches:
+        for key, trial in batch.trials.items():
+            yield key, _attempt(_Sealed(trial), _Sealed(batch.shared))
+
+
+def _on_cluster(batches: Iterable[Batch], client: Any) -> Iterator[tuple[str, Record]]:
+    from distributed import KilledWorker, as_completed
+
+    def calls() -> Iterator[tuple[str, _Sealed, Any]]:
+        for batch in batches:
+            # As a task it stays with the scheduler, so it outlives any worker and needs no shared disk.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                shared = client.submit(_study, _Sealed(batch.shared), pure=False)
+            for key, trial in batch.trials.items():
+                yield key, _Sealed(trial), shared
+
+    waiting, suspects = calls(), []
+    running: dict[Any, tuple[str, _Sealed, Any]] = {}
+    finished = as_completed(loop=client.loop)
+
+    def submit(count: int) -> None:
+        for call in islice(waiting, max(count, 0)):
+            future = client.submit(_attempt, *call[1:], pure=False)
+            running[future] = call
+            finished.add(future)
+
+    # Workers that are threads of this process could leave its warning filters as a trial set them.
+    with warnings.catch_warnings():
+        submit(_window())
+        for number, future in enumerate(finished, 1):
+            call = running.pop(future)
+            try:
+                yield call[0], future.result()
+            except KilledWorker:
+                suspects.append(call)
+            submit(1 if number % 16 else _window() - len(running))  # the cluster may have grown
+        # Dask blames every task of a dead worker. Run alone, only the guilty one fails again.
+        for key, trial, shared in suspects:
+            try:
+                yield key, client.submit(_attempt, trial, shared, pure=False).result()
+            except KilledWorker:
+                cause = MemoryError("it killed each worker that ran it, most likely by passing their limit")
+                yield key, failure(cause, retry=True)
+
+
+def _window() -> int:
+    return max(32, 4 * current_resources().slots)

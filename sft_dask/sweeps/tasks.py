@@ -1,0 +1,81 @@
+"""The data of one source and target pair in a sweep."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sft_dask.errors import InputError, suggestion
+from sft_dask.fitting.inputs import Job
+from sft_dask.fitting.statistics import Study
+from sft_dask.storage.inputs import open_column
+from sft_dask.storage.matching import match_labels
+from sft_dask.storage.readers.base import ranges
+from sft_dask.storage.rows import Column, Rows
+
+ONLY_TASK = ""
+
+
+@dataclass(frozen=True)
+class Task:
+    """`data` and `names` are those of `open_job`, with "target_labels" as one more role."""
+
+    data: Mapping[str, Any]
+    names: Mapping[str, str]
+    adjust: Callable[[Job], Job] | None = None
+
+    def open(self, estimator: Any) -> Job:
+        """Open the inputs. The target's rows carry labels only if the user gave those for scoring."""
+        job = estimator._open(self.data, self.names)
+        target, given = job.target.unpaired, self.data.get("target_labels")
+        name = self.names.get("target_labels", "target_labels")
+        if given is not None and (job.labels is None or not isinstance(target, Rows)):
+            raise InputError(f"{name} scores a classifier on rows, so it needs source labels and target rows")
+        if isinstance(target, Rows):
+            labels = None if given is None else match_labels(target, open_column(given, name))
+            job = replace(job, target=replace(job.target, unpaired=replace(target, labels=labels)))
+        return self.adjust(job) if self.adjust else job
+
+
+def check_tasks(tasks: Any, inputs: Collection[str]) -> dict[str, dict[str, Any]]:
+    """Check that each task has a plain name, and sets nothing but `inputs`."""
+    if not isinstance(tasks, Mapping) or not tasks or not all(isinstance(t, Mapping) for t in tasks.values()):
+        raise InputError("tasks must map at least one name to that task's inputs")
+    for name, own in tasks.items():
+        if not isinstance(name, str) or not re.fullmatch(r"[^\W_][\w.-]{0,99}", name):
+            raise InputError(
+                f"tasks: {name!r} goes into a file name, so it must start with a letter or digit, "
+                "and may hold only those, _, . and -"
+            )
+        if unknown := [key for key in own if key not in inputs]:
+            hint = suggestion(str(unknown[0]), inputs) or f". It may set {', '.join(inputs)}"
+            raise InputError(f"tasks: {name} has the unknown input {unknown[0]!r}{hint}")
+    return {name: dict(own) for name, own in tasks.items()}
+
+
+def target_labels(job: Job) -> Column | None:
+    return job.target.unpaired.labels if isinstance(job.target.unpaired, Rows) else None
+
+
+def sampled_labels(column: Column, study: Study) -> np.ndarray:
+    """Return the labels of the study's sample of the target."""
+    sample, labelled = study.evidence.target.sample, study.evidence.labelled
+    assert sample is not None and labelled is not None and labelled.classes is not None
+    index = sample.index
+    labels = np.concatenate(
+        [
+            column.read(start, stop)[index[(start <= index) & (index < stop)] - start]
+            for start, stop in ranges(column.reader)
+        ]
+    )
+    classes = labelled.classes.labels
+    if (labels.dtype.kind == "U") != (classes.dtype.kind == "U") or not np.isin(labels, classes).any():
+        raise InputError(
+            f"{column.name} has no class in common with the source: it holds {labels[0].item()!r}, "
+            f"and the source {classes[0].item()!r}"
+        )
+    return labels

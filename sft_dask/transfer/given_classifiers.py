@@ -1,0 +1,117 @@
+"""Classifiers from scikit-learn, trained on a sample of the mapped source rows."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+
+from sft_dask.core.row_blocks import Block, dense
+from sft_dask.core.scaling import Scale
+from sft_dask.core.summary import Summary
+from sft_dask.errors import DataWarning, InputError, suggestion
+from sft_dask.transfer.heads import Head, LinearHead
+from sft_dask.transfer.svm import train_svm
+
+NAMED = ("svm", "logistic")
+
+
+@dataclass(frozen=True)
+class ExternalHead:
+    """A fitted scikit-learn classifier, and its plain form if it proved linear."""
+
+    scale: Scale
+    estimator: Any
+    classes: np.ndarray
+    linear: LinearHead | None
+
+    def codes(self, block: Block) -> np.ndarray:
+        return np.searchsorted(self.classes, self.estimator.predict(self.scale.apply(dense(block))))
+
+    def probabilities(self, block: Block) -> np.ndarray:
+        if hasattr(self.estimator, "predict_proba"):
+            return self.estimator.predict_proba(self.scale.apply(dense(block)))
+        if self.linear is None:
+            raise InputError(f"classifier: {type(self.estimator).__name__} gives no probabilities")
+        return self.linear.probabilities(block)
+
+
+def check_classifier(classifier: Any) -> None:
+    if isinstance(classifier, str) and classifier in NAMED:
+        return
+    if classifier is not None and not (hasattr(classifier, "fit") and hasattr(classifier, "predict")):
+        hint = suggestion(classifier, NAMED) if isinstance(classifier, str) else ""
+        if str(classifier).endswith(")") and isinstance(classifier, str):
+            hint = ". A stored model keeps only its classifier's name: set the classifier again to refit"
+        raise InputError(
+            "classifier must be None, 'svm', 'logistic' or a scikit-learn classifier, "
+            f"not {classifier!r}{hint}"
+        )
+
+
+def fit_external(classifier: Any, labelled: Summary, affine: Any, seed: int) -> Head:
+    """Train in the target's scaled space."""
+    sample, classes = labelled.sample, labelled.classes
+    assert sample is not None and sample.labels is not None and classes is not None
+    if len(sample.rows) < labelled.moments.count:
+        warnings.warn(
+            f"this classifier needs its rows in memory, so it trains on a stratified sample of "
+            f"{len(sample.rows):,} of the {labelled.moments.count:,} labelled rows",
+            DataWarning,
+            stacklevel=4,
+        )
+    mapped = affine.source.apply(sample.rows) @ affine.mapping
+    return train_external(classifier, mapped, sample.labels, affine.target, seed)
+
+
+def train_external(classifier: Any, scaled: np.ndarray, labels: np.ndarray, scale: Scale, seed: int) -> Head:
+    classes = np.unique(labels)
+    if classifier == "svm":
+        svm = train_svm(scaled, labels, seed)
+        return _linear_head(scale, svm.weights, svm.bias)
+    if classifier == "logistic":
+        fitted = _logistic(scaled, labels)
+        return _linear_head(scale, fitted.coef_.T, fitted.intercept_)
+    fitted = clone(classifier, safe=False).fit(scaled, labels)
+    return ExternalHead(scale, fitted, classes, _proved_linear(fitted, scale, scaled, classes))
+
+
+def _logistic(rows: np.ndarray, labels: np.ndarray) -> Any:
+    cost, model = 0.1 / (float(rows.var(axis=0).mean()) or 1.0), LogisticRegression(max_iter=2000)
+    # From scikit-learn 1.10, alpha replaces C.
+    strength = {"alpha": 1 / cost} if hasattr(model, "alpha") else {"C": cost}
+    return model.set_params(**strength).fit(rows, labels)
+
+
+def _linear_head(scale: Scale, weights: np.ndarray, bias: np.ndarray) -> LinearHead:
+    if weights.shape[1] == 1:  # scikit-learn gives two classes one score
+        weights, bias = np.hstack([-weights, weights]) / 2, np.concatenate([-bias, bias]) / 2
+    return LinearHead(scale, weights.astype(np.float64), bias)
+
+
+def _proved_linear(fitted: Any, scale: Scale, scaled: np.ndarray, classes: np.ndarray) -> LinearHead | None:
+    """Read a linear form off the decision function, and keep it only if it reproduces the classifier."""
+    if not hasattr(fitted, "decision_function"):
+        return None
+    width = scaled.shape[1]
+    size = scaled.std() or 1.0
+    values = fitted.decision_function(np.vstack([np.zeros(width), size * np.eye(width)])).reshape(
+        width + 1, -1
+    )
+    linear = _linear_head(scale, (values[1:] - values[0]) / size, values[0])
+    probes = np.vstack([scaled[:200], 3 * size * np.random.default_rng(0).standard_normal((200, width))])
+    rows, expected = scale.undo(probes), fitted.decision_function(probes).reshape(len(probes), -1)
+    same = (
+        linear.weights.shape[1] == len(classes)
+        and np.allclose(
+            probes @ (values[1:] - values[0]) / size + values[0], expected, atol=1e-6 * expected.std()
+        )
+        and (classes[linear.codes(rows)] == fitted.predict(probes)).all()
+    )
+    if same and hasattr(fitted, "predict_proba"):
+        same = np.allclose(linear.probabilities(rows), fitted.predict_proba(probes), atol=1e-6)
+    return linear if same else None
