@@ -90,6 +90,18 @@ def test_legacy_encodings(table):
     assert open_rows(cyrillic, "X").feature_names[2] == "я"
 
 
+@pytest.mark.filterwarnings("ignore:.*Windows-1252")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("word", ["é", "€", "año", "naïve", "Größe (µm)", "“œuf”", "+AGE-"])
+def test_short_files_in_each_encoding(table, word, encoding):
+    assert read(open_column(table(f"label\n{word}\n".encode(encoding)), "y")) == [word]
+
+
+@pytest.mark.parametrize("content", ["ID3,b\n1,2\n", "a,b\n1,2\n\x1a"])
+def test_text_that_looks_binary(table, content):
+    assert read(open_rows(table(content), "X")) == [[1, 2]]
+
+
 @pytest.mark.parametrize(
     ("content", "message", "options", "first_row"),
     [

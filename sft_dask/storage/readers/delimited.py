@@ -5,12 +5,11 @@ from __future__ import annotations
 import codecs
 import csv
 import io
-import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
+import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,51 +27,56 @@ from sft_dask.storage.readers.spool import Spool
 from sft_dask.storage.rows import Reader
 
 HEAD_BYTES = 2**20
+_LEGACY = "Windows-1252"
+# A table has too few words to tell one legacy code page from another.
+_ENCODINGS = (
+    "ascii",
+    "utf-8",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "utf-32-le",
+    "utf-32-be",
+    _LEGACY,
+)
+_NOT_TEXT = "it is not text, nor a Zarr, NumPy, MATLAB, HDF5 or Parquet file"
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _INTEGER = r"0|-?[1-9]\d{0,17}"
 _WHOLE_FLOAT = r"-?(0|[1-9]\d{0,14})[.,]0+|-?\d\.\d+e\+0\d"
 
 
 def open_text(url: str, request: Request) -> Opened:
-    encoding = request.options.encoding or _find_encoding(url, request)
-    with _decoded(url, encoding) as text:
-        head = next(_stretches(text, HEAD_BYTES), "")
-    if "\0" in head:
-        raise InputError(f"{url} is not text, nor a Zarr, NumPy, MATLAB, HDF5 or Parquet file")
-    with _decoded(url, encoding) as text:
-        if svmlight.is_svmlight(head):
-            return svmlight.open_svmlight(url, text, request)
-        try:
-            return _Table(url, find_layout(head, request), request).read(text)
-        except InputError as error:
-            raise InputError(f"{url}: {error}") from error
-
-
-def _find_encoding(url: str, request: Request) -> str:
     with open_file(url, compression=infer_compression(url)) as file:
-        head = file.read(HEAD_BYTES)
-    encoding = json.detect_encoding(head)  # byte-order marks, and UTF-16 without one
+        encoding = request.options.encoding or _detected_encoding(file.read(HEAD_BYTES))
     try:
-        codecs.getincrementaldecoder(encoding)().decode(head)
-    except UnicodeDecodeError:
-        if b"\0" in head:
-            return "latin-1"
-        request.warn(f"{url} is not UTF-8, and is read as Windows-1252. If that is wrong, pass --encoding")
-        return "cp1252"
-    return encoding
+        with _decoded(url, encoding) as text:
+            head = next(_stretches(text, HEAD_BYTES), "")
+        if "\0" in head:
+            raise InputError(_NOT_TEXT)
+        if encoding == _LEGACY and not request.options.encoding:
+            request.warn(f"{url} is not UTF-8, and is read as {_LEGACY}. If that is wrong, pass --encoding")
+        with _decoded(url, encoding) as text:
+            if svmlight.is_svmlight(head):
+                return svmlight.open_svmlight(url, text, request)
+            return _Table(url, find_layout(head, request), request).read(text)
+    except InputError as error:
+        raise InputError(f"{url}: {error}") from error
+    except UnicodeError as error:
+        raise InputError(
+            f"{url}: {_NOT_TEXT}. If it is text, but not {encoding} ({error}), "
+            "name its encoding with --encoding (in Python, Input(data, encoding=...))"
+        ) from error
 
 
-@contextmanager
-def _decoded(url: str, encoding: str) -> Iterator[Any]:
-    encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-    with open_file(url, compression=infer_compression(url)) as file:
-        try:
-            yield io.TextIOWrapper(file, encoding, newline="")
-        except UnicodeError as error:
-            raise InputError(
-                f"{url} is not {encoding.removesuffix('-sig')} text ({error}). "
-                "Name its encoding with --encoding (in Python, Input(data, encoding=...))"
-            ) from error
+def _detected_encoding(head: bytes) -> str:
+    # chardet names none for what it takes for another format, as it does a header that starts with ID3.
+    return chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+
+
+def _decoded(url: str, encoding: str) -> io.TextIOWrapper:
+    encoding = "utf-8-sig" if codecs.lookup(encoding).name in ("ascii", "utf-8") else encoding
+    return io.TextIOWrapper(open_file(url, compression=infer_compression(url)), encoding, newline="")
 
 
 def _stretches(text: Any, size: int) -> Iterator[str]:

@@ -1,4 +1,7 @@
-"""Find, from its first lines, how a text table is laid out: separator, titles and header."""
+"""Find, from its first lines, how a text table is laid out: separator, titles and header.
+
+csv.Sniffer, which pandas asks, misreads tables with titles, comments, aligned columns or decimal commas.
+"""
 
 from __future__ import annotations
 

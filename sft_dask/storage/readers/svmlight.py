@@ -48,7 +48,7 @@ def open_svmlight(url: str, text: Any, request: Request) -> Opened:
         try:
             block, values = load_svmlight_file(io.BytesIO("".join(lines).encode()), zero_based=True)
         except (ValueError, OverflowError) as error:
-            raise InputError(f"{url}, lines {line} to {line + len(lines) - 1}: {error}") from error
+            raise InputError(f"lines {line} to {line + len(lines) - 1}: {error}") from error
         uses_zero = uses_zero or bool(np.any(block.indices == 0))
         line += len(lines)
         labels.append(values)
@@ -58,6 +58,6 @@ def open_svmlight(url: str, text: Any, request: Request) -> Opened:
         return Opened(whole_numbers(labels))
     given = request.options.index_base
     if uses_zero and given == 1:
-        raise InputError(f"index_base is 1, but {url} uses index 0")
+        raise InputError("index_base is 1, but it uses index 0")
     base = int(not uses_zero) if given is None else given
     return Opened(Indexed(features, base, sure=uses_zero or given is not None), labels=whole_numbers(labels))

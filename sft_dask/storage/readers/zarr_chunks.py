@@ -1,7 +1,7 @@
 """A shortcut for the commonest Zarr layout on a disk: whole rows in each chunk, and at most one compressor.
 
-Zarr's own pipeline copies each chunk into a fresh array, which doubles the time of a read. Whatever is
-unusual or damaged is left to Zarr, and so are the error messages.
+Zarr copies each chunk once more, which costs `moments` of 256 columns a tenth to a fifth more CPU time.
+Whatever is unusual or damaged is left to Zarr, and so are the error messages.
 """
 
 from __future__ import annotations
