@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, ShardingCodec, Tran
 
 from sft_dask.errors import DataWarning, InputError, PathError, StorageError
 from sft_dask.storage.inputs import Input, open_column, open_rows
+from sft_dask.storage.readers import internals
 
 X = np.random.default_rng(0).normal(size=(40, 6))
 
@@ -114,6 +116,23 @@ def test_derived_dask_arrays_watch_their_stores(store, inline):
     shutil.rmtree(store)
     with pytest.raises(StorageError, match="cannot see"):
         rows.reader.check_visible()
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_dask_still_shows_what_an_array_reads(store, inline):
+    plain = da.from_zarr(store, inline_array=inline)
+    derived = da.concatenate([plain.rechunk(7)[::2] + 1, plain.map_blocks(np.sin)])
+    assert internals.is_plain_read(plain)
+    for array in (derived, *dask.optimize(derived)):
+        assert not internals.is_plain_read(array)
+        assert [source.shape for source in internals.zarr_sources(array)][:1] == [X.shape]
+
+
+def test_zarr_still_lists_a_store_that_the_caller_holds():
+    array = zarr.create_array({}, shape=X.shape, dtype="f8", chunks=(10, 6))
+    array[:30] = X[:30]
+    with pytest.warns(DataWarning, match="1 of the 4 chunks"):
+        open_rows(array, "X")
 
 
 def test_fingerprints_follow_rewrites_in_place(tmp_path):

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import zarr
-from dask.blockwise import Blockwise
-from dask.highlevelgraph import MaterializedLayer
+from dask.array.utils import meta_from_array
 from scipy import sparse
 
 from sft_dask.errors import InputError
@@ -18,6 +15,7 @@ from sft_dask.storage.memory import ArrayReader, DaskReader
 from sft_dask.storage.readers import zarr_stores
 from sft_dask.storage.readers.base import Opened, Request
 from sft_dask.storage.readers.encoded import canonical
+from sft_dask.storage.readers.internals import is_plain_read, zarr_sources
 from sft_dask.storage.rows import Reader
 
 
@@ -82,8 +80,8 @@ class StoredDaskReader(DaskReader):
 
 
 def open_dask(array: Any, request: Request) -> Opened:
-    sources = list(_zarr_sources(array))
-    if len(sources) == 1 and _is_plain_read(array):
+    sources = zarr_sources(array)
+    if len(sources) == 1 and is_plain_read(array):
         return zarr_stores.open_object(sources[0], request)
     request.refuse_columns("a Dask array")
     stores = [zarr_stores.open_stored(source, request) for source in sources]
@@ -91,29 +89,12 @@ def open_dask(array: Any, request: Request) -> Opened:
         raise InputError("expected an array with rows, got a single value")
     if np.isnan(array.shape).any():
         array = array.copy().compute_chunk_sizes()
-    if np.ma.isMaskedArray(array._meta):
+    if np.ma.isMaskedArray(meta_from_array(array)):
         dtype = np.result_type(array.dtype, np.float32) if array.dtype.kind in "biufc" else np.dtype(object)
         dtype = array.dtype if request.want_labels else dtype
         array = array.map_blocks(_unmask, meta=np.empty((0,) * array.ndim, dtype))
     reader = StoredDaskReader(array, stores) if stores else DaskReader(array)
-    if sparse.issparse(array._meta):
+    if sparse.issparse(meta_from_array(array)):
         first = array.blocks[0, 0].compute()
         reader.density = max(1, first.nnz) / max(1, first.shape[0] * first.shape[1])
     return Opened(reader)
-
-
-def _zarr_sources(array: Any) -> Iterator[Any]:
-    for layer in array.dask.layers.values():
-        if isinstance(layer, Blockwise):
-            values = [value for value, index in layer.indices if index is None]
-        else:
-            values = list(layer.values()) if isinstance(layer, MaterializedLayer) and len(layer) == 1 else []
-        for value in values:
-            value = getattr(value, "value", value)
-            if isinstance(value, zarr.Array):
-                yield value
-
-
-def _is_plain_read(array: Any) -> bool:
-    names = {name.removeprefix("original-") for name in array.dask.layers}
-    return names == {array.name} and array.name.startswith(("from-zarr-", "array-"))

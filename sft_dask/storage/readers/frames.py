@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -52,23 +53,26 @@ def side_columns(frame: Any, roles: Roles) -> list[Reader | None]:
 
 
 def open_dask_frame(frame: Any, request: Request) -> Opened:
+    from dask.dataframe.utils import make_meta
+
     frame = frame.to_frame() if frame.ndim == 1 else frame
+    empty = make_meta(frame)
     roles = frame_roles(frame, request)
     lengths = tuple(int(length) for length in frame.map_partitions(len).compute())
 
     def lazy(convert: Any, places: Any, meta: np.ndarray) -> Reader:
         array = frame.map_partitions(convert, places, meta=meta)
-        array._chunks = (lengths, *((width,) for width in meta.shape[1:]))
-        return DaskReader(array)
+        chunks = (lengths, *((width,) for width in meta.shape[1:]))
+        return DaskReader(da.Array(array.dask, array.name, chunks, meta=meta))
 
     labels, ids = (
-        None if place is None else lazy(column_values, place, column_values(frame._meta, place))
+        None if place is None else lazy(column_values, place, column_values(empty, place))
         for place in (roles.label, roles.id)
     )
     if request.want_labels and labels is not None:
         return Opened(labels, ids=ids)
     warn_of_odd_features(roles, request)
-    features = lazy(feature_values, roles.features, feature_values(frame._meta, roles.features))
+    features = lazy(feature_values, roles.features, feature_values(empty, roles.features))
     return Opened(features, roles.feature_names, labels, ids)
 
 

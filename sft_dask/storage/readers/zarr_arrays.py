@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import zarr
 from zarr.abc.store import Store
-from zarr.core.sync import sync
 from zarr.storage import FsspecStore, WrapperStore, ZipStore
 
 from sft_dask.errors import InputError, StorageError
@@ -20,6 +19,7 @@ from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.locations import is_local, listing, zarr_store
 from sft_dask.storage.memory import ArrayReader
 from sft_dask.storage.readers.base import MAX_BYTES, Request, is_reachable, open_file, ranges, reading
+from sft_dask.storage.readers.internals import listed
 from sft_dask.storage.readers.zarr_chunks import RowChunks, blosc_length
 from sft_dask.storage.rows import Reader
 
@@ -33,14 +33,14 @@ class Place:
     """Where a Zarr hierarchy is: a URL, a zip file at a URL, or a store that only this process holds."""
 
     def __init__(self, url: str | None, *, zipped: bool = False, store: Any = None) -> None:
-        self.url, self.zipped, self._store = url, zipped, store
+        self.url, self.zipped, self.given = url, zipped, store
 
     def name(self, path: str) -> str:
-        return f"{self.url or type(self._store).__name__}/{path}".rstrip("/")
+        return f"{self.url or type(self.given).__name__}/{path}".rstrip("/")
 
     def store(self) -> Any:
         if self.url is None:
-            return _ReadOnly(self._store)
+            return _ReadOnly(self.given)
         if not self.zipped:
             return zarr_store(self.url, read_only=True)
         if is_local(self.url):
@@ -51,16 +51,13 @@ class Place:
         """Map the keys under `path` to stamps. Empty where the server cannot list."""
         prefix = f"{path}/" if path else ""
         if self.url is None:
-            return {key.removeprefix(prefix): "" for key in sync(_keys(self._store, prefix))}
+            keys = listed(self.given.list_prefix(prefix)) if self.given.supports_listing else ()
+            return {key.removeprefix(prefix): "" for key in keys}
         if not self.zipped:
             return {} if self.url.startswith("http") else listing(self.name(path))
         with open_file(self.url) as file, zipfile.ZipFile(file) as archive:
             entries = [entry for entry in archive.infolist() if entry.filename.startswith(prefix)]
         return {entry.filename.removeprefix(prefix): str(entry.CRC) for entry in entries}
-
-
-async def _keys(store: Any, prefix: str) -> list[str]:
-    return [key async for key in store.list_prefix(prefix)] if store.supports_listing else []
 
 
 class _ReadOnly(WrapperStore):
@@ -75,18 +72,18 @@ class _Guard(_ReadOnly):
     def __init__(self, store: Any, reader: ZarrReader) -> None:
         super().__init__(store)
         self.name, self.blosc, self.may_lack = reader.name, reader.blosc, reader.may_lack
-        self.unlisted = reader.unlisted
+        self.inner, self.unlisted = store, reader.unlisted
         self.metadata_key = f"{reader.path}/{'zarr.json' if reader.format == 3 else '.zarray'}".lstrip("/")
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        value = await self._store.get(key, prototype, byte_range)
-        excused = value is None and self.may_lack and await self._store.exists(self.metadata_key)
+        value = await super().get(key, prototype, byte_range)
+        excused = value is None and self.may_lack and await self.exists(self.metadata_key)
         return self._checked(key, byte_range, value, excused)
 
     # Newer versions of Zarr have two more ways to read, which a wrapper would pass straight through.
     def get_sync(self, key: str, *, prototype: Any = None, byte_range: Any = None) -> Any:
-        value = self._store.get_sync(key, prototype=prototype, byte_range=byte_range)
-        excused = value is None and self.may_lack and self._store.get_sync(self.metadata_key) is not None
+        value = self.inner.get_sync(key, prototype=prototype, byte_range=byte_range)
+        excused = value is None and self.may_lack and self.inner.get_sync(self.metadata_key) is not None
         return self._checked(key, byte_range, value, excused)
 
     def get_ranges(self, *args: Any, **options: Any) -> Any:
