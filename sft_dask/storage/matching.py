@@ -107,13 +107,13 @@ def match_labels(rows: Rows, column: Column) -> Column:
                 f"{column.name} has no label for {len(absent)} ids of {rows.name}, such as {some(absent[:3])}"
             )
         return take_column(column, places, f"{column.name} (in the order of {rows.name})")
-    if column.n_rows == rows.n_rows + 1 and getattr(column.reader, "may_have_header", False):
+    if column.n_rows == rows.n_rows + 1 and column.reader.may_have_header:
         _warn(
             f"{column.name} has one row too many, so its first line, 0, is taken as the header pandas writes"
         )
         return take_column(column, np.arange(1, column.n_rows))
     if column.n_rows != rows.n_rows:
-        near = abs(column.n_rows - rows.n_rows) == 1 and getattr(column.reader, "origin", None)
+        near = abs(column.n_rows - rows.n_rows) == 1 and column.reader.origin
         raise InputError(
             f"{rows.name} has {rows.n_rows} rows, but {column.name} has {column.n_rows}"
             + (". If a text file's first line was misjudged, pass --header or --no-header" if near else "")

@@ -13,11 +13,11 @@ from sft_dask.storage.rows import Reader
 class ArrayReader(Reader):
     """A NumPy or SciPy sparse array in this process."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Any, origin: str | None = None) -> None:
         if sparse.issparse(array):
             array = sparse.csr_array(array)
             self.density = array.nnz / max(1, array.shape[0] * array.shape[1])
-        self.array = array
+        self.array, self.origin = array, origin
         self.shape, self.dtype = array.shape, array.dtype
 
     def read(self, start: int, stop: int) -> Any:

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from sft_dask.core.row_blocks import Block as Block
@@ -35,6 +36,10 @@ class Reader(ABC):
     """The share of stored entries if blocks are sparse, else None."""
     url: str | None = None
     """Where workers find the data. None for data held by this process."""
+    origin: str | None = None
+    """The file or store that the data came from, even if this process now holds it."""
+    may_have_header = False
+    """The first value is a 0, which may be the name that pandas gives a Series."""
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Any:
@@ -65,8 +70,6 @@ class Column:
 
     def finish(self, raw: Any, start: int) -> np.ndarray:
         """Check values that the reader gave from row `start`. Text comes back with dtype `U`."""
-        import pandas as pd
-
         values = np.asarray(raw).reshape(-1)
         if values.dtype.kind == "T":
             values = values.astype(object)

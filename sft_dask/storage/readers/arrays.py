@@ -69,7 +69,7 @@ class StoredDaskReader(DaskReader):
     def __init__(self, array: Any, stores: list[Reader]) -> None:
         super().__init__(array)
         self.stores = stores
-        self.origins = [getattr(store, "origin", None) for store in stores]
+        self.origins = [store.origin for store in stores]
 
     def fingerprint(self) -> str:
         return fingerprint(super().fingerprint(), sorted(store.fingerprint() for store in self.stores))

@@ -71,6 +71,8 @@ class Opened:
 class FileReader(Reader):
     """A reader that opens its file for each read, so that it holds no handle."""
 
+    origin: str
+
     def __init__(self, url: str, part: object) -> None:
         self.origin, self.part = url, part
         self.url = url if is_reachable(url) else None
@@ -92,9 +94,8 @@ class Derived(Reader):
         self.parts, self.settings = parts, settings
         first = parts[0]
         self.shape, self.dtype, self.density = first.shape, first.dtype, first.density
-        self.chunk_rows = first.chunk_rows
+        self.chunk_rows, self.origin = first.chunk_rows, first.origin
         self.url = first.url if all(part.url for part in parts) else None
-        self.origin = getattr(first, "origin", None)
 
     def fingerprint(self) -> str:
         return fingerprint(type(self).__name__, self.settings, [part.fingerprint() for part in self.parts])
@@ -128,6 +129,11 @@ def is_reachable(url: str) -> bool:
 def open_file(url: str, **options: Any) -> Any:
     fs, path = filesystem(url)
     return fs.open(path, "rb", **options)
+
+
+def refuse_member(url: str, member: str) -> None:
+    if member:
+        raise InputError(f"{url} holds one array, so the name {member!r} does not apply")
 
 
 def some(names: Iterable[object], limit: int = 8) -> str:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sft_dask.errors import InputError
 from sft_dask.storage.options import IfPresent
-from sft_dask.storage.readers.base import Request, some
+from sft_dask.storage.readers.base import Opened, Request, some
 from sft_dask.storage.readers.trees import given_names
+from sft_dask.storage.rows import Reader
 
 _INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
 _POSITION = re.compile(r"-?\d+")
@@ -55,13 +56,20 @@ def assign_roles(names: Sequence[str], request: Request, index: Sequence[int] = 
     return Roles(rest, given_names([names[place] for place in rest]), label, id_)
 
 
-def warn_of_odd_features(roles: Roles, request: Request) -> None:
+def open_table(
+    roles: Roles, request: Request, column: Callable[[int], Reader], features: Callable[[], Reader]
+) -> Opened:
+    """Assemble a table of any format, given the readers of one column and of the features."""
+    labels, ids = (None if place is None else column(place) for place in (roles.label, roles.id))
+    if request.want_labels and labels is not None:
+        return Opened(labels, ids=ids)
     odd = [name for name in roles.feature_names or () if name.lower() in _NOT_FEATURES]
     if odd and len(roles.features) > 1:
         request.warn(
             f"{some(odd)} is used as a feature. If it holds ids or labels, name it with --id-column or "
             "--label-column (in Python, Input(data, id_column=..., label_column=...))"
         )
+    return Opened(features(), roles.feature_names, labels, ids)
 
 
 def not_numbers(column: str, detail: str) -> InputError:

@@ -18,8 +18,8 @@ from fsspec.utils import infer_compression
 
 from sft_dask.errors import InputError
 from sft_dask.storage.readers import svmlight
-from sft_dask.storage.readers.base import BLOCK_BYTES, Opened, Request, open_file
-from sft_dask.storage.readers.columns import assign_roles, not_numbers, warn_of_odd_features
+from sft_dask.storage.readers.base import BLOCK_BYTES, Opened, Request, open_file, refuse_member
+from sft_dask.storage.readers.columns import assign_roles, not_numbers, open_table
 from sft_dask.storage.readers.encoded import Integers
 from sft_dask.storage.readers.layout import Layout, Record, find_layout, records
 from sft_dask.storage.readers.numbers import MISSING, decimal_shown, parse_number
@@ -46,7 +46,11 @@ _INTEGER = r"0|-?[1-9]\d{0,17}"
 _WHOLE_FLOAT = r"-?(0|[1-9]\d{0,14})[.,]0+|-?\d\.\d+e\+0\d"
 
 
-def open_text(url: str, request: Request) -> Opened:
+def open_text(url: str, member: str, request: Request) -> Opened:
+    if member and request.want_labels:
+        request = request.with_options(label_column=member)
+    else:
+        refuse_member(url, member)
     with open_file(url, compression=infer_compression(url)) as file:
         encoding = request.options.encoding or _detected_encoding(file.read(HEAD_BYTES))
     try:
@@ -114,7 +118,7 @@ class _TextColumn:
         return bool(whole) or value in ("", "NA", "NaN", "nan", "#N/A")
 
     def reader(self) -> Reader:
-        reader: Any = Integers(self.spool) if self.integers else self.spool
+        reader = Integers(self.spool) if self.integers else self.spool
         reader.may_have_header = self.layout.may_have_header
         return reader
 
@@ -141,18 +145,14 @@ class _Table:
             for column, cells in zip(self.texts.values(), texts, strict=True):
                 column.append(cells)
             line += stretch.count("\n") or stretch.count("\r")
-        labels, ids = (
-            None if at is None else self.texts[at].reader() for at in (self.roles.label, self.roles.id)
+        opened = open_table(
+            self.roles, self.request, lambda at: self.texts[at].reader(), lambda: self.features
         )
-        main = labels if self.request.want_labels and labels is not None else self.features
-        if not main.shape[0]:
+        if not (n_rows := opened.reader.shape[0]):
             raise InputError("it has no rows below its header")
-        if ids is not None and str(ids.read(main.shape[0] - 1, main.shape[0])[0]).lower() in _SUMMARIES:
+        if opened.ids and str(opened.ids.read(n_rows - 1, n_rows)[0]).lower() in _SUMMARIES:
             raise InputError("its last row is a total or a mean, not a row of data. Delete that row")
-        if self.request.want_labels:
-            return Opened(main, ids=ids)
-        warn_of_odd_features(self.roles, self.request)
-        return Opened(main, self.roles.feature_names, labels, ids)
+        return opened
 
     def _parse_quickly(self, stretch: str) -> tuple[np.ndarray, list[Any]] | None:
         layout, features = self.layout, self.roles.features

@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 import zipfile
+from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from sft_dask.errors import InputError, PathError
@@ -14,32 +15,23 @@ from sft_dask.storage.locations import absolute_url, filesystem
 from sft_dask.storage.readers import delimited, hdf5, matlab, numpy_files, parquet, zarr_stores
 from sft_dask.storage.readers.base import DOWNLOADS, Opened, Request, open_file, reading
 
+_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_OPENERS = {
+    b"\x93NUMPY": numpy_files.open_npy,
+    b"\x89HDF": hdf5.open_hdf5,
+    b"MATLAB 7.3": matlab.open_matlab_hdf5,
+    b"MATLAB 5": matlab.open_matlab,
+    b"PAR1\x15": parquet.open_parquet,
+}
+
 
 def open_path(path: str | os.PathLike[str], request: Request) -> Opened:
     given = absolute_url(path)
     with reading(given):
         url, member = locate(given)
         url = _seekable(url)
-        kind = format_of(url)
-        if kind == "zarr":
-            return zarr_stores.open_folder(url, member, request)
-        if kind == "zip":
-            return zarr_stores.open_zip(url, member, request)
-        if kind == "npz":
-            return numpy_files.open_npz(url, member, request)
-        if kind in ("hdf5", "matlab-hdf5"):
-            return hdf5.open_hdf5(url, member, request, matlab=kind != "hdf5")
-        if kind == "matlab":
-            return matlab.open_matlab(url, member, request)
-        if kind in ("parquet", "folder"):
-            return parquet.open_parquet(url, member, request)
-        if kind in _REFUSED:
-            raise InputError(f"{url} is {_REFUSED[kind]}")
-        if member and not (kind == "text" and request.want_labels):
-            raise InputError(f"{url} holds one array, so the name {member!r} does not apply")
-        if kind == "npy":
-            return numpy_files.open_npy(url, request)
-        return delimited.open_text(url, request.with_options(label_column=member) if member else request)
+        return _opener(url)(url, member, request)
 
 
 def locate(given: str) -> tuple[str, str]:
@@ -68,7 +60,7 @@ def _exists(url: str) -> bool:
 
 def _seekable(url: str) -> str:
     """Download a file whose web server cannot send a part of it."""
-    if not url.startswith("http") or ("?" not in url and zarr_stores.is_node(url)):
+    if not url.startswith("http") or _is_web_store(url):
         return url
     try:
         with open_file(url, cache_type="none") as file:
@@ -84,41 +76,36 @@ def _seekable(url: str) -> str:
     return url
 
 
-def format_of(url: str) -> str:
+def _opener(url: str) -> Callable[[str, str, Request], Opened]:
     """Tell the format from the content, since names mislead."""
     fs, path = filesystem(url)
+    if _is_web_store(url):
+        return zarr_stores.open_folder
     if not url.startswith("http") and fs.isdir(path):
-        return "zarr" if url.endswith(".zarr") or zarr_stores.is_node(url) else "folder"
-    if url.startswith("http") and "?" not in url and zarr_stores.is_node(url):
-        return "zarr"
+        is_store = url.endswith(".zarr") or zarr_stores.is_node(url)
+        return zarr_stores.open_folder if is_store else parquet.open_parquet
     with open_file(url) as file:
         head = file.read(520)
-        if head.startswith(b"PK\x03\x04"):
-            with zipfile.ZipFile(file) as archive:
-                names = archive.namelist()
-            if "[Content_Types].xml" in names or "content.xml" in names:
-                return "spreadsheet"
-            return "npz" if all(name.endswith(".npy") for name in names) else "zip"
+        names = zipfile.ZipFile(file).namelist() if head.startswith(_ZIP) else []
     if not head:
         raise InputError(f"{url} is empty")
-    for kind, magic in _MAGIC:
+    if head.startswith(_OLD_EXCEL) or {"[Content_Types].xml", "content.xml"} & set(names):
+        raise InputError(f"{url} is a spreadsheet. Save its sheet as CSV")
+    if head.startswith(_PICKLES):
+        raise InputError(
+            f"{url} is a pickle, which could run code if opened. Save it as .npy, Parquet or Zarr"
+        )
+    if head.startswith(_ZIP):
+        return numpy_files.open_npz if all(name.endswith(".npy") for name in names) else zarr_stores.open_zip
+    for magic, opener in _OPENERS.items():
         if head.startswith(magic):
-            return kind
+            return opener
     if head[512:].startswith(b"\x89HDF"):
-        return "hdf5"
-    return "parquet" if head.startswith(b"PAR1") and url.endswith(".parquet") else "text"
+        return hdf5.open_hdf5
+    return (
+        parquet.open_parquet if head.startswith(b"PAR1") and url.endswith(".parquet") else delimited.open_text
+    )
 
 
-_MAGIC = (
-    ("npy", b"\x93NUMPY"),
-    ("hdf5", b"\x89HDF"),
-    ("matlab-hdf5", b"MATLAB 7.3"),
-    ("matlab", b"MATLAB 5"),
-    ("parquet", b"PAR1\x15"),
-    ("spreadsheet", b"\xd0\xcf\x11\xe0"),
-    ("pickle", (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")),
-)
-_REFUSED = {
-    "spreadsheet": "a spreadsheet. Save its sheet as CSV",
-    "pickle": "a pickle, which could run code if opened. Save the data as .npy, Parquet or Zarr",
-}
+def _is_web_store(url: str) -> bool:
+    return url.startswith("http") and "?" not in url and zarr_stores.is_node(url)

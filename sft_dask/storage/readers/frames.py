@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -13,7 +14,7 @@ from scipy import sparse
 from sft_dask.errors import InputError
 from sft_dask.storage.memory import ArrayReader, DaskReader
 from sft_dask.storage.readers.base import Opened, Request
-from sft_dask.storage.readers.columns import Roles, assign_roles, not_numbers, warn_of_odd_features
+from sft_dask.storage.readers.columns import Roles, assign_roles, not_numbers, open_table
 from sft_dask.storage.rows import Reader
 
 
@@ -41,39 +42,30 @@ def open_frame(frame: Any, request: Request) -> Opened:
     if frame.shape[1] == 0:
         return Opened(ArrayReader(np.empty(frame.shape)))
     roles = frame_roles(frame, request)
-    labels, ids = side_columns(frame, roles)
-    if request.want_labels and labels is not None:
-        return Opened(labels, ids=ids)
-    warn_of_odd_features(roles, request)
-    return Opened(ArrayReader(feature_values(frame, roles.features)), roles.feature_names, labels, ids)
-
-
-def side_columns(frame: Any, roles: Roles) -> list[Reader | None]:
-    return [None if at is None else ArrayReader(column_values(frame, at)) for at in (roles.label, roles.id)]
+    return open_table(
+        roles,
+        request,
+        lambda place: ArrayReader(column_values(frame, place)),
+        lambda: ArrayReader(feature_values(frame, roles.features)),
+    )
 
 
 def open_dask_frame(frame: Any, request: Request) -> Opened:
     from dask.dataframe.utils import make_meta
 
     frame = frame.to_frame() if frame.ndim == 1 else frame
-    empty = make_meta(frame)
     roles = frame_roles(frame, request)
     lengths = tuple(int(length) for length in frame.map_partitions(len).compute())
 
-    def lazy(convert: Any, places: Any, meta: np.ndarray) -> Reader:
+    def lazy(convert: Any, places: Any) -> Reader:
+        meta = convert(make_meta(frame), places)
         array = frame.map_partitions(convert, places, meta=meta)
         chunks = (lengths, *((width,) for width in meta.shape[1:]))
         return DaskReader(da.Array(array.dask, array.name, chunks, meta=meta))
 
-    labels, ids = (
-        None if place is None else lazy(column_values, place, column_values(empty, place))
-        for place in (roles.label, roles.id)
+    return open_table(
+        roles, request, partial(lazy, column_values), partial(lazy, feature_values, roles.features)
     )
-    if request.want_labels and labels is not None:
-        return Opened(labels, ids=ids)
-    warn_of_odd_features(roles, request)
-    features = lazy(feature_values, roles.features, feature_values(empty, roles.features))
-    return Opened(features, roles.feature_names, labels, ids)
 
 
 def column_values(frame: Any, place: int) -> np.ndarray:

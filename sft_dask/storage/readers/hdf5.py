@@ -1,4 +1,4 @@
-"""HDF5, and with it netCDF 4, AnnData's .h5ad and MATLAB 7.3."""
+"""HDF5, and with it netCDF 4 and AnnData's .h5ad."""
 
 from __future__ import annotations
 
@@ -8,20 +8,16 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from sft_dask.errors import InputError, import_extra
 from sft_dask.storage.locations import is_local
 from sft_dask.storage.readers.base import MAX_BYTES, FileReader, Opened, Request, open_file, reading
-from sft_dask.storage.readers.encoded import checked_sparse
-from sft_dask.storage.readers.matlab import as_vector, with_whole_labels
-from sft_dask.storage.readers.spool import held
 from sft_dask.storage.readers.trees import Node, Tree, open_tree
 from sft_dask.storage.rows import Reader
 
 
 @contextmanager
-def _opened(url: str) -> Iterator[Any]:
+def hdf5_file(url: str) -> Iterator[Any]:
     h5py = import_extra("h5py", "hdf5")
     with (
         reading(url),
@@ -40,13 +36,13 @@ class Hdf5Reader(FileReader):
             self.chunk_rows = max(1, min(self.shape[0], dataset.chunks[-1 if transposed else 0]))
 
     def read(self, start: int, stop: int) -> Any:
-        with _opened(self.origin) as file:
+        with hdf5_file(self.origin) as file:
             dataset = file[self.path]
             dataset = dataset.asstr("utf-8") if self.dtype.kind == "O" else dataset
             return dataset[..., start:stop].T if self.transposed else dataset[start:stop]
 
 
-class _Hdf5Tree(Tree):
+class Hdf5Tree(Tree):
     def __init__(self, url: str, file: Any, request: Request) -> None:
         self.name, self.file, self.request = url, file, request
 
@@ -87,48 +83,9 @@ class _Hdf5Tree(Tree):
         return Hdf5Reader(self.name, dataset, transposed)
 
 
-class _MatlabTree(_Hdf5Tree):
-    """MATLAB stores arrays transposed, sparse ones as groups, and text as 16-bit codes."""
-
-    def node(self, path: str) -> Node | None:
-        node = super().node(path)
-        if node is None or (node.shape is None and "MATLAB_sparse" not in node.attrs):
-            return node
-        if node.shape is None:
-            return Node(
-                (int(node.attrs["MATLAB_sparse"]), len(self.file[path]["jc"]) - 1), np.dtype(float), {}
-            )
-        if node.attrs.get("MATLAB_class") == "char":
-            return Node(node.shape[-1:], np.dtype(str), {})
-        if node.attrs.get("MATLAB_object_decode"):
-            return Node((), np.dtype(object), {})
-        shape = node.shape[::-1]
-        return Node((math.prod(shape),) if len(shape) == 2 and shape[0] == 1 else shape, node.dtype, {})
-
-    def array(self, path: str, transposed: bool = True) -> Reader:
-        found, node = self.file[path], self.node(path)
-        if node is None or node.dtype is None or not node.shape:
-            raise InputError(f"{self.name}:{path} is a MATLAB object. Save it as a matrix or with cellstr")
-        if "MATLAB_sparse" in found.attrs:
-            arrays = found["data"][:], found["ir"][:].astype(np.int64), found["jc"][:].astype(np.int64)
-            return held(self.name, checked_sparse(sparse.csc_array, arrays, node.shape, self.name))
-        if node.dtype.kind == "U":
-            return held(self.name, np.array([_text(codes) for codes in found[:].T]))
-        if node.dtype.kind == "O":
-            return held(self.name, np.array([_text(self.file[cell][:]) for cell in found[:].ravel()]))
-        if len(node.shape) == 1:
-            return held(self.name, as_vector(found[:].T))
-        return super().array(path, transposed)
-
-
-def open_hdf5(url: str, member: str, request: Request, matlab: bool) -> Opened:
-    with _opened(url) as file:
-        opened = open_tree((_MatlabTree if matlab else _Hdf5Tree)(url, file, request), member, request)
-    return with_whole_labels(opened, request) if matlab else opened
-
-
-def _text(codes: np.ndarray) -> str:
-    return codes.astype("<u2").tobytes().decode("utf-16-le").rstrip(" \0")
+def open_hdf5(url: str, member: str, request: Request) -> Opened:
+    with hdf5_file(url) as file:
+        return open_tree(Hdf5Tree(url, file, request), member, request)
 
 
 def _plain(value: Any) -> Any:

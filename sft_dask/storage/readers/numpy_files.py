@@ -12,9 +12,18 @@ from numpy.lib import format as npy
 from scipy import sparse
 
 from sft_dask.errors import InputError, StorageError
-from sft_dask.storage.readers.base import BLOCK_BYTES, FileReader, Opened, Request, open_file, reading
+from sft_dask.storage.memory import ArrayReader
+from sft_dask.storage.readers.base import (
+    BLOCK_BYTES,
+    FileReader,
+    Opened,
+    Request,
+    open_file,
+    reading,
+    refuse_member,
+)
 from sft_dask.storage.readers.encoded import Csr, checked_sparse
-from sft_dask.storage.readers.spool import MEMORY_BYTES, Spool, held
+from sft_dask.storage.readers.spool import MEMORY_BYTES, Spool
 from sft_dask.storage.readers.trees import Node, Tree, open_tree
 from sft_dask.storage.rows import Reader
 
@@ -47,7 +56,8 @@ class RawReader(FileReader):
             raise StorageError(f"{self.origin} is truncated")
 
 
-def open_npy(url: str, request: Request) -> Opened:
+def open_npy(url: str, member: str, request: Request) -> Opened:
+    refuse_member(url, member)
     request.refuse_columns("a .npy file")
     with open_file(url) as file:
         header = _read_header(file)
@@ -67,7 +77,7 @@ def open_npz(url: str, member: str, request: Request) -> Opened:
             return Opened(Csr(tree.array("data"), tree.array("indices"), tree.array("indptr"), shape, url))
         file.seek(0)
         matrix = sparse.load_npz(file)
-    return Opened(held(url, checked_sparse(type(matrix), matrix, None, url)))
+    return Opened(ArrayReader(checked_sparse(type(matrix), matrix, None, url), url))
 
 
 class _Archive(Tree):
@@ -102,7 +112,7 @@ class _Archive(Tree):
                     return RawReader(self.name, entry.header_offset + 30 + extras + skipped, header)
                 if by_column or entry.file_size <= MEMORY_BYTES:
                     member.seek(0)
-                    return held(self.name, npy.read_array(member, allow_pickle=False))
+                    return ArrayReader(npy.read_array(member, allow_pickle=False), self.name)
                 spool, row_bytes = Spool(self.name), math.prod(shape[1:]) * dtype.itemsize
                 while raw := member.read(max(1, BLOCK_BYTES // row_bytes) * row_bytes):
                     spool.append(np.frombuffer(raw, dtype).reshape(-1, *shape[1:]))

@@ -6,7 +6,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 from urllib.parse import unquote
@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from sft_dask.errors import InputError, StorageError
 from sft_dask.storage.locations import listing
 from sft_dask.storage.readers.base import BLOCK_BYTES, FileReader, Opened, Request, open_file, reading, some
-from sft_dask.storage.readers.columns import assign_roles, not_numbers, warn_of_odd_features
+from sft_dask.storage.readers.columns import assign_roles, not_numbers, open_table
 from sft_dask.storage.readers.spool import MEMORY_BYTES, Spool
 from sft_dask.storage.rows import Reader
 
@@ -110,16 +110,17 @@ def open_parquet(url: str, member: str, request: Request) -> Opened:
         request = request.with_options(label_column=member)
     aside = [name for name in names if name != member] if member else [*index, *partitions]
     roles = assign_roles(names, request, [names.index(name) for name in aside])
+    opened = open_table(
+        roles,
+        request,
+        lambda at: ParquetReader(url, groups, [names[at]], None, _side_dtype(schema, groups, names[at])),
+        lambda: _features(url, groups, [schema.field(at) for at in roles.features]),
+    )
+    of_vectors = any(_is_vector(schema.field(at).type) for at in roles.features)
+    return replace(opened, feature_names=None) if of_vectors else opened
 
-    def side(place: int | None) -> Reader | None:
-        if place is None:
-            return None
-        return ParquetReader(url, groups, [names[place]], None, _side_dtype(schema, groups, names[place]))
 
-    labels, ids = side(roles.label), side(roles.id)
-    if request.want_labels and labels is not None:
-        return Opened(labels, ids=ids)
-    fields = [schema.field(place) for place in roles.features]
+def _features(url: str, groups: list[_RowGroup], fields: list[Any]) -> Reader:
     vectors = [field.name for field in fields if _is_vector(field.type)]
     if vectors and len(fields) > 1:
         raise InputError(f"{url} has vectors among other columns. Name one column, as in {url}:{vectors[0]}")
@@ -130,11 +131,7 @@ def open_parquet(url: str, member: str, request: Request) -> Opened:
     single = all(pa.types.is_floating(kind) and kind.bit_width <= 32 for kind in types)
     width = _vector_width(url, groups[0], vectors[0]) if vectors else len(fields)
     reader = ParquetReader(url, groups, [field.name for field in fields], width, "f4" if single else "f8")
-    warn_of_odd_features(roles, request)
-    too_coarse = reader.chunk_rows * width * reader.dtype.itemsize > MEMORY_BYTES
-    return Opened(
-        reader.staged() if too_coarse else reader, None if vectors else roles.feature_names, labels, ids
-    )
+    return reader.staged() if reader.chunk_rows * width * reader.dtype.itemsize > MEMORY_BYTES else reader
 
 
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)

@@ -99,10 +99,3 @@ class Spool(Reader):
             (self._load(data, *span), self._load(indices, *span), edges - edges[0]),
             shape=(stop - start, self.shape[1]),
         )
-
-
-def held(origin: str, array: Any) -> Reader:
-    """Hold an array that had to be parsed whole, remembering its file."""
-    reader = ArrayReader(array)
-    reader.origin = origin  # type: ignore[attr-defined]
-    return reader

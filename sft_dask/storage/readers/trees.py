@@ -12,10 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from sft_dask.errors import InputError, PathError
+from sft_dask.storage.memory import ArrayReader
 from sft_dask.storage.options import IfPresent
 from sft_dask.storage.readers.base import Opened, Request, some
 from sft_dask.storage.readers.encoded import Categorical, Csr, Nullable, checked_sparse, unpacked
-from sft_dask.storage.readers.spool import held
 from sft_dask.storage.rows import Column, Reader
 
 _SPARSE = ("csr_matrix", "csc_matrix")
@@ -117,7 +117,7 @@ def decode(tree: Tree, path: str) -> Reader:
     if node.encoding == "csr_matrix":
         return Csr(*parts, shape=shape, name=tree.name)
     whole = tuple(reader.read(0, reader.shape[0]) for reader in parts)
-    return held(tree.name, checked_sparse(sparse.csc_array, whole, shape, tree.name))
+    return ArrayReader(checked_sparse(sparse.csc_array, whole, shape, tree.name), tree.name)
 
 
 def _walk(tree: Tree, path: str, depth: int = 0) -> Iterator[tuple[str, Node]]:

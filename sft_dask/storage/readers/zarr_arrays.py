@@ -26,7 +26,7 @@ from sft_dask.storage.rows import Reader
 MARK = "sft_dask"
 """The attribute that marks an array or group as this package's output."""
 FORMAT_VERSION = 1
-_METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
+METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
 
 
 class Place:
@@ -90,7 +90,7 @@ class _Guard(_ReadOnly):
         return Store.get_ranges(self, *args, **options)
 
     def _checked(self, key: str, byte_range: Any, value: Any, excused: bool) -> Any:
-        if key.endswith(_METADATA):
+        if key.endswith(METADATA):
             return value
         if value is None:
             if not excused:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
+from itertools import product
 from typing import Any
 
 import zarr
@@ -13,8 +12,9 @@ from zarr.storage import FsspecStore, LocalStore, ZipStore
 from sft_dask.errors import InputError, PathError
 from sft_dask.storage.locations import absolute_url, filesystem, listing
 from sft_dask.storage.readers.base import Opened, Request, reading, some
+from sft_dask.storage.readers.internals import listed
 from sft_dask.storage.readers.trees import Node, Tree, open_tree
-from sft_dask.storage.readers.zarr_arrays import MARK, Place, ZarrReader, check_mark
+from sft_dask.storage.readers.zarr_arrays import MARK, METADATA, Place, ZarrReader, check_mark
 from sft_dask.storage.rows import Reader
 
 _NODE_FILES = ("zarr.json", ".zarray", ".zgroup")
@@ -28,12 +28,24 @@ class ZarrTree(Tree):
 
     def _open(self, path: str) -> Any:
         if path not in self.opened:
-            with _parsing(self.place.name(path)):
-                try:
-                    self.opened[path] = zarr.open(self.store, path=path, mode="r")
-                except FileNotFoundError:
-                    self.opened[path] = None
+            with reading(self.place.name(path)):
+                self.opened[path] = self._find(path)
         return self.opened[path]
+
+    def _find(self, path: str) -> Any:
+        # Consolidated metadata would let one unknown array block the rest, and may be stale.
+        as_group = partial(zarr.open_group, use_consolidated=False)
+        for zarr_format, open_node in product((3, 2), (zarr.open_array, as_group)):
+            try:
+                return open_node(self.store, path=path, mode="r", zarr_format=zarr_format)
+            except (FileNotFoundError, zarr.errors.NodeTypeValidationError):
+                continue
+            except (KeyError, ValueError) as error:
+                raise InputError(
+                    f"{self.place.name(path)} has a codec or metadata that zarr {zarr.__version__} "
+                    f"does not know: {error}"
+                ) from error
+        return None
 
     def node(self, path: str) -> Node | None:
         found = self._open(path)
@@ -50,30 +62,17 @@ class ZarrTree(Tree):
         return Node(found.shape, found.dtype, attrs)
 
     def children(self, path: str) -> list[str]:
-        with _parsing(self.place.name(path)):
-            return sorted(self._open(path).keys())
+        with reading(self.place.name(path)):
+            names = listed(self.store.list_dir(path)) if self.store.supports_listing else ()
+            # A web server that cannot list may still serve consolidated metadata.
+            names = names or tuple(zarr.open_group(self.store, path=path, mode="r"))
+        return sorted({name.strip("/") for name in names if not name.endswith(METADATA)})
 
     def array(self, path: str) -> Reader:
         # AnnData's masks are all false unless a value is missing, and so are seldom written.
         request = self.request.with_options(missing_chunks="fill") if path.endswith("/mask") else self.request
         with reading(self.place.name(path)):
             return ZarrReader(self.place, path, self._open(path), request)
-
-
-@contextmanager
-def _parsing(name: str) -> Iterator[None]:
-    with reading(name), warnings.catch_warnings():
-        # Zarr remarks on stray files, and on stores with metadata of both formats.
-        warnings.filterwarnings("ignore", module=r"zarr\.")
-        warnings.filterwarnings("ignore", category=zarr.errors.ZarrUserWarning)
-        try:
-            yield
-        except (KeyError, ValueError) as error:
-            if "codec" in f"{type(error).__name__} {error}".lower() or isinstance(error, KeyError):
-                raise InputError(
-                    f"{name} has a codec or metadata that zarr {zarr.__version__} does not know: {error}"
-                ) from error
-            raise
 
 
 def is_node(url: str) -> bool:
