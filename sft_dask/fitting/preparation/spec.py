@@ -11,11 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from sft_dask.errors import InputError
 from sft_dask.fitting.preparation.external import External
+from sft_dask.fitting.preparation.spectra import Savgol, Snv
 from sft_dask.fitting.preparation.steps import Impute, Log1p, Normalize, Sqrt, Step, Tfidf
 from sft_dask.fitting.preparation.svd import Svd
 
-BUILT_IN: dict[str, Any] = {step.name: step for step in (Impute, Log1p, Sqrt, Normalize, Tfidf, Svd)}
-_CHOICES = "impute, log1p, sqrt, normalize, tfidf and svd:RANK"
+BUILT_IN: dict[str, Any] = {
+    step.name: step for step in (Impute, Log1p, Sqrt, Normalize, Tfidf, Svd, Snv, Savgol)
+}
+_CHOICES = "impute, log1p, sqrt, normalize, tfidf, svd:RANK, snv and savgol:WINDOW:ORDER:DERIVATIVE"
 
 
 def parse_steps(spec: Any, name: str = "prepare") -> tuple[Step, ...]:
@@ -49,11 +52,16 @@ def frozen(spec: Any) -> Any:
 
 
 def _built_in(word: str, name: str) -> Step:
-    kind, _, rank = word.partition(":")
+    kind, _, settings = word.partition(":")
+    if kind == "savgol":
+        try:
+            return Savgol.parse(settings)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
     if kind == "svd":
-        if not rank.strip().isdecimal() or int(rank) < 1:
+        if not settings.strip().isdecimal() or int(settings) < 1:
             raise InputError(f"{name}: svd needs a positive number of features, as in svd:200, not {word!r}")
-        return Svd(int(rank))
+        return Svd(int(settings))
     if word not in BUILT_IN:
         raise InputError(f"{name}: there is no step {word!r}. The steps are {_CHOICES}")
     return BUILT_IN[word]()
