@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +19,8 @@ from sft_dask.storage.fingerprints import fingerprint
 
 Step: TypeAlias = Callable[[Block], Block]
 """A row-wise transform. It must not change its argument."""
+
+LONG_TEXT = 1000
 
 
 class Reader(ABC):
@@ -38,6 +40,8 @@ class Reader(ABC):
     """Where workers find the data. None for data held by this process."""
     origin: str | None = None
     """The file or store that the data came from, even if this process now holds it."""
+    nullable = False
+    """Values may be missing although `dtype` has no way to say so. Such blocks hold objects and None."""
     may_have_header = False
     """The first value is a 0, which may be the name that pandas gives a Series."""
 
@@ -55,11 +59,12 @@ class Reader(ABC):
 
 @dataclass(frozen=True)
 class Column:
-    """One value for each row: integers, booleans or text, never missing."""
+    """One value for each row: numbers, booleans or text. Reading a missing one is an error."""
 
     name: str
     reader: Reader
     ids: Column | None = None
+    held_ids: Column | None = None
 
     @property
     def n_rows(self) -> int:
@@ -70,27 +75,25 @@ class Column:
 
     def finish(self, raw: Any, start: int) -> np.ndarray:
         """Check values that the reader gave from row `start`. Text comes back with dtype `U`."""
-        values = np.asarray(raw).reshape(-1)
-        if values.dtype.kind == "T":
-            values = values.astype(object)
-        missing = pd.isna(values)
-        if values.dtype.kind == "f":
-            missing |= np.isinf(values)
-        elif values.dtype.kind in "OU":
-            missing[~missing] = values[~missing] == ""
-        if missing.any():
+        values = flat_values(raw)
+        if (missing := is_missing(values)).any():
             raise InputError(f"{self.name}: the value in row {start + int(missing.argmax())} is missing")
+        if values.dtype.kind == "f" and (endless := np.isinf(values)).any():
+            raise InputError(f"{self.name}: the value in row {start + int(endless.argmax())} is infinite")
         if values.dtype.kind == "O":
             kinds = {"text" if isinstance(value, str | bytes) else type(value) for value in values}
-            if kinds != {"text"} and not all(
-                isinstance(kind, type) and issubclass(kind, Real | np.bool_) for kind in kinds
-            ):
+            if kinds == {"text"}:
+                check_padding(max(map(len, values)), self.n_rows, self.name)
+            elif not all(isinstance(kind, type) and issubclass(kind, Real | np.bool_) for kind in kinds):
                 found = " and ".join(sorted(getattr(kind, "__name__", "text") for kind in kinds))
                 raise InputError(
                     f"{self.name} must hold integers or text, not {found}. Convert it with astype(str)"
                 )
-            values = np.array(values.tolist())
-        return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
+            values = from_objects(values)
+        try:
+            return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
+        except UnicodeError as error:
+            raise InputError(f"{self.name} holds bytes that are not UTF-8 text ({error})") from error
 
     def fingerprint(self) -> str:
         return self.reader.fingerprint()
@@ -101,7 +104,9 @@ class Rows:
     """A matrix of features under the name of the argument that gave it.
 
     `steps` run on each block as it is read, and `width` is then the number of columns they give.
-    `labels` and `ids` are the table's own columns, where the user named them.
+    `labels` and `ids` are the table's own columns, where the user named them. Outputs carry `ids`.
+    `held_ids` are those that the data holds unasked, such as barcodes or an index, under the name that
+    would ask for them. They line rows up where that is beyond doubt.
     """
 
     name: str
@@ -112,6 +117,7 @@ class Rows:
     steps: tuple[Step, ...] = ()
     width: int | None = None
     allow_missing: bool = False
+    held_ids: Column | None = None
 
     @property
     def n_rows(self) -> int:
@@ -162,6 +168,36 @@ class Rows:
         raise InputError(
             f"{self.name} contains {'NaN' if is_nan else 'infinity'} at row {start + row}, "
             f"column {column}{label}{when} (counting from 0){remedy}"
+        )
+
+
+def flat_values(raw: Any) -> np.ndarray:
+    """Return a column in a form that pandas and Arrow take: they refuse the other byte order."""
+    values = np.asarray(raw).reshape(-1)
+    return values.astype(object if values.dtype.kind == "T" else values.dtype.newbyteorder("="), copy=False)
+
+
+def is_missing(values: np.ndarray) -> np.ndarray:
+    missing = pd.isna(values)
+    if values.dtype.kind in "OUS":
+        missing[~missing] = values[~missing] == (b"" if values.dtype.kind == "S" else "")
+    return missing
+
+
+def from_objects(values: np.ndarray) -> np.ndarray:
+    """Give Python objects their NumPy type. NumPy would round integers on both sides of 2**63 to floats."""
+    typed = np.array(values.tolist())
+    if typed.dtype.kind == "f" and len(values) and all(isinstance(value, Integral) for value in values):
+        return values.astype(np.uint64 if typed.min() >= 0 else str)
+    return typed
+
+
+def check_padding(longest: int, n_rows: int, name: str) -> None:
+    """NumPy pads all text to the length of the longest, at 4 bytes a character."""
+    if longest > LONG_TEXT and 4 * longest * n_rows > 2**28:
+        raise InputError(
+            f"{name} has a value of {longest:,} characters. Among {n_rows:,} rows, "
+            f"the limit for a label or an id is {max(LONG_TEXT, 2**26 // n_rows):,}"
         )
 
 
