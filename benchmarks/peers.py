@@ -1,11 +1,12 @@
-"""Sixteen scikit-learn recipes: two scalings, four methods, with and without self-training."""
+"""Twenty-eight scikit-learn recipes: two scalings, seven methods, with and without self-training."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from scipy.linalg import svd
-from sklearn.linear_model import RidgeCV
-from sklearn.svm import LinearSVC
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.semi_supervised import LabelSpreading
+from sklearn.svm import SVC, LinearSVC
 from suites import Task
 
 ALPHAS = np.logspace(-2, 4, 13)
@@ -60,6 +61,15 @@ def _transfers(task: Task, scaling: str) -> Iterator[tuple[str, np.ndarray, np.n
     yield "reverse ridge, LDA", target, ShrinkageLDA(0.5).fit(source, task.y).predict(back)
     left, _, right = svd(paired_source.T @ paired_target, full_matrices=False)
     yield "Procrustes, LDA", target, ShrinkageLDA(0.5).fit(source @ left @ right, task.y).predict(target)
+
+    logistic = LogisticRegression(C=0.1, max_iter=300).fit(source, task.y)
+    yield "Procrustes, logistic", target, logistic.predict(target @ (left @ right).T)
+    pair_labels = logistic.predict(paired_source)
+    spreading = LabelSpreading("knn", n_neighbors=10, alpha=0.8)
+    spreading.fit(np.vstack([target, paired_target]), np.concatenate([np.full(len(target), -1), pair_labels]))
+    yield "label spreading", target, spreading.transduction_[: len(target)]
+    svc = SVC().fit(np.vstack([mapped, paired_target]), np.concatenate([task.y, pair_labels]))
+    yield "ridge and pairs, SVC", target, svc.predict(target)
 
 
 def _self_train(target: np.ndarray, labels: np.ndarray) -> np.ndarray:

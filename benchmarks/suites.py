@@ -35,8 +35,12 @@ Suite = Callable[[Path, np.random.Generator], Iterator[Task]]
 @cache
 def _arrays(path: Path) -> dict[str, np.ndarray]:
     with np.load(path) as file:
-        numeric = [key for key in file if key != "class_names"]
-        return {key: file[key].astype(int if key.endswith("y") else float) for key in numeric}
+        arrays = {key: file[key] for key in file if key != "class_names"}
+    return {
+        key: array.astype(int if key.split("_")[-1] == "y" else float)
+        for key, array in arrays.items()
+        if array.dtype.kind != "U"
+    }
 
 
 def _per_class(rows: np.ndarray, y: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -125,6 +129,13 @@ def banking(data, rng, *, pairs=300, labelled=20, intents=77, rarest=1.0):
         yield _split(f"{source}>{target}", *rows, rng, pairs=pairs, labelled=labelled, rarest=rarest)
 
 
+def every_direction(data, rng, *, file, views, pairs, labelled=20):
+    arrays = _arrays(data / file)
+    for source, target in permutations(views, 2):
+        rows = arrays[source], arrays[target], arrays["y"]
+        yield _split(f"{source}>{target}", *rows, rng, pairs=pairs, labelled=labelled)
+
+
 @cache
 def _reuters_view(path: Path, width: int) -> np.ndarray:
     weighted = TfidfTransformer(sublinear_tf=False).fit_transform(sparse.load_npz(path))
@@ -183,6 +194,9 @@ MAIN: dict[str, Suite] = {
     "wikipedia": wikipedia,
     "office": office,
     "banking": banking,
+    "cbmc": partial(every_direction, file="cbmc.npz", views=("rna", "adt"), pairs=300),
+    "patchseq": partial(every_direction, file="patchseq.npz", views=("rna", "ephys"), pairs=100),
+    "landuse": partial(every_direction, file="landuse21.npz", views=("v1", "v2", "v3"), pairs=200),
 }
 
 DEVELOPMENT: dict[str, Suite] = {
@@ -191,6 +205,7 @@ DEVELOPMENT: dict[str, Suite] = {
     "8x8 digits, random columns": partial(column_split, table="digits", pairs=100, labelled=20),
     "wine, 6 and 7 columns": partial(column_split, table="wine", pairs=30, labelled=10),
     "reuters en, fr": reuters,
+    "banking, 77 pairs": partial(banking, pairs=77),
     "banking, 20 skewed intents": partial(banking, pairs=60, labelled=10, intents=20, rarest=0.2),
     "synthetic, 40 classes": partial(
         synthetic, classes=40, latent=20, widths=(50, 80), rows=3000, spread=1.0, noise=0.7,
