@@ -89,4 +89,4 @@ def _s3(url: str, **options: Any) -> tuple[Any, str]:
     import_extra("s3fs", "s3")
     from sft_dask.storage.s3 import PatientS3
 
-    return PatientS3(use_listings_cache=False, **options), PatientS3._strip_protocol(url)
+    return PatientS3(**options), url.partition("://")[2]

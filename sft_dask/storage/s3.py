@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import io
 import math
 import os
 import random
 import time
 from contextlib import suppress
+from functools import partial, update_wrapper
 from typing import Any
 
 from botocore import exceptions as boto
-from fsspec.asyn import sync_wrapper
 from s3fs import S3FileSystem
+from s3fs.core import S3_RETRYABLE_ERRORS
+from s3fs.errors import translate_boto_error
 
 from sft_dask.errors import InputError, PathError, StorageError
 
@@ -22,6 +25,7 @@ FIRST_CONTACT_SECONDS = 10.0
 """A server that has never answered is more likely misnamed than restarting."""
 LONGEST_PAUSE = 4.0
 _NO_CREDENTIALS = (boto.NoCredentialsError, boto.PartialCredentialsError, boto.CredentialRetrievalError)
+_PASSING = (*S3_RETRYABLE_ERRORS, boto.ConnectionError, boto.IncompleteReadError, ConnectionError)
 
 
 class AccessDenied(PathError, PermissionError):
@@ -49,65 +53,73 @@ _outage = _Outage()
 
 
 class PatientS3(S3FileSystem):
-    def _prepare_config_kwargs(self) -> dict[str, Any]:
-        return {"retries": {"total_max_attempts": 1}, **super()._prepare_config_kwargs()}
+    """s3fs takes the client for each request from `get_s3`. The tests fail if it ever stops."""
 
-    async def set_session(self, *more: Any, **options: Any) -> Any:
-        is_new = self._s3 is None
-        client = await super().set_session(*more, **options)
-        if is_new and self.asynchronous:  # s3fs leaves Zarr's sessions open, and aiohttp complains at exit
+    def __init__(self, **options: Any) -> None:
+        config = {"retries": {"total_max_attempts": 1}} | (options.pop("config_kwargs", None) or {})
+        super().__init__(config_kwargs=config, use_listings_cache=False, **options)
+        self._closed_at_exit: set[Any] = set()
+
+    async def get_s3(self, bucket: str | None = None) -> Any:
+        client = await super().get_s3(bucket)
+        if self.asynchronous and client not in self._closed_at_exit:
+            # s3fs leaves Zarr's sessions open, and aiohttp complains at exit.
+            self._closed_at_exit.add(client)
             atexit.register(_close, client, asyncio.get_running_loop())
-        return client
+        return _PatientClient(client)
 
-    async def _info(self, path: str, *more: Any, **options: Any) -> dict[str, Any]:
-        info = await super()._info(path, *more, **options)
-        if info["type"] == "directory" and await self._is_emptied(path):
-            raise FileNotFoundError(path)
-        return info
 
-    async def _isdir(self, path: str) -> bool:
-        return await super()._isdir(path) and not await self._is_emptied(path)
+class _PatientClient:
+    def __init__(self, client: Any) -> None:
+        self.client = client
 
-    isdir = sync_wrapper(_isdir)  # s3fs binds this name to its own coroutine
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.client, name)
+        is_request = name in self.client.meta.method_to_api_mapping
+        return update_wrapper(partial(_patiently, found), found) if is_request else found
 
-    async def _is_emptied(self, folder: str) -> bool:
-        """Some servers, such as SeaweedFS, list a folder for a while after its last object has gone."""
-        bucket, key, _ = self.split_path(folder)
-        if not key:
-            return False
-        request = {"Bucket": bucket, "Prefix": f"{key.rstrip('/')}/", "MaxKeys": 1, **self.req_kw}
-        while not (page := await self._call_s3("list_objects_v2", **request)).get("Contents"):
-            if not page.get("IsTruncated"):
-                return True
-            request["ContinuationToken"] = page["NextContinuationToken"]
-        return False
 
-    async def _call_s3(self, method: str, *more: Any, **request: Any) -> Any:
-        url = f"s3://{request.get('Bucket', '')}/{request.get('Key') or request.get('Prefix') or ''}"
-        pause, began = 0.2, time.monotonic()
-        while True:
-            try:
-                answer = await super()._call_s3(method, *more, **request)
-            except (PermissionError, *_NO_CREDENTIALS) as error:
+class _Body:
+    """A reply's body that has already arrived."""
+
+    def __init__(self, content: bytes) -> None:
+        self.stream = io.BytesIO(content)
+        self.close = self.stream.close
+
+    async def read(self, size: int | None = None) -> bytes:
+        return self.stream.read(size)
+
+
+async def _patiently(method: Any, **request: Any) -> Any:
+    # botocore's own retries count attempts, not the seconds of an outage, and end before a body is read.
+    url = f"s3://{request.get('Bucket', '')}/{request.get('Key') or request.get('Prefix') or ''}"
+    pause, began = 0.2, time.monotonic()
+    while True:
+        try:
+            answer = await method(**request)
+            if "Body" in answer:
+                async with answer["Body"]:
+                    answer["Body"] = _Body(await answer["Body"].read())
+        except Exception as error:
+            if isinstance(translate_boto_error(error), (PermissionError, *_NO_CREDENTIALS)):
                 # The server's own reply can quote the key's id, so it stays out of logs and tracebacks.
-                raise AccessDenied(_refusal(url, method, error)) from None
-            except Exception as error:
-                if not _can_pass(error):
-                    if isinstance(error, boto.BotoCoreError):
-                        raise StorageError(f"cannot use {url}: {error}") from error
-                    _outage.end()
-                    raise
-                # The second clock stops a request that fails alone while others succeed.
-                if _outage.is_too_long() or time.monotonic() - began > _patience():
-                    raise StorageError(
-                        f"the S3 server keeps failing for {url}: {error}. Check that it is up and that "
-                        f"AWS_ENDPOINT_URL names it. {PATIENCE_VARIABLE} sets how long an outage may last"
-                    ) from error
-                await asyncio.sleep(pause * random.uniform(0.5, 1))
-                pause = min(2 * pause, LONGEST_PAUSE)
-            else:
+                raise AccessDenied(_refusal(url, method.__name__, error)) from None
+            if not _can_pass(error):
+                if isinstance(error, boto.BotoCoreError):
+                    raise StorageError(f"cannot use {url}: {error}") from error
                 _outage.end()
-                return answer
+                raise
+            # The second clock stops a request that fails alone while others succeed.
+            if _outage.is_too_long() or time.monotonic() - began > _patience():
+                raise StorageError(
+                    f"the S3 server keeps failing for {url}: {error}. Check that it is up and that "
+                    f"AWS_ENDPOINT_URL names it. {PATIENCE_VARIABLE} sets how long an outage may last"
+                ) from error
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(2 * pause, LONGEST_PAUSE)
+        else:
+            _outage.end()
+            return answer
 
 
 def _close(client: Any, loop: asyncio.AbstractEventLoop) -> None:
@@ -118,31 +130,26 @@ def _close(client: Any, loop: asyncio.AbstractEventLoop) -> None:
 
 def _patience() -> float:
     text = os.environ.get(PATIENCE_VARIABLE) or PATIENCE_SECONDS
-    try:
+    with suppress(ValueError):
         if float(text) >= 0:
             return float(text)
-    except ValueError:
-        pass
     raise InputError(f"{PATIENCE_VARIABLE} must be a number of seconds, not {text!r}")
 
 
-def _reply(error: BaseException) -> dict[str, Any]:
-    """s3fs raises an OSError whose cause holds the server's reply."""
-    return getattr(error.__cause__, "response", None) or {}
-
-
 def _can_pass(error: Exception) -> bool:
-    if reply := _reply(error):
-        status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        return status in (408, 429, 500, 502, 503, 504) or reply["Error"].get("Code") == "RequestTimeout"
-    passing = (boto.ConnectionError, boto.HTTPClientError, ConnectionError, TimeoutError)
-    return isinstance(error, passing) and not isinstance(error, boto.SSLError)
+    if isinstance(error, boto.ClientError):
+        status, code = (
+            error.response["ResponseMetadata"]["HTTPStatusCode"],
+            error.response["Error"].get("Code"),
+        )
+        return status in (408, 429, 500, 502, 503, 504) or code == "RequestTimeout"
+    return isinstance(error, _PASSING) and not isinstance(error, boto.SSLError)
 
 
 def _refusal(url: str, method: str, error: Exception) -> str:
     remedy = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, for every process"
-    if isinstance(error, _NO_CREDENTIALS):
+    if not isinstance(error, boto.ClientError):
         return f"there are no credentials for {url}: {remedy}. For public data, set FSSPEC_S3_ANON=true"
     verb = "read" if method.startswith(("get", "head", "list")) else "write"
-    code = _reply(error).get("Error", {}).get("Code", "403")
+    code = error.response["Error"].get("Code", "403")
     return f"access to {url} is denied ({code}). Use credentials that may {verb} it: {remedy}"
