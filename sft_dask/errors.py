@@ -19,7 +19,7 @@ class PathError(StorageError):
 
 
 class ClusterError(RuntimeError):
-    """The cluster failed while it ran the job."""
+    """The cluster failed while it did the work."""
 
 
 class DataWarning(UserWarning):

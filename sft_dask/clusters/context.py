@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,7 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import psutil
+from distributed import Client, get_worker
+from distributed.system import memory_limit
 from threadpoolctl import ThreadpoolController
 
 _in_process: ContextVar[bool] = ContextVar("in_process", default=False)
@@ -33,16 +33,20 @@ def current_client() -> Any:
     Inside a task, only a client made current there counts: a task that waits on others without
     leaving its thread can deadlock the cluster.
     """
-    if _in_process.get() or "distributed" not in sys.modules:
+    if _in_process.get():
         return None
-    from distributed import Client
-    from distributed.worker import thread_state
-
     try:
-        client = Client.current(allow_global=not hasattr(thread_state, "execution_state"))
+        client = Client.current(allow_global=not _is_in_task())
     except ValueError:
         return None
     return client if client.status not in ("closing", "closed") else None
+
+
+def _is_in_task() -> bool:
+    try:
+        return get_worker() is not None
+    except ValueError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -59,21 +63,12 @@ class Resources:
         return max(1, self.n_workers * self.threads)
 
 
-def machine_memory() -> int:
-    """Return this process's limit, with containers and batch jobs counted."""
-    if "distributed" in sys.modules:
-        from distributed.system import MEMORY_LIMIT
-
-        return int(MEMORY_LIMIT)
-    return int(psutil.virtual_memory().total)
-
-
 def workers_of(client: Any) -> dict[str, dict[str, Any]]:
     return dict(client.sync(client.scheduler.identity, n_workers=-1)["workers"])
 
 
 def current_resources() -> Resources:
-    memory, client = machine_memory(), current_client()
+    memory, client = memory_limit(), current_client()
     if client is None:
         return Resources(0, 1, memory, memory)
     # An adaptive cluster has no worker until it has tasks.

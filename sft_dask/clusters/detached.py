@@ -79,16 +79,16 @@ def check_unclaimed(client: Any, out: str, own_job: str | None = None) -> None:
 
 def statuses(client: Any) -> list[Status]:
     """Return every job that the scheduler has had, oldest first."""
-    # Tasks are read before the records: a task that ends in between has then left its last word.
+    # Tasks are read before the entries: a task that ends in between has then left its last word.
     tasks = _task_states(client, list(client.get_metadata([ROOT], {})))
     found = []
-    for name, record in client.get_metadata([ROOT], {}).items():
-        if name not in tasks or not record.keys() & {"latest", "submitted"}:
+    for name, entry in client.get_metadata([ROOT], {}).items():
+        if name not in tasks or not entry.keys() & {"latest", "submitted"}:
             continue
-        status = Status(**(record.get("latest") or record["submitted"]))
+        status = Status(**(entry.get("latest") or entry["submitted"]))
         status.log = list(status.log)
         if not status.is_over:
-            if record.get("cancel"):
+            if entry.get("cancel"):
                 driven = status.attempts and tasks[name] == "processing"
                 status.state = "cancelling" if driven else "cancelled"
             elif tasks[name] in (None, "erred", "forgotten"):
@@ -146,11 +146,11 @@ def _supervise(module: str, order: str, submitted: dict[str, Any]) -> None:
     secede()  # the worker's thread is free for the job's own tasks
     worker, job = get_worker(), submitted["id"]
     try:
-        record = _ask(worker, "get_metadata", keys=[ROOT, job], default={})
-        status = Status(**record.get("latest", submitted))
+        entry = _ask(worker, "get_metadata", keys=[ROOT, job], default={})
+        status = Status(**entry.get("latest", submitted))
         if status.is_over:
             return
-        if record.get("cancel"):
+        if entry.get("cancel"):
             status.state = "cancelled"
         else:
             status.state, status.worker, status.attempts = "running", worker.address, status.attempts + 1
@@ -180,7 +180,7 @@ def _drive(worker: Any, module: str, order: dict[str, Any], status: Status) -> N
                 log.append(line.rstrip())
 
     pipe = subprocess.PIPE
-    with subprocess.Popen(
+    driver: Any = subprocess.Popen(
         [sys.executable, "-P", "-m", module],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONIOENCODING": "utf-8"},
         stdin=pipe,
@@ -189,8 +189,8 @@ def _drive(worker: Any, module: str, order: dict[str, Any], status: Status) -> N
         encoding="utf-8",
         errors="replace",
         start_new_session=True,  # a signal to the worker's group must not read as the job's failure
-    ) as driver:
-        assert driver.stdin and driver.stdout and driver.stderr
+    )
+    with driver:
         readers = [
             threading.Thread(target=follow, args=[driver.stderr], daemon=True),
             threading.Thread(target=printed.extend, args=[driver.stdout], daemon=True),
@@ -218,12 +218,12 @@ def _watch(worker: Any, driver: subprocess.Popen[str], status: Status, log: dequ
     while True:
         with suppress(subprocess.TimeoutExpired):
             driver.wait(TICK_SECONDS)
-        record = _ask(worker, "get_metadata", keys=[ROOT, status.id])
+        entry = _ask(worker, "get_metadata", keys=[ROOT, status.id])
         task = _ask(worker, "get_task_status", keys=[_key(status.id)])[_key(status.id)]
-        if record["latest"]["attempts"] != status.attempts or task != "processing":
+        if entry["latest"]["attempts"] != status.attempts or task != "processing":
             raise _Superseded
-        if record.get("cancel") or driver.returncode is not None:
-            return bool(record.get("cancel"))
+        if entry.get("cancel") or driver.returncode is not None:
+            return bool(entry.get("cancel"))
         status.log = list(log.copy())
         _ask(worker, "set_metadata", keys=[ROOT, status.id, "latest"], value=asdict(status))
 

@@ -10,6 +10,7 @@ import asyncio
 import itertools
 import math
 import shlex
+import subprocess
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -60,7 +61,7 @@ class Demand:
 
 
 class Fleet:
-    """Runs on the scheduler's event loop, where an interrupt cannot part a submission from its record."""
+    """Runs on the scheduler's event loop, where an interrupt cannot part a submission from its entry."""
 
     def __init__(self, cluster: Any, limits: Limits, on_failure: Callable[[], Awaitable[None]]) -> None:
         self.cluster, self.demand, self.on_failure = cluster, Demand(limits), on_failure
@@ -135,11 +136,12 @@ class Fleet:
         """Tell a job that waits in the queue from one that has ended. Only Slurm is asked."""
         if not absent or self.cluster.job_cls.config_name != "slurm":
             return
+        command = ["squeue", "--me", "--all", "--noheader", "--format=%A"]
         try:
-            listed = await self.cluster.job_cls._call(
-                ["squeue", "--me", "--all", "--noheader", "--format=%A"]
+            listed = await asyncio.to_thread(
+                subprocess.check_output, command, stderr=subprocess.DEVNULL, text=True
             )
-        except (OSError, RuntimeError):
+        except (OSError, subprocess.CalledProcessError):
             return  # a busy controller is asked again later
         for name in absent:
             if (job := self.jobs[name]).job_id not in listed.split():

@@ -11,7 +11,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from difflib import get_close_matches
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,9 +19,12 @@ from typing import Any
 
 import dask
 from dask.utils import parse_bytes, parse_timedelta
+from distributed import Client, Security
+from distributed.system import memory_limit
 
-from sft_dask.clusters.context import Resources, machine_memory
+from sft_dask.clusters.context import Resources
 from sft_dask.clusters.fleet import Fleet, Limits
+from sft_dask.clusters.tls import temporary_security
 from sft_dask.errors import ClusterError, InputError, import_extra
 from sft_dask.progress import report
 
@@ -36,6 +39,7 @@ KINDS = {
 }
 OWN_KEYS = ("kind", "jobs", "minimum_jobs", "maximum_jobs", "idle_timeout", "start_timeout")
 CLUSTER_KEYS = ("security", "scheduler_options", "shared_temp_directory")
+LIST_KEYS = ("worker_extra_args", "job_extra_directives", "job_script_prologue", "job_directives_skip")
 STRAGGLER_SECONDS = 20
 """Work is cut up for the workers that are there, so the first waits this long for the rest."""
 
@@ -59,12 +63,7 @@ class Queue:
         if " " in given["log_directory"]:  # a directive cannot hold a space
             given["log_directory"] = os.path.relpath(given["log_directory"])
         given.setdefault("python", self._configured("python") or shlex.quote(sys.executable))
-        for key in (
-            "worker_extra_args",
-            "job_extra_directives",
-            "job_script_prologue",
-            "job_directives_skip",
-        ):
+        for key in LIST_KEYS:
             if not isinstance(given.get(key, []), list):
                 raise InputError(f"[cluster] {key} must be a list, such as [{given[key]!r}]")
         extra = given.get("worker_extra_args") or self._configured("worker_extra_args") or []
@@ -79,16 +78,16 @@ class Queue:
             self.limits.maximum * job.worker_processes,
             job.worker_process_threads,
             job.worker_memory // job.worker_processes,
-            machine_memory(),
+            memory_limit(),
         )
 
     @contextmanager
     def running(self, security: Any = None) -> Iterator[Any]:
         """Yield the current client once workers have come. Every job is cancelled on the way out."""
-        from distributed import Client
-
-        with self._cluster(security) as cluster, Client(cluster) as client:
-            fleet = Fleet(cluster, self.limits, on_failure=client._close)
+        with ExitStack() as stack:
+            cluster = self._start_scheduler(security, stack)
+            client = stack.enter_context(Client(cluster))
+            fleet = Fleet(cluster, self.limits, on_failure=client.close)
             keeping = asyncio.run_coroutine_threadsafe(fleet.keep(), cluster.loop.asyncio_loop)
             try:
                 self._await_workers(fleet)
@@ -101,40 +100,20 @@ class Queue:
                 fleet.stopping = True
                 keeping.result()
 
-    @contextmanager
-    def _cluster(self, security: Any) -> Iterator[Any]:
-        from distributed import Security
-
+    def _start_scheduler(self, security: Any, stack: ExitStack) -> Any:
         options = dict(self.options)
         scheduler = options.get("scheduler_options") or self._configured("scheduler_options") or {}
-        with ExitStack() as stack:
-            try:
-                options["scheduler_options"] = {
-                    "dashboard": False,
-                    "dashboard_address": "127.0.0.1:0",
-                    **scheduler,
-                }
-                if options.pop("security", True):
-                    if security is None and not (security := Security()).tls_scheduler_cert:
-                        import_extra("cryptography", "jobqueue")
-                        security = Security.temporary()
-                        # Workers read this run's key from a folder that only its owner can open.
-                        keys = TemporaryDirectory(
-                            prefix=".sft-dask-keys-", dir=options["shared_temp_directory"]
-                        )
-                        options["shared_temp_directory"] = stack.enter_context(keys)
-                    options["security"] = security
-                cluster = stack.enter_context(self.cluster_class(silence_logs=logging.CRITICAL, **options))
-            except (OSError, RuntimeError, ValueError, TypeError) as error:
-                raise InputError(
-                    f"[cluster] cannot start its scheduler: {error.__cause__ or error}"
-                ) from error
-            try:
-                yield cluster
-            finally:
-                for part in ("ca_file", "cert", "key"):  # or dask-jobqueue fails to delete them later
-                    if file := getattr(cluster, f"_job_{part}", None):
-                        file.close()
+        options["scheduler_options"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        try:
+            options["scheduler_options"] |= scheduler
+            if options.pop("security", True):
+                if security is None and not (security := Security()).tls_scheduler_cert:
+                    keys = TemporaryDirectory(prefix=".sft-dask-keys-", dir=options["shared_temp_directory"])
+                    security = temporary_security(stack.enter_context(keys))
+                options["security"] = security
+            return stack.enter_context(self.cluster_class(silence_logs=logging.CRITICAL, **options))
+        except (OSError, RuntimeError, ValueError, TypeError) as error:
+            raise InputError(f"[cluster] cannot start its scheduler: {error.__cause__ or error}") from error
 
     def _await_workers(self, fleet: Fleet) -> None:
         stage, began, enough_since = f"Waiting for {self.kind} workers", time.monotonic(), None
@@ -206,10 +185,9 @@ def _import_jobqueue() -> Any:
 
 
 def _is_size(value: Any) -> bool:
-    try:
+    with suppress(ValueError, AttributeError):
         return bool(parse_bytes(value) >= 2**20)
-    except (ValueError, AttributeError):
-        return False
+    return False
 
 
 def _limits(given: Mapping[str, Any]) -> Limits:
@@ -231,9 +209,7 @@ def _count(given: Mapping[str, Any], key: str, default: int, least: int) -> int:
 
 
 def _seconds(given: Mapping[str, Any], key: str, default: float) -> float:
-    try:
+    with suppress(ValueError, TypeError, KeyError, IndexError):
         if (seconds := float(parse_timedelta(given.get(key, default)) if key in given else default)) > 0:
             return seconds
-    except (ValueError, TypeError, KeyError, IndexError):
-        pass
     raise InputError(f'[cluster] {key} must be a time such as "90s" or "2h", not {given[key]!r}')

@@ -84,16 +84,18 @@ def _check_software(client: Any, addresses: list[str], workers: Mapping[str, Any
     }
     refuse(pythons, PYTHON, "Use one environment or image everywhere")
     found = {SCHEDULER: client.run_on_scheduler(release)}
-    found |= _answers(client, addresses, partial(client._run, release))
+    found |= _answers(client, addresses, partial(client.run, release))
     refuse(found, f"sft-dask {__version__}", "Install this release there, and restart it")
 
 
 def _answers(client: Any, addresses: list[str], ask: Callable[..., Any]) -> dict[str, Any]:
     """Return the replies to `ask(workers=...)`. A worker that leaves is no fault, and is not waited for."""
+
+    async def asking() -> Any:  # on its own event loop, a client's methods are coroutines
+        return await ask(workers=addresses, on_error="ignore")
+
     while addresses:
-        replies = asyncio.run_coroutine_threadsafe(
-            ask(workers=addresses, on_error="ignore"), client.loop.asyncio_loop
-        )
+        replies = asyncio.run_coroutine_threadsafe(asking(), client.loop.asyncio_loop)
         try:
             while not wait([replies], POLL_SECONDS).done and workers_of(client).keys() >= set(addresses):
                 pass
@@ -106,9 +108,7 @@ def _answers(client: Any, addresses: list[str], ask: Callable[..., Any]) -> dict
 
 
 def _faults(client: Any, addresses: list[str], check: Callable[[], None]) -> dict[str, str]:
-    if not addresses:
-        return {}
-    answers = _answers(client, addresses, partial(client._run, _attempt, pickle.dumps(check)))
+    answers = _answers(client, addresses, partial(client.run, _attempt, pickle.dumps(check)))
     return {address: fault for address, fault in answers.items() if fault}
 
 

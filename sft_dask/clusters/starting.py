@@ -15,17 +15,17 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
+from distributed import Client, LocalCluster, Security
+from distributed.system import memory_limit
 
-from sft_dask.clusters.context import Resources, current_resources, machine_memory
+from sft_dask.clusters.context import Resources, current_resources
 from sft_dask.clusters.jobqueue import Queue
 from sft_dask.clusters.preflight import check_workers
-from sft_dask.errors import ClusterError, InputError, PathError
-from sft_dask.storage.locations import absolute_url
+from sft_dask.clusters.tls import TLS_FLAGS, given_security
+from sft_dask.errors import ClusterError, InputError
 
 CONNECT_SECONDS = 10
 LOCAL_SETTINGS = ("workers", "threads", "memory_limit")
-TLS_SETTINGS = ("tls_ca_file", "tls_cert", "tls_key")
-TLS_FLAGS = "--tls-ca-file, --tls-cert and --tls-key"
 ENCRYPTED = ("tls://", "wss://")
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 32 * 2**20, "MALLOC_MMAP_THRESHOLD_": 4 * 2**20}
 """Dask's default returns every freed array to the system, so each temporary faults its pages in again."""
@@ -51,7 +51,7 @@ def local_resources(settings: Mapping[str, Any]) -> Resources | None:
         return None
     threads = settings.get("threads") or 1
     workers = settings.get("workers") or max(1, CPU_COUNT // threads)
-    limit, memory = settings.get("memory_limit"), machine_memory()
+    limit, memory = settings.get("memory_limit"), memory_limit()
     try:
         each = memory // workers if limit is None else parse_bytes(limit)
     except ValueError:
@@ -80,13 +80,11 @@ def planned_resources(settings: Mapping[str, Any]) -> Resources:
 def running_on(settings: Mapping[str, Any]) -> Iterator[Any]:
     """Make the client that the settings ask for current, and yield it. None stands for this process."""
     if "cluster" in settings:
-        with _queue(settings).running(_security(settings)) as client:
+        with _queue(settings).running(given_security(settings)) as client:
             check_workers(client)
             yield client
     elif local := local_resources(settings):
-        from distributed import Client
-
-        with _local_cluster(local) as cluster, Client(cluster, direct_to_workers=True) as client:
+        with _local_client(local) as client:
             yield client
     elif settings.get("scheduler"):
         with connected(settings) as client:
@@ -120,9 +118,7 @@ def _is_lost_connection(error: BaseException) -> bool:
 
 def connect(settings: Mapping[str, Any]) -> Any:
     """Return a client of the settings' scheduler. Without TLS settings, Dask's own configuration holds."""
-    from distributed import Client, Security
-
-    address, security = settings["scheduler"], _security(settings)
+    address, security = settings["scheduler"], given_security(settings)
     if security and "://" not in address:
         address = f"tls://{address}"
     if security and not address.startswith(ENCRYPTED):
@@ -141,32 +137,6 @@ def connect(settings: Mapping[str, Any]) -> Any:
         raise InputError(f"cannot reach a Dask scheduler at {address}: {cause}. {hint}") from error
 
 
-def _security(settings: Mapping[str, Any]) -> Any:
-    if not any(name in settings for name in TLS_SETTINGS):
-        return None
-    from distributed import Security
-
-    files = {name: absolute_url(settings[name]) for name in TLS_SETTINGS if name in settings}
-    if "tls_ca_file" not in files or "tls_cert" not in files:
-        raise InputError(f"TLS needs {TLS_FLAGS}")
-    for name, path in files.items():
-        if not os.access(path, os.R_OK):
-            raise PathError(f"--{name.replace('_', '-')}: cannot read {path}")
-    roles = {
-        f"tls_{role}_{part}": files.get(f"tls_{part}")
-        for role in ("client", "scheduler", "worker")
-        for part in ("cert", "key")
-    }
-    security = Security(require_encryption=True, tls_ca_file=files["tls_ca_file"], **roles)
-    try:
-        security.get_connection_args("client")
-    except OSError as error:
-        raise InputError(
-            f"{TLS_FLAGS} must be PEM files, and the key the certificate's own: {error}"
-        ) from error
-    return security
-
-
 def _queue(settings: Mapping[str, Any]) -> Queue:
     if rivals := [name for name in ("scheduler", *LOCAL_SETTINGS) if name in settings]:
         raise InputError(
@@ -176,9 +146,7 @@ def _queue(settings: Mapping[str, Any]) -> Queue:
 
 
 @contextmanager
-def _local_cluster(resources: Resources) -> Iterator[Any]:
-    from distributed import LocalCluster
-
+def _local_client(resources: Resources) -> Iterator[Any]:
     environment, spawning = dict(os.environ), dask.config.get("distributed.nanny.pre-spawn-environ")
     try:
         with ExitStack() as stack:
@@ -197,7 +165,7 @@ def _local_cluster(resources: Resources) -> Iterator[Any]:
                     silence_logs=logging.CRITICAL,
                 )
                 stack.enter_context(cluster)
-            yield cluster
+            yield stack.enter_context(Client(cluster, direct_to_workers=True))
     finally:
         # The nannies leave their one-thread BLAS settings in this process.
         os.environ.clear()

@@ -21,9 +21,7 @@ from sft_dask.errors import DataWarning, InputError
 from sft_dask.storage.destinations import check_output, output_format, whole_file
 from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.rows import Column, dense
-from sft_dask.storage.zarr_outputs import ZarrWriter, write_store
-
-__all__ = ["ZarrWriter", "check_output", "output_format", "write_blocks", "write_csv"]
+from sft_dask.storage.zarr_outputs import write_store
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"

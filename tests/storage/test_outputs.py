@@ -11,7 +11,8 @@ import zarr
 
 from sft_dask.errors import DataWarning, InputError, PathError, StorageError
 from sft_dask.storage.inputs import Input, open_column, open_rows
-from sft_dask.storage.outputs import ZarrWriter, write_blocks, write_csv
+from sft_dask.storage.outputs import write_blocks, write_csv
+from sft_dask.storage.zarr_outputs import ZarrWriter
 
 X = np.random.default_rng(0).normal(size=(30, 3))
 X[10:20] = 0
