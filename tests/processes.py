@@ -136,3 +136,38 @@ def shell(*command, **options):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()
+
+
+RACER = """
+import sys, time
+from pathlib import Path
+import numpy as np
+from sft_dask.storage.outputs import write_blocks
+
+def wait_for(name):
+    while not Path(name).exists():
+        time.sleep(0.001)
+
+def blocks():
+    yield np.full((10, 1), float(sys.argv[2]))
+    wait_for("finish")
+    yield np.full((10, 1), float(sys.argv[2]))
+
+print("ready", flush=True)
+wait_for("go")
+write_blocks(sys.argv[1], blocks(), 20, overwrite=True)
+"""
+
+
+def race(programs, url):
+    """Start two writers of 20 rows at one moment. Check that one is refused, and return the other's value."""
+    racers = {name: programs.start(name, sys.executable, "-c", RACER, url, name) for name in ("1", "2")}
+    for name in racers:
+        programs.until(name, lambda name=name: "ready" in programs.log(name), "it was ready")
+    (programs.folder / "go").touch()
+    [loser] = until(lambda: [name for name in racers if racers[name].poll() is not None], "one was refused")
+    [winner] = racers.keys() - {loser}
+    assert f"is already writing {url}: process {racers[winner].pid} " in programs.finish(loser, status=1)
+    (programs.folder / "finish").touch()
+    programs.finish(winner)
+    return float(winner)

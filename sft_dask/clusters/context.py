@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from distributed import Client, get_worker
 from distributed.system import memory_limit
 from threadpoolctl import ThreadpoolController
+
+from sft_dask.errors import InputError
 
 _in_process: ContextVar[bool] = ContextVar("in_process", default=False)
 
@@ -39,7 +44,14 @@ def current_client() -> Any:
         client = Client.current(allow_global=not _is_in_task())
     except ValueError:
         return None
-    return client if client.status not in ("closing", "closed") else None
+    if client.status in ("closing", "closed"):
+        return None
+    if client.asynchronous:
+        raise InputError(
+            "the current Dask client is asynchronous, and waiting for it here would block its event loop. "
+            "Use a Client without asynchronous=True, or make this call through asyncio.to_thread"
+        )
+    return client
 
 
 def _is_in_task() -> bool:
@@ -61,6 +73,11 @@ class Resources:
     @property
     def slots(self) -> int:
         return max(1, self.n_workers * self.threads)
+
+
+def task_name(stage: str) -> str:
+    """Return a new task's key. Dask's dashboard groups tasks by the words that their keys begin with."""
+    return "-".join([*re.findall("[a-z]+", stage.lower()), uuid4().hex])
 
 
 def workers_of(client: Any) -> dict[str, dict[str, Any]]:
@@ -86,9 +103,22 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+_setting_blas = threading.RLock()
+
+
+@contextmanager
+def _limiting(libraries: ThreadpoolController, count: int | None) -> Iterator[None]:
+    """BLAS threads belong to the process, so a second thread would restore the first one's limit for good."""
+    with ExitStack() as stack:
+        if _setting_blas.acquire(blocking=False):
+            stack.callback(_setting_blas.release)
+            stack.enter_context(libraries.limit(limits=count))
+        yield
+
+
 def blas_threads(count: int | None) -> Any:
     """Return a context that sets the BLAS threads. None leaves them."""
-    return _blas().limit(limits=count)
+    return _limiting(_blas(), count)
 
 
 def one_blas_pool() -> Any:
@@ -97,8 +127,5 @@ def one_blas_pool() -> Any:
     Wheels of NumPy and SciPy bring a BLAS each, and the idle threads of one spin on the other's cores.
     """
     bundled = [library.filepath for library in _blas().lib_controllers]
-    return (
-        _blas()
-        .select(filepath=[path for path in bundled if Path(path).parent.name == "scipy.libs"])
-        .limit(limits=1)
-    )
+    scipys = [path for path in bundled if Path(path).parent.name == "scipy.libs"]
+    return _limiting(_blas().select(filepath=scipys), 1)

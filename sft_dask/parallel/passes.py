@@ -10,17 +10,19 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice, pairwise
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from sft_dask.clusters.context import current_client, current_resources
+from sft_dask.clusters.context import current_client, current_resources, task_name
 from sft_dask.clusters.preflight import check_workers
 from sft_dask.errors import InputError
 from sft_dask.progress import report
 from sft_dask.storage.memory import ArrayReader, DaskReader
 from sft_dask.storage.rows import Block, Column, Reader, Rows
+from sft_dask.storage.versions import watching
 
 Input = Rows | Column
 BLOCK_BYTES = 16 * 2**20
@@ -98,15 +100,16 @@ def fold(inputs: Sequence[Input], make: Callable[[], A], stage: str = "Reading",
     """
     n_rows, client = inputs[0].n_rows, _client_for(inputs)
     report(stage, 0, n_rows)
-    if any(isinstance(data.reader, DaskReader) for data in inputs):
-        total = _fold_graph(inputs, make, size, client)
-    elif client is None:
-        total = make()
-        for start, blocks in _whole(inputs).blocks():
-            total.add(start, *blocks)
-            report(stage, start + blocks[0].shape[0], n_rows)
-    else:
-        total = _fold_ranges(inputs, make, stage, size, client)
+    with watching({version for data in inputs for version in data.versions}):
+        if any(isinstance(data.reader, DaskReader) for data in inputs):
+            total = _fold_graph(inputs, make, stage, size, client)
+        elif client is None:
+            total = make()
+            for start, blocks in _whole(inputs).blocks():
+                total.add(start, *blocks)
+                report(stage, start + blocks[0].shape[0], n_rows)
+        else:
+            total = _fold_ranges(inputs, make, stage, size, client)
     report(stage, n_rows, n_rows)
     return total
 
@@ -116,7 +119,7 @@ def stream(rows: Rows, function: Callable[[Block], np.ndarray], stage: str, out_
     client, done = _client_for([rows]), 0
     results: Iterable[np.ndarray]
     if isinstance(rows.reader, DaskReader):
-        results = (part.compute() for part in lazy_parts(rows, function, out_bytes)[0])
+        results = (part.compute() for part in lazy_parts(rows, function, out_bytes, stage)[0])
     elif client is None:
         span = replace(_whole([rows]), block_size=_output_rows(rows, out_bytes))
         results = (function(*blocks) for _, blocks in span.blocks())
@@ -125,15 +128,18 @@ def stream(rows: Rows, function: Callable[[Block], np.ndarray], stage: str, out_
         edges = _output_edges(rows, out_bytes, slots)
         shared = _Shared(client, function)
         tasks = ((_map_span, _shipped([rows], *ends), shared.future, out_bytes) for ends in pairwise(edges))
-        results = _in_order((client.submit(*task, pure=False) for task in tasks), lambda slots: slots + 1)
-    for result in results:
-        done += len(result)
-        report(stage, done, rows.n_rows)
-        yield result
+        results = _in_order(
+            (client.submit(*task, key=task_name(stage)) for task in tasks), lambda slots: slots + 1
+        )
+    with watching(rows.versions):
+        for result in results:
+            done += len(result)
+            report(stage, done, rows.n_rows)
+            yield result
 
 
 def lazy_parts(
-    rows: Rows, function: Callable[[Block], np.ndarray], out_bytes: int
+    rows: Rows, function: Callable[[Block], np.ndarray], out_bytes: int, stage: str = "Applying the model"
 ) -> tuple[list[Any], list[int]]:
     """Return `function` of consecutive ranges as delayed values, and the ranges' edges."""
     import dask
@@ -144,7 +150,13 @@ def lazy_parts(
         edges = _output_edges(rows, out_bytes, 1)
         spans = [dask.delayed(_shipped([rows], *ends), traverse=False) for ends in pairwise(edges)]
     shared = dask.delayed(_Opaque(function), traverse=False)
-    return [dask.delayed(_map_span)(span, shared, out_bytes) for span in spans], edges
+    shares = [version.shares(edges) for version in rows.versions]
+    checks = [_Opaque(partial(watching, [share[at] for share in shares])) for at in range(len(spans))]
+    task = dask.delayed(_map_watched)
+    return [
+        task(*own, shared, out_bytes, dask_key_name=task_name(stage))
+        for own in zip(checks, spans, strict=True)
+    ], edges
 
 
 class _Opaque:
@@ -158,7 +170,7 @@ class _Shared:
     """A value that a task puts on the cluster once, so that a lost worker cannot take it along."""
 
     def __init__(self, client: Any, function: Callable[..., Any]) -> None:
-        self.future = client.submit(copy.copy, _Opaque(function), pure=False)
+        self.future = client.submit(copy.copy, _Opaque(function), key=task_name("Sharing the model"))
 
 
 def runs_on_workers(inputs: Sequence[Input]) -> bool:
@@ -209,9 +221,10 @@ def _fold_ranges(inputs: Sequence[Input], make: Callable[[], A], stage: str, siz
 
     def submit(members: list[tuple[int, int]]) -> Any:
         parts = [
-            client.submit(_fold_span, _shipped(inputs, *ends), _Opaque(make), pure=False) for ends in members
+            client.submit(_fold_span, _shipped(inputs, *ends), _Opaque(make), key=task_name(stage))
+            for ends in members
         ]
-        return _merge_tree(parts, lambda *two: client.submit(_merged, *two, pure=False))
+        return _merge_tree(parts, lambda *two: client.submit(_merged, *two, key=task_name(f"{stage} merge")))
 
     def window(slots_now: int) -> int:
         return math.ceil(slots_now / group) * (1 if size > BLOCK_BYTES else 4)
@@ -237,13 +250,18 @@ def _in_order(futures: Iterator[Any], window: Callable[[int], int]) -> Iterator[
         yield pending.popleft().result()
 
 
-def _fold_graph(inputs: Sequence[Input], make: Callable[[], A], size: int, client: Any) -> A:
+def _fold_graph(inputs: Sequence[Input], make: Callable[[], A], stage: str, size: int, client: Any) -> A:
     import dask
 
     least = max(block_rows(inputs), int(min(size, 8 * BLOCK_BYTES) // sum(map(row_bytes, inputs))))
     shared = dask.delayed(_Opaque(make), traverse=False)
-    parts = [dask.delayed(_fold_span)(span, shared) for span in _graph_spans(inputs, least)[0]]
-    total = _merge_tree(parts, dask.delayed(_merged))
+    parts = [
+        dask.delayed(_fold_span)(span, shared, dask_key_name=task_name(stage))
+        for span in _graph_spans(inputs, least)[0]
+    ]
+    total = _merge_tree(
+        parts, lambda *two: dask.delayed(_merged)(*two, dask_key_name=task_name(f"{stage} merge"))
+    )
     return copy.deepcopy(total.compute(scheduler=client or "threads"))
 
 
@@ -317,6 +335,12 @@ def _output_rows(rows: Rows, out_bytes: int) -> int:
 def _output_edges(rows: Rows, out_bytes: int, slots: int) -> list[int]:
     most = min(2 * BLOCK_BYTES // out_bytes, TASK_BYTES // row_bytes(rows))
     return _edges(rows.n_rows, max(slots, math.ceil(rows.n_rows / max(most, 1))), rows.reader.chunk_rows)
+
+
+def _map_watched(watch: _Opaque, span: Span, function: _Opaque, out_bytes: int) -> np.ndarray:
+    """A lazy result is computed after its call has returned, so each task checks the input for itself."""
+    with watch.function():
+        return _map_span(span, function, out_bytes)
 
 
 def _map_span(span: Span, function: _Opaque, out_bytes: int) -> np.ndarray:

@@ -11,6 +11,7 @@ from sft_dask.clusters.context import current_client
 from sft_dask.clusters.preflight import check_workers
 from sft_dask.parallel.passes import BLOCK_BYTES, fold, read_rows
 from sft_dask.storage.destinations import output_format
+from sft_dask.storage.guard import guarding
 from sft_dask.storage.locations import is_shared
 from sft_dask.storage.rows import Block, Rows
 from sft_dask.storage.zarr_outputs import ZarrWriter
@@ -56,12 +57,13 @@ def write_in_parallel(
     stage: str,
     overwrite: bool,
 ) -> None:
-    check_workers(current_client(), [rows], [url])
-    writer = ZarrWriter.create(
-        url, (rows.n_rows, *shape), np.float64, _chunk_rows(rows, shape), names, overwrite
-    )
-    fold([rows], partial(_Writing, writer, function), stage)
-    writer.finish()
+    with guarding(url):
+        check_workers(current_client(), [rows], [url])
+        writer = ZarrWriter.create(
+            url, (rows.n_rows, *shape), np.float64, _chunk_rows(rows, shape), names, overwrite
+        )
+        fold([rows], partial(_Writing, writer, function), stage)
+        writer.finish()
 
 
 def _chunk_rows(rows: Rows, shape: tuple[int, ...]) -> int:

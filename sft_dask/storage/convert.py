@@ -12,10 +12,12 @@ from scipy import sparse
 
 from sft_dask.errors import InputError
 from sft_dask.storage.destinations import check_output
+from sft_dask.storage.guard import guarding
 from sft_dask.storage.inputs import Input, open_column, open_rows
 from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.readers.base import ranges
 from sft_dask.storage.rows import Column, Rows
+from sft_dask.storage.versions import watching
 from sft_dask.storage.zarr_outputs import write_store
 
 
@@ -42,7 +44,7 @@ def open_any(data: Input, name: str) -> Rows | Column:
 def check_store_output(out: str | os.PathLike[str], overwrite: bool, data: Any) -> str:
     if not absolute_url(out).lower().endswith(".zarr"):
         raise InputError(f"out: convert writes Zarr, so the name {os.fspath(out)} must end in .zarr")
-    return check_output(out, overwrite, [data])
+    return check_output(out, overwrite, [data] if isinstance(data, Rows | Column) else [])
 
 
 def convert(
@@ -55,20 +57,22 @@ def convert(
 
     Missing features are kept, for 'impute' to fill later. `on_rows` is told of each block's length.
     """
-    url = check_store_output(out, overwrite, data)
-    names = data.feature_names if isinstance(data, Rows) else None
-    write_store(url, _batches(data, on_rows), data.n_rows, names)
+    with guarding(out):
+        url = check_store_output(out, overwrite, data)
+        names = data.feature_names if isinstance(data, Rows) else None
+        write_store(url, _batches(data, on_rows), data.n_rows, names)
     return url
 
 
 def _batches(data: Rows | Column, on_rows: Callable[[int], object]) -> Iterator[dict[str, Any]]:
     columns = {"labels": data.labels if isinstance(data, Rows) else data, "ids": data.ids}
-    for start, stop in ranges(data.reader):
-        batch = {role: column.read(start, stop) for role, column in columns.items() if column is not None}
-        if isinstance(data, Rows):
-            raw = data.reader.read(start, stop)
-            checked = replace(data, allow_missing=True).finish(raw, start)
-            raw = sparse.csr_array(raw) if sparse.issparse(raw) else np.asarray(raw)
-            batch["features"] = checked if data.steps else raw.astype(data.reader.dtype, copy=False)
-        yield batch
-        on_rows(stop - start)
+    with watching(data.versions):
+        for start, stop in ranges(data.reader):
+            batch = {role: column.read(start, stop) for role, column in columns.items() if column is not None}
+            if isinstance(data, Rows):
+                raw = data.reader.read(start, stop)
+                checked = replace(data, allow_missing=True).finish(raw, start)
+                raw = sparse.csr_array(raw) if sparse.issparse(raw) else np.asarray(raw)
+                batch["features"] = checked if data.steps else raw.astype(data.reader.dtype, copy=False)
+            yield batch
+            on_rows(stop - start)

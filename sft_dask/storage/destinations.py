@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
+from uuid import uuid4
+
+from fsspec.implementations.local import LocalFileSystem
 
 from sft_dask.errors import InputError, PathError, StorageError
-from sft_dask.storage.locations import absolute_url, filesystem, is_local
-from sft_dask.storage.options import Input
-from sft_dask.storage.readers.files import locate
+from sft_dask.storage.guard import check_apart, confirm, confirm_locks, guarding
+from sft_dask.storage.locations import (
+    LOCK_SUFFIX,
+    absolute_url,
+    canonical_url,
+    filesystem,
+    is_folder_marker,
+    is_local,
+    listing,
+)
 from sft_dask.storage.readers.zarr_arrays import MARK
 
 FORMATS = (".zarr", ".npy", ".csv", ".tsv", ".parquet")
@@ -29,33 +40,32 @@ def output_format(url: str) -> str:
 def check_output(url: str | os.PathLike[str], overwrite: bool, inputs: Iterable[Any] = ()) -> str:
     """Refuse, before any work, an output that is taken or would replace an input. Return its absolute URL.
 
-    `inputs` are paths, `Input`s, `Rows` or `Column`s; anything else among them is ignored.
+    `inputs` are `Rows` or `Column`s. Within `guarding`, every input is checked as it is opened.
     """
     url = absolute_url(url)
     is_store = output_format(url) == ".zarr"
     with writing(url):
-        for origin in (origin for data in inputs for origin in _origins(data)):
-            if f"{_real(origin)}/".startswith(f"{_real(url)}/"):
-                raise PathError(f"out: writing {url} would replace the input {origin}")
+        check_apart([version.url for data in inputs for version in data.versions], [url])
         fs, path = filesystem(url)
         if is_store:
             finished = is_finished_store(url)
-        elif fs.isdir(path):
+        elif fs.isdir(path) and (is_local(url) or listing(url)):
             raise PathError(f"out: {url} is a folder")
         else:
-            finished = fs.exists(path)
+            finished = fs.isfile(path)
     if finished and not overwrite:
         raise PathError(f"out: {url} exists. Pass --overwrite to replace it")
     return url
 
 
 def is_vacant(fs: Any, path: str) -> bool:
-    """Say whether a place holds nothing but drafts, which Zarr and `whole_file` name *.partial."""
+    """Say whether a place holds nothing but a lock and drafts, which Zarr and `whole_file` name *.partial."""
     if not fs.exists(path):
         return True
-    # An object store may still list a folder that has gone.
-    return fs.isdir(path) and all(
-        name.endswith(".partial") or not fs.lexists(name) for name in fs.ls(path, detail=False)
+    # An object store has no folders, though it may list some that are empty.
+    names = fs.ls(path, detail=False) if isinstance(fs, LocalFileSystem) else fs.find(path)
+    return not fs.isfile(path) and all(
+        name.endswith((".partial", LOCK_SUFFIX)) or is_folder_marker(name) for name in names
     )
 
 
@@ -78,73 +88,86 @@ def clear_store(url: str) -> None:
         metadata = json.loads(fs.cat_file(f"{path}/zarr.json"))
         metadata["attributes"][MARK]["complete"] = False
         fs.pipe_file(f"{path}/zarr.json", json.dumps(metadata).encode())
-    if fs.exists(path):
-        remove_entries(fs, path)
+    remove_entries(fs, path)
 
 
 def remove_entries(fs: Any, folder: str) -> None:
     """Empty a folder, leaving until last the zarr.json that marks it as ours."""
-    for entry in sorted(fs.ls(folder, detail=False), key=lambda name: name.endswith("zarr.json")):
-        remove_tree(fs, entry)
+    if fs.exists(folder):
+        names = fs.ls(folder, detail=False) if isinstance(fs, LocalFileSystem) else fs.find(folder)
+        _remove(
+            fs, [name for name in names if not name.endswith(LOCK_SUFFIX) and name != f"{folder}/zarr.json"]
+        )
+        remove_tree(fs, f"{folder}/zarr.json")
 
 
 def remove_tree(fs: Any, path: str) -> None:
     if fs.lexists(path):
-        fs.rm(path, recursive=True)
+        _remove(fs, [path] if isinstance(fs, LocalFileSystem) or fs.isfile(path) else fs.find(path))
+
+
+def _remove(fs: Any, names: list[str]) -> None:
+    """Beyond the local disk, fsspec's `rm` reads each name as a pattern."""
+    confirm_locks()
+    if "s3" in fs.protocol:
+        fs.remove_objects(names)
+        return
+    for name in names:
+        if isinstance(fs, LocalFileSystem) and not fs.islink(name):
+            fs.rm(name, recursive=True)
+        else:
+            fs.rm_file(name)
 
 
 def begin_store(url: str) -> str:
     """Return an empty place for an output. A finished local one stays until `end_store` replaces it."""
-    draft = f"{_real(url)}.partial" if is_local(url) and is_finished_store(url) else url
+    draft = f"{canonical_url(url)}.partial" if is_local(url) and is_finished_store(url) else url
     clear_store(draft)
     return draft
 
 
-def end_store(draft: str, url: str) -> None:
+def end_store(draft: str, url: str, mark_complete: Callable[[], object]) -> None:
+    confirm(url)
+    mark_complete()
     if draft != url:
         clear_store(url)
-        os.replace(draft, _real(url))  # noqa: PTH105
+        os.replace(draft, canonical_url(url))  # noqa: PTH105
 
 
 @contextmanager
 def whole_file(url: str) -> Iterator[Any]:
     """Open a binary file that takes its name only if the block ends without an error."""
     fs, path = filesystem(url)
-    draft = f"{path}.partial"
-    try:
-        with writing(url):
-            with fs.open(draft, "wb") as file:
-                yield file
+    # A writer whose lease has passed to another must not touch that one's draft.
+    draft = f"{path}.partial" if is_local(url) else f"{path}.{uuid4().hex[:8]}.partial"
+    with guarding(url):
+        try:
+            with writing(url):
                 if is_local(url):
-                    file.flush()
-                    os.fsync(file.fileno())
-            fs.mv(draft, path)
-    except BaseException:
-        with suppress(OSError):
-            fs.rm_file(draft)
-        raise
+                    Path(draft).unlink(missing_ok=True)  # a link of that name must not be written through
+                with fs.open(draft, "wb") as file:
+                    yield file
+                    if is_local(url):
+                        file.flush()
+                        os.fsync(file.fileno())
+                confirm(url)
+                if is_local(url):
+                    Path(draft).replace(path)
+                else:
+                    fs.cp_file(draft, path)
+                    fs.rm_file(draft)
+        except BaseException:
+            with suppress(OSError):
+                fs.rm_file(draft)
+            raise
 
 
 @contextmanager
 def writing(url: str) -> Iterator[None]:
     try:
+        confirm_locks()
         yield
     except StorageError:
         raise
     except OSError as error:
         raise StorageError(f"cannot write {url}: {error}") from error
-
-
-def _real(url: str) -> str:
-    return os.path.realpath(url) if is_local(url) else url
-
-
-def _origins(data: Any) -> list[str]:
-    data = data.data if isinstance(data, Input) else data
-    if isinstance(data, str | os.PathLike):
-        try:
-            return [locate(absolute_url(data))[0]]
-        except PathError:
-            return []
-    reader = getattr(data, "reader", None)
-    return [origin for origin in getattr(reader, "origins", [getattr(reader, "origin", None)]) if origin]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -15,9 +16,11 @@ from scipy import sparse
 
 from sft_dask.errors import InputError, StorageError
 from sft_dask.storage.options import Input
+from sft_dask.storage.origins import open_watched
 from sft_dask.storage.readers import arrays, files, frames, zarr_stores
 from sft_dask.storage.readers.base import MAX_BYTES, Opened, Request
 from sft_dask.storage.rows import Column, Reader, Rows
+from sft_dask.storage.versions import Version
 
 __all__ = ["Input", "open_column", "open_rows"]
 
@@ -28,11 +31,12 @@ def open_rows(data: Any, name: str) -> Rows:
         data = data.data
     if isinstance(data, Rows):
         return replace(data, name=name)
-    opened = _open(data, name, want_labels=False)
+    opened, versions = _open(data, name, want_labels=False)
     _check_matrix(opened.reader, name)
     ids = _own_column(opened.ids, f"the ids of {name}", opened.reader)
     labels = _own_column(opened.labels, f"the labels of {name}", opened.reader)
-    return Rows(name, opened.reader, opened.feature_names, labels and replace(labels, ids=ids), ids)
+    labels = labels and replace(labels, ids=ids, versions=versions)
+    return Rows(name, opened.reader, opened.feature_names, labels, ids, versions=versions)
 
 
 def open_column(data: Any, name: str) -> Column:
@@ -41,16 +45,18 @@ def open_column(data: Any, name: str) -> Column:
         data = data.data
     if isinstance(data, Column):
         return replace(data, name=name)
-    opened = _open(data, name, want_labels=True)
+    opened, versions = _open(data, name, want_labels=True)
     _check_column(opened.reader, name)
-    return Column(name, opened.reader, _own_column(opened.ids, f"the ids of {name}", opened.reader))
+    return Column(
+        name, opened.reader, _own_column(opened.ids, f"the ids of {name}", opened.reader), versions=versions
+    )
 
 
-def _open(data: Any, name: str, want_labels: bool) -> Opened:
+def _open(data: Any, name: str, want_labels: bool) -> tuple[Opened, tuple[Version, ...]]:
     options = data if isinstance(data, Input) else Input(data)
     request = Request(name, want_labels, options)
     try:
-        return _dispatch(options.data, request)
+        return open_watched(options.data, partial(_dispatch, options.data, request))
     except (InputError, StorageError) as error:
         raise type(error)(f"{name}: {error}") from error.__cause__
 

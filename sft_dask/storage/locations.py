@@ -7,14 +7,17 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import fsspec
 from zarr.storage import FsspecStore, LocalStore
 
-from sft_dask.errors import InputError, import_extra
+from sft_dask.errors import InputError, StorageError, import_extra
 
+LOCK_SUFFIX = ".sft-dask-lock"
 _S3 = ("s3://", "s3a://")
 _STAMPS = ("size", "mtime", "etag", "LastModified", "last_modified", "generation", "created")
 
@@ -40,6 +43,35 @@ def is_local(url: str) -> bool:
     return "://" not in url
 
 
+def is_s3(url: str) -> bool:
+    return url.startswith(_S3)
+
+
+def canonical_url(url: str) -> str:
+    """Return the one name of a place, whichever links, caches or archives lead to it."""
+    if not is_local(url):
+        url = absolute_url(re.sub(r"^(\w+(://.*?)?::)+(?=\w+://|/)", "", url))
+    return os.path.realpath(url) if is_local(url) else re.sub(r"^s3a:", "s3:", url)
+
+
+def lies_in(inner: str, outer: str) -> bool:
+    """Say whether `inner` is `outer` or within it. A link counts both where it lies and where it leads."""
+    outer, real = canonical_url(outer), canonical_url(inner)
+    if not (is_local(outer) and is_local(real)):
+        return f"{real}/".startswith(f"{outer}/")
+    places = [Path(real)]
+    if is_local(inner):
+        places += [Path(os.path.realpath(folder)) for folder in Path(inner).parents[:1]]
+    return any(_is_same(Path(outer), folder) for place in places for folder in (place, *place.parents))
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    """Two names can be one place through a second mount, or where case does not matter."""
+    with suppress(OSError):
+        return one == other or (one.name.casefold() == other.name.casefold() and one.samefile(other))
+    return False
+
+
 def is_shared(url: str) -> bool:
     """Say whether another process could open this URL."""
     return "memory://" not in url
@@ -50,7 +82,7 @@ def filesystem(url: str) -> tuple[Any, str]:
     url = absolute_url(url)
     if is_local(url):
         return fsspec.filesystem("file", auto_mkdir=True), url
-    if url.startswith(_S3):
+    if is_s3(url):
         return _s3(url)
     try:
         return fsspec.url_to_fs(url, use_listings_cache=False)
@@ -58,16 +90,28 @@ def filesystem(url: str) -> tuple[Any, str]:
         raise InputError(f"cannot open {url}: {error}") from error
 
 
+class _ObjectStore(FsspecStore):
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        async for name in super().list_dir(prefix):
+            if name and not is_folder_marker(name):
+                yield name
+
+    async def delete(self, key: str) -> None:
+        raise StorageError(f"Zarr may not delete {self.path}/{key}: fsspec would read the name as a pattern")
+
+    delete_dir = delete
+
+
 def zarr_store(url: str, read_only: bool) -> Any:
     """Return the Zarr store at a URL. Nothing is created until something is written."""
     url = absolute_url(url)
     if is_local(url):
         return LocalStore(url, read_only=read_only)
-    if url.startswith(_S3):
+    if is_s3(url):
         fs, path = _s3(url, asynchronous=True)
-        return FsspecStore(fs, read_only=read_only, path=path)
+        return _ObjectStore(fs, read_only=read_only, path=path)
     filesystem(url)
-    return FsspecStore.from_url(url, read_only=read_only, storage_options={"use_listings_cache": False})
+    return _ObjectStore.from_url(url, read_only=read_only, storage_options={"use_listings_cache": False})
 
 
 def listing(url: str) -> dict[str, str]:
@@ -77,10 +121,19 @@ def listing(url: str) -> dict[str, str]:
     """
     fs, path = filesystem(url)
     found = {path: fs.info(path)} if fs.isfile(path) else fs.find(path, detail=True)
-    return {name.removeprefix(path).strip("/"): _stamp(info) for name, info in sorted(found.items())}
+    return {
+        name.removeprefix(path).strip("/"): file_stamp(info)
+        for name, info in sorted(found.items())
+        if not (is_folder_marker(name) or name.endswith(LOCK_SUFFIX))
+    }
 
 
-def _stamp(info: dict[str, Any]) -> str:
+def is_folder_marker(name: str) -> bool:
+    """pyarrow, Hadoop and the S3 console store an empty object for each folder."""
+    return name.endswith(("/", "_$folder$"))
+
+
+def file_stamp(info: dict[str, Any]) -> str:
     # An upload that timed out can land after its retry, which moves the time but not the ETag.
     return repr([info.get(key) for key in (("size", "ETag") if info.get("ETag") else _STAMPS)])
 

@@ -19,6 +19,7 @@ from numpy.lib import format as npy
 
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.storage.destinations import check_output, output_format, whole_file
+from sft_dask.storage.guard import guarding
 from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.rows import Column, dense
 from sft_dask.storage.zarr_outputs import write_store
@@ -61,26 +62,29 @@ def write_blocks(
         In CSV and TSV, put an apostrophe before text that a spreadsheet would evaluate.
         By default text is written exactly, in quotes, and such text draws a warning.
     """
-    url = check_output(url, overwrite, inputs)
-    kind = output_format(url)
-    if kind == ".npy" and ids is not None:
-        message = f"{url} cannot hold ids. Its rows are in the order of the input; .csv and .parquet keep ids"
-        warnings.warn(message, DataWarning, stacklevel=2)
-        ids = None
-    batches = _batches(blocks, n_rows, ids, dtype)
-    # An input that fails at once should not leave so much as an unfinished output.
-    batches = chain([next(batches)], batches)
-    if kind == ".zarr":
-        write_store(url, batches, n_rows, names)
-        return url
-    with whole_file(url) as file:
-        tables = (_table(batch, names, id_name) for batch in batches)
-        if kind == ".npy":
-            _write_npy(file, (dense(*batch.values()) for batch in batches), n_rows)
-        elif kind == ".parquet":
-            _write_parquet(file, tables)
-        else:
-            _write_text(file, tables, "," if kind == ".csv" else "\t", escape_formulas, url)
+    with guarding(url):
+        url = check_output(url, overwrite, inputs)
+        kind = output_format(url)
+        if kind == ".npy" and ids is not None:
+            message = (
+                f"{url} cannot hold ids. Its rows are in the order of the input; .csv and .parquet keep ids"
+            )
+            warnings.warn(message, DataWarning, stacklevel=2)
+            ids = None
+        batches = _batches(blocks, n_rows, ids, dtype)
+        # An input that fails at once should not leave so much as an unfinished output.
+        batches = chain([next(batches)], batches)
+        if kind == ".zarr":
+            write_store(url, batches, n_rows, names)
+            return url
+        with whole_file(url) as file:
+            tables = (_table(batch, names, id_name) for batch in batches)
+            if kind == ".npy":
+                _write_npy(file, (dense(*batch.values()) for batch in batches), n_rows)
+            elif kind == ".parquet":
+                _write_parquet(file, tables)
+            else:
+                _write_text(file, tables, "," if kind == ".csv" else "\t", escape_formulas, url)
     return url
 
 

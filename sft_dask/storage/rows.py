@@ -16,6 +16,7 @@ from sft_dask.core.row_blocks import Block as Block
 from sft_dask.core.row_blocks import dense as dense
 from sft_dask.errors import InputError
 from sft_dask.storage.fingerprints import fingerprint
+from sft_dask.storage.versions import Version
 
 Step: TypeAlias = Callable[[Block], Block]
 """A row-wise transform. It must not change its argument."""
@@ -65,6 +66,7 @@ class Column:
     reader: Reader
     ids: Column | None = None
     held_ids: Column | None = None
+    versions: tuple[Version, ...] = ()
 
     @property
     def n_rows(self) -> int:
@@ -107,6 +109,7 @@ class Rows:
     `labels` and `ids` are the table's own columns, where the user named them. Outputs carry `ids`.
     `held_ids` are those that the data holds unasked, such as barcodes or an index, under the name that
     would ask for them. They line rows up where that is beyond doubt.
+    `versions` say what its files were when it was opened, so that a pass notices a change.
     """
 
     name: str
@@ -118,6 +121,7 @@ class Rows:
     width: int | None = None
     allow_missing: bool = False
     held_ids: Column | None = None
+    versions: tuple[Version, ...] = ()
 
     @property
     def n_rows(self) -> int:

@@ -9,6 +9,7 @@ import math
 import os
 import random
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial, update_wrapper
 from typing import Any
@@ -24,6 +25,7 @@ PATIENCE_VARIABLE, PATIENCE_SECONDS = "SFT_DASK_S3_RETRY_SECONDS", 120.0
 FIRST_CONTACT_SECONDS = 10.0
 """A server that has never answered is more likely misnamed than restarting."""
 LONGEST_PAUSE = 4.0
+_REMEDY = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, for every process"
 _NO_CREDENTIALS = (boto.NoCredentialsError, boto.PartialCredentialsError, boto.CredentialRetrievalError)
 _PASSING = (*S3_RETRYABLE_ERRORS, boto.ConnectionError, boto.IncompleteReadError, ConnectionError)
 
@@ -67,6 +69,17 @@ class PatientS3(S3FileSystem):
             self._closed_at_exit.add(client)
             atexit.register(_close, client, asyncio.get_running_loop())
         return _PatientClient(client)
+
+    def remove_objects(self, names: Sequence[str]) -> None:
+        """Delete exactly these. `rm` reads names as patterns, and drops the refusals within a 200 reply."""
+        for start in range(0, len(names), 1000):
+            buckets, keys, _ = zip(*map(self.split_path, names[start : start + 1000]), strict=True)
+            wanted = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
+            for fault in self.call_s3("delete_objects", Bucket=buckets[0], Delete=wanted).get("Errors", []):
+                url, code = f"s3://{buckets[0]}/{fault['Key']}", fault.get("Code")
+                if code == "AccessDenied":
+                    raise AccessDenied(_denial(url, "delete", code))
+                self.rm_file(url)  # alone, a passing fault is retried and any other is raised
 
 
 class _PatientClient:
@@ -147,9 +160,13 @@ def _can_pass(error: Exception) -> bool:
 
 
 def _refusal(url: str, method: str, error: Exception) -> str:
-    remedy = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, for every process"
     if not isinstance(error, boto.ClientError):
-        return f"there are no credentials for {url}: {remedy}. For public data, set FSSPEC_S3_ANON=true"
-    verb = "read" if method.startswith(("get", "head", "list")) else "write"
-    code = error.response["Error"].get("Code", "403")
-    return f"access to {url} is denied ({code}). Use credentials that may {verb} it: {remedy}"
+        return f"there are no credentials for {url}: {_REMEDY}. For public data, set FSSPEC_S3_ANON=true"
+    verb = {"get": "read", "head": "read", "list": "read", "delete": "delete"}.get(
+        method.split("_")[0], "write"
+    )
+    return _denial(url, verb, error.response["Error"].get("Code", "403"))
+
+
+def _denial(url: str, verb: str, code: str) -> str:
+    return f"access to {url} is denied ({code}). Use credentials that may {verb} it: {_REMEDY}"

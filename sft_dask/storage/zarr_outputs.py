@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from sft_dask.errors import StorageError
 from sft_dask.storage.destinations import begin_store, check_output, end_store, writing
+from sft_dask.storage.guard import confirm_locks
 from sft_dask.storage.locations import listing, zarr_store
 from sft_dask.storage.readers.base import BLOCK_BYTES
 from sft_dask.storage.readers.zarr_arrays import FORMAT_VERSION, MARK, absent_chunks
@@ -41,10 +42,9 @@ class ZarrWriter:
         chunk_rows: int | None = None,
         feature_names: Sequence[str] | None = None,
         overwrite: bool = False,
-        inputs: Iterable[Any] = (),
     ) -> ZarrWriter:
-        """Start an output, in place of any unfinished one. See `check_output` for `inputs`."""
-        url = check_output(url, overwrite, inputs)
+        """Start an output, in place of any unfinished one. The caller must be `guarding` it."""
+        url = check_output(url, overwrite)
         with writing(url):
             draft = begin_store(url)
             array = _create(draft, tuple(shape), dtype, chunk_rows, _names(feature_names))
@@ -77,8 +77,7 @@ class ZarrWriter:
                     f"{n_absent} of the {n_chunks} chunks of {self.url} were not written ({examples}). "
                     "Check that every worker sees the same storage"
                 )
-            self._array.update_attributes(_mark(complete=True))
-            end_store(self.draft, self.url)
+            end_store(self.draft, self.url, partial(_complete, self._array))
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in self.__dict__.items() if key != "_array"}
@@ -89,6 +88,7 @@ class _Appender:
 
     def __init__(self, url: str, first: Any, n_rows: int, chunk_rows: int | None, attrs: dict[str, Any]):
         self.array = _create(url, (n_rows, *first.shape[1:]), first.dtype, chunk_rows, attrs)
+        self.nodes = [self.array]
         self.pending: list[np.ndarray] = []
         self.n_pending = self.n_written = 0
 
@@ -103,13 +103,13 @@ class _Appender:
             self._flush(self.n_pending)
         if self.n_written != self.array.shape[0]:
             self.array.resize((self.n_written, *self.array.shape[1:]))
-        self.array.update_attributes(_mark(complete=True))
 
     def _flush(self, count: int) -> None:
         rows = np.concatenate(self.pending) if len(self.pending) > 1 else self.pending[0]
         stop = self.n_written + count
         if stop > self.array.shape[0]:
             self.array.resize((stop, *self.array.shape[1:]))
+        confirm_locks()
         self.array[self.n_written : stop] = rows[:count]
         self.pending, self.n_pending, self.n_written = [rows[count:].copy()], len(rows) - count, stop
 
@@ -123,11 +123,12 @@ class _SparseAppender:
             "encoding-version": "0.1.0",
             "shape": [n_rows, first.shape[1]],
         }
-        self.group = _create_group(url, layout | attrs)
+        group = _create_group(url, layout | attrs)
         self.parts = [
             _Appender(f"{url}/{name}", np.empty(0, dtype), 0, 2**18, {})
             for name, dtype in (("data", first.dtype), ("indices", np.int32), ("indptr", np.int64))
         ]
+        self.nodes = [*(part.array for part in self.parts), group]
         self.parts[2].append(np.zeros(1, np.int64))
         self.n_stored = 0
 
@@ -140,7 +141,6 @@ class _SparseAppender:
     def finish(self) -> None:
         for part in self.parts:
             part.finish()
-        self.group.update_attributes(_mark(complete=True))
 
 
 def write_store(
@@ -170,9 +170,13 @@ def write_store(
                 appenders[role].append(block)
         for appender in appenders.values():
             appender.finish()
-        if group is not None:
-            group.update_attributes(_mark(complete=True))
-        end_store(draft, url)
+        nodes = [node for appender in appenders.values() for node in appender.nodes]
+        end_store(draft, url, partial(_complete, *nodes, *([] if group is None else [group])))
+
+
+def _complete(*nodes: Any) -> None:
+    for node in nodes:
+        node.update_attributes(_mark(complete=True))
 
 
 def _create(

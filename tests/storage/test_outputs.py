@@ -111,9 +111,8 @@ def test_what_is_not_an_output_is_never_deleted(tmp_path):
 def test_an_input_is_never_replaced(tmp_path, suffix):
     url = write_blocks(tmp_path / f"x.{suffix}", [X], 30)
     (tmp_path / f"link.{suffix}").symlink_to(url)
-    for data in (url, Input(url), open_rows(url, "X")):
-        with pytest.raises(PathError, match="would replace the input"):
-            write_blocks(tmp_path / f"link.{suffix}", [X], 30, overwrite=True, inputs=[data])
+    with pytest.raises(PathError, match="would replace the input"):
+        write_blocks(tmp_path / f"link.{suffix}", [X], 30, overwrite=True, inputs=[open_rows(url, "X")])
 
 
 def test_an_unknown_format(tmp_path):
