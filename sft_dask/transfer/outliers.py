@@ -1,0 +1,116 @@
+"""Rows so far from all the others that they alone would set the scaling and the covariance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sft_dask.core.row_blocks import Block, dense
+from sft_dask.transfer.kernels import spread
+
+PROBE_ROWS = 256
+LEAST_ROWS = 8
+LEAST_GAP = 8.0
+"""An outlier is at least this many times as far from the centre as the farthest ordinary row."""
+TAIL_LENGTHS = 7.0
+"""A heavy tail leaves a gap this many times its mean step, on a log scale, about once in a thousand."""
+STEP_VALUES = 2**18
+
+
+@dataclass(frozen=True)
+class Outlier:
+    """The row's number, and the column and the value in which it is farthest out."""
+
+    row: int
+    column: int
+    value: float
+
+
+@dataclass(frozen=True)
+class Fence:
+    """A row's distance is the root mean square of (row - centre) / unit. Beyond `limit` it is an outlier."""
+
+    centre: np.ndarray
+    unit: np.ndarray
+    limit: float = np.inf
+
+    @classmethod
+    def of(cls, sample: np.ndarray, n_rows: int = 0, labels: np.ndarray | None = None) -> Fence:
+        """Fence in the `n_rows` rows that `sample` was drawn from. No class is left outside as a whole."""
+        probe = sample[spread(len(sample), PROBE_ROWS)] if len(sample) > PROBE_ROWS else sample
+        columns = np.array(probe.T, np.float64, order="C")
+        columns.sort()
+        centre = columns[:, len(probe) // 2].copy()
+        fence = cls(centre, _units(np.abs(columns - centre[:, None]), centre))
+        if len(sample) < LEAST_ROWS:
+            return fence
+        distances = fence.distances(sample)
+        limit = _limit(distances, n_rows / len(sample))
+        if labels is not None:
+            for label in np.unique(labels[distances > limit]):
+                members = np.sort(distances[labels == label])
+                limit = max(limit, LEAST_GAP * members[(len(members) - 1) // 2])
+        return cls(fence.centre, fence.unit, float(limit))
+
+    def scaled(self, rows: np.ndarray) -> np.ndarray:
+        scaled = rows - self.centre
+        scaled /= self.unit
+        return scaled
+
+    def distances(self, block: Block) -> np.ndarray:
+        step = max(1, STEP_VALUES // block.shape[1])
+        squares = np.empty(block.shape[0])
+        with np.errstate(over="ignore"):
+            for start in range(0, len(squares), step):
+                scaled = self.scaled(dense(block[start : start + step]))
+                squares[start : start + step] = np.einsum("ij,ij->i", scaled, scaled)
+        return np.sqrt(squares / block.shape[1])
+
+    def outside(self, block: Block) -> np.ndarray:
+        return self.distances(block) > self.limit
+
+    def outlier(self, number: int, row: Block) -> Outlier:
+        """Describe the row with that number, given as a block of one row."""
+        values = dense(row)[0]
+        with np.errstate(over="ignore"):
+            column = int(np.abs(self.scaled(values)).argmax())
+        return Outlier(int(number), column, float(values[column]))
+
+    def may_be_crossed(self, mean: np.ndarray, variance: np.ndarray, n_rows: int, sample: np.ndarray) -> bool:
+        """Say whether rows with these moments hold an outlier, or far more spread than their sample."""
+        distances = self.distances(sample)
+        if (distances > self.limit).any():
+            return True
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean_square = np.mean(variance / self.unit**2 + self.scaled(mean) ** 2)
+        usual = np.mean(distances**2)
+        fits = mean_square <= usual + max(usual, self.limit**2 / n_rows / 2)
+        return n_rows > len(sample) and self.limit < np.inf and not fits
+
+
+def _units(deviations: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Return a high quantile of each column's deviations that are not 0, which also suits sparse columns."""
+    deviations.sort()
+    varying = (deviations > 1e-12 * np.abs(centre)[:, None]).sum(axis=1)
+    places = deviations.shape[1] - 1 - np.maximum(np.ceil(varying / 8).astype(int), varying > 1)
+    units = deviations[np.arange(len(centre)), places]
+    known = varying >= min(5, max(varying.max(), 1))
+    # A column that hardly ever varies has no scale of its own to be out of.
+    return np.where(known, units, units[known].max() if known.any() else np.abs(centre).max() or 1.0)
+
+
+def _limit(distances: np.ndarray, rows_per_sampled: float) -> float:
+    """Put the limit in the innermost wide gap among the farthest tenth, or else a gap beyond them all."""
+    logs = np.log(np.sort(np.minimum(distances[distances > 0], 1e150))[::-1])
+    if len(logs) < LEAST_ROWS:
+        return np.inf
+    most, tail = max(2, len(logs) // 10), int(np.clip(len(logs) // 8, 4, 50))
+    # Hill's estimate of the tail's mean step, were the first 0, 1, 2... rows outliers.
+    windows = np.lib.stride_tricks.sliding_window_view(logs[: most + tail + 1], tail + 1)
+    steps = windows[:, :-1].mean(axis=1) - windows[:, -1]
+    limits = windows[:, 0] + np.maximum(np.log(LEAST_GAP), TAIL_LENGTHS * steps)
+    gaps = np.flatnonzero(logs[:most] > limits[1:])
+    ordinary = gaps[-1] + 1 if len(gaps) else 0
+    with np.errstate(over="ignore"):
+        return float(np.exp(limits[ordinary] + steps[ordinary] * np.log(max(rows_per_sampled, 1))))
