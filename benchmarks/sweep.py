@@ -16,9 +16,10 @@ from measuring import record, timed, workers
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, sweep
 from sft_dask.data import load_digits, split_rows
-from sft_dask.fitting.selection import Choice
+from sft_dask.fitting.maps import solve_map
+from sft_dask.fitting.settings import MapSettings
 from sft_dask.paper.protocols import open_protocol
-from sft_dask.paper.reproduction import study_of
+from sft_dask.paper.reproduction import statistics_of
 
 GRID = {"gamma": np.geomspace(0.3, 10, 25).tolist(), "penalty": ["l1", "l12"], "alpha": [1, 2]}
 ESTIMATOR = TransferClassifier(SparseFeatureTransformer(gamma=1.0, scaling="global"), refine=False)
@@ -97,16 +98,14 @@ def warm():
     """Walk down a path of gamma on each digits task, from the last map and from the usual start."""
     iterations, changes = Counter(), []
     for make in open_protocol("digits", None).tasks.values():
-        study, last = study_of(make(0)), None
+        statistics, last = statistics_of(make(0)), None
         for gamma in (10, 3, 1, 0.3, 0.1):
-            choice = Choice("global", gamma, 1.0, 0.0)
-            cold = SparseFeatureTransformer()._fit_study(study, choice)
-            last = (
-                cold if last is None else SparseFeatureTransformer()._fit_study(study, choice, last.mapping_)
-            )
-            iterations.update(cold=cold.n_iter_, warm=last.n_iter_)
+            settings = MapSettings(gamma=gamma, scaling="global")
+            cold = solve_map(statistics, settings).solution
+            last = cold if last is None else solve_map(statistics, settings, start=last.mapping).solution
+            iterations.update(cold=cold.n_iter, warm=last.n_iter)
             if last is not cold:
-                changes.append(np.linalg.norm(last.mapping_ - cold.mapping_) / np.linalg.norm(cold.mapping_))
+                changes.append(np.linalg.norm(last.mapping - cold.mapping) / np.linalg.norm(cold.mapping))
     record("sweep", {"warm": {"iterations": iterations, "median_change_of_map": float(np.median(changes))}})
 
 

@@ -22,8 +22,8 @@ _HOMES = {
     "StorageError": "errors",
     "TransferClassifier": "estimators.classifier",
     "TransferWarning": "errors",
-    "load": "estimators.persistence",
-    "save": "estimators.persistence",
+    "load": "estimators.saving",
+    "save": "estimators.saving",
     "moments": "fitting.summarising",
     "sweep": "sweeps.api",
 }
@@ -37,8 +37,8 @@ if TYPE_CHECKING:
     from sft_dask.errors import TransferWarning as TransferWarning
     from sft_dask.estimators.baseline import BaselineClassifier as BaselineClassifier
     from sft_dask.estimators.classifier import TransferClassifier as TransferClassifier
-    from sft_dask.estimators.persistence import load as load
-    from sft_dask.estimators.persistence import save as save
+    from sft_dask.estimators.saving import load as load
+    from sft_dask.estimators.saving import save as save
     from sft_dask.estimators.transformer import SparseFeatureTransformer as SparseFeatureTransformer
     from sft_dask.fitting.summarising import moments as moments
     from sft_dask.storage.options import Input as Input

@@ -31,31 +31,30 @@ FLAGS = (OUTPUT, options.OVERWRITE, options.WHERE, options.READING)
 def predict(settings: Settings, model: Model, data: Data) -> None:
     """Label target rows."""
     fitted = _load(settings, model)
-    if not hasattr(fitted, "classes_"):
+    if not hasattr(fitted, "classes"):
         raise InputError(
             f"MODEL: {model} is a map with no classifier. Fit it with --labels, or use transform"
         )
-    rows = fitted._target_rows(as_input(data, settings), "DATA")
+    rows = fitted.map.target_rows(as_input(data, settings), "DATA", "TransferClassifier")
     if settings.get("probabilities"):
-        names = [str(label) for label in fitted.classes_]
-        _write(settings, rows, fitted._probability_map(), names, "rows of probabilities")
+        names = [str(label) for label in fitted.classes]
+        _write(settings, rows, fitted.probability_map(), names, "rows of probabilities")
     else:
-        _write(settings, rows, fitted._label_map(), None, "labels")
+        _write(settings, rows, fitted.label_map(), None, "labels")
 
 
 @command(*FLAGS)
 def transform(settings: Settings, model: Model, data: Data) -> None:
     """Map source rows into the target's space."""
-    fitted = _load(settings, model)
-    fitted = getattr(fitted, "transformer_", fitted)
-    rows = fitted._source_rows(as_input(data, settings), "DATA", "the model")
-    _write(settings, rows, fitted._row_map(), fitted._target.prepared_names, "mapped rows")
+    fitted = _load(settings, model).map
+    rows = fitted.source_rows(as_input(data, settings), "DATA", "the model")
+    _write(settings, rows, fitted.row_map(), fitted.target.prepared_names, "mapped rows")
 
 
 def _load(settings: Settings, path: str) -> Any:
     options.require(settings, "out")
 
-    from sft_dask.estimators.persistence import load_model
+    from sft_dask.fitting.persistence import load_model
 
     return load_model(path)
 

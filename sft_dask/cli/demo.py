@@ -19,6 +19,7 @@ def demo(settings: Settings) -> None:
     from sft_dask.cli.fitting import FitRun
     from sft_dask.clusters.starting import running_on
     from sft_dask.data import CREDIT, load_digits, split_rows
+    from sft_dask.estimators.saving import load
     from sft_dask.storage.outputs import write_blocks
 
     digits = load_digits()
@@ -43,7 +44,7 @@ def demo(settings: Settings) -> None:
         run = FitRun({name: paths[name] for name in inputs} | {"out": paths["model"], "overwrite": overwrite})
         with running_on(settings if "scheduler" in settings else {"workers": 2} | settings):
             summary = run.finish()
-            predicted = run.estimator.predict(paths["target"]).compute()
+            predicted = load(paths["model"]).predict(paths["target"]).compute()
         write_blocks(paths["predictions"], [predicted], len(predicted), overwrite=overwrite)
     print(summary if "out" in settings else summary.rpartition("\n")[0])
     print(

@@ -7,9 +7,9 @@ import warnings
 
 from sft_dask.cli import fit, sweep
 from sft_dask.cli.console import tell
-from sft_dask.cli.main import _report, _show_warning
+from sft_dask.cli.main import report_error, show_warning
 from sft_dask.clusters.detached import PROGRESS, read_order
-from sft_dask.estimators.persistence import MODEL
+from sft_dask.fitting.persistence import MODEL
 from sft_dask.progress import Progress, reporting_to
 from sft_dask.reporting.text import printable
 from sft_dask.storage import archive
@@ -25,7 +25,7 @@ class _Relay(Progress):
 
 def drive() -> int:
     order = read_order()
-    settings, warnings.showwarning = order["settings"], _show_warning
+    settings, warnings.showwarning = order["settings"], show_warning
     try:
         if order["attempt"] > 1:
             tell("Restarted", f"attempt {order['attempt']}, since the last driver's worker was lost")
@@ -37,7 +37,7 @@ def drive() -> int:
     except Exception as error:
         if settings.get("debug"):
             raise
-        return _report(error)
+        return report_error(error)
     return 0
 
 

@@ -38,7 +38,9 @@ def start(settings: Settings) -> None:
 
     run = FitRun(settings)
     launch(
-        Work("fit", [run.job], lambda resources: run.plan(resources).check(), run.finish), settings, FIT_FLAGS
+        Work("fit", [run.inputs], lambda resources: run.plan(resources).check(), run.finish),
+        settings,
+        FIT_FLAGS,
     )
 
 

@@ -12,17 +12,17 @@ from sft_dask.cli.options import Settings
 from sft_dask.cli.reading import as_input
 from sft_dask.clusters.context import Resources
 from sft_dask.errors import InputError
-from sft_dask.estimators import persistence
-from sft_dask.estimators.classifier import TransferClassifier
-from sft_dask.estimators.transformer import SparseFeatureTransformer
-from sft_dask.fitting.inputs import Job, Side, as_moments
-from sft_dask.fitting.planning import plan_job
+from sft_dask.fitting import pipeline
+from sft_dask.fitting.inputs import Inputs, LabelledRows, Side, as_moments, open_inputs
+from sft_dask.fitting.persistence import MODEL, save_model
+from sft_dask.fitting.planning import plan_memory
+from sft_dask.fitting.settings import ClassifierSettings, FitSettings, MapSettings
 from sft_dask.fitting.subsets import sample_rows
 from sft_dask.parallel.plan import Plan
 from sft_dask.reporting.summary import summary_lines
 from sft_dask.reporting.text import aligned
 from sft_dask.storage import archive
-from sft_dask.storage.checkpoint import ForeignCheckpoint, dropped_on_bad_input
+from sft_dask.storage.checkpoint import ForeignCheckpoint
 from sft_dask.storage.inputs import open_rows
 from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.rows import Rows
@@ -36,38 +36,34 @@ class FitRun:
         self.overwrite = bool(settings.get("overwrite"))
         self.out = self.checkpoint = ""  # a plan has neither
         if "out" in settings:
-            self.out = archive.check_free(settings["out"], persistence.MODEL, self.overwrite)
+            self.out = archive.check_free(settings["out"], MODEL, self.overwrite)
             self.checkpoint = absolute_url(settings.get("checkpoint", f"{self.out}.checkpoint"))
             if f"{self.checkpoint}/".startswith(f"{self.out}/") or self.out.startswith(f"{self.checkpoint}/"):
                 raise InputError("--checkpoint and --out must be apart: neither may hold the other")
         data, names = fit_inputs(settings)
-        self.transformer = make_transformer(settings).set_params(checkpoint=self.checkpoint or None)
-        self.estimator = make_estimator(settings, self.transformer, "labelled" in data)
-        self.job = sampled(self.estimator._open(data, names), settings)
+        self.wanted = fit_settings(settings, "labelled" in data, self.checkpoint or None)
+        self.inputs = sampled(open_inputs(data, names, self.wanted), settings)
 
     def plan(self, resources: Resources) -> Plan:
-        return plan_job(self.job, self.estimator._needs(), self.transformer.get_params(deep=False), resources)
+        return plan_memory(self.inputs, self.wanted.needs, self.wanted.map, resources)
 
     def finish(self) -> str:
         """Fit on the current client, store the model, and return the summary."""
         automatic = "checkpoint" not in self.settings
-        resumed = archive.holds(self.checkpoint, "checkpoint")
-        try:
-            with dropped_on_bad_input(self.checkpoint):
-                study = self.estimator._study(self.job, self.estimator._needs())
-                if resumed:
-                    tell("Resuming", f"from {self.checkpoint}")
-                self.estimator._fit_study(study)
-        except ForeignCheckpoint:
-            if not (automatic and self.overwrite):
-                raise
-            archive.remove(self.checkpoint)
-            return self.finish()
-        self.estimator.save(self.out, overwrite=self.overwrite)
+        if archive.holds(self.checkpoint, "checkpoint"):
+            try:
+                pipeline.checkpoint_of(self.inputs, self.wanted)
+                tell("Resuming", f"from {self.checkpoint}")
+            except ForeignCheckpoint:
+                if not (automatic and self.overwrite):
+                    raise
+                archive.remove(self.checkpoint)
+        fitted = pipeline.fit(self.inputs, self.wanted)
+        save_model(fitted, self.out, self.overwrite)
         if automatic:
             archive.remove(self.checkpoint)
         closing = [("Time", f"{time.monotonic() - self.began:.1f} s"), ("Output", self.out)]
-        return aligned(summary_lines(self.estimator) + closing)
+        return aligned(summary_lines(fitted) + closing)
 
 
 def fit_inputs(settings: Settings) -> tuple[dict[str, Any], dict[str, str]]:
@@ -95,23 +91,20 @@ def fit_inputs(settings: Settings) -> tuple[dict[str, Any], dict[str, str]]:
     return data, {role: f"--{name.replace('_', '-')}" for role, name in flags.items()}
 
 
-def make_transformer(settings: Settings) -> SparseFeatureTransformer:
-    return SparseFeatureTransformer(**_parameters(settings, options.TRANSFORMER))
-
-
-def make_estimator(settings: Settings, transformer: SparseFeatureTransformer, labelled: bool) -> Any:
+def fit_settings(settings: Settings, labelled: bool, checkpoint: str | None = None) -> FitSettings:
+    transformer = MapSettings(**_parameters(settings, options.TRANSFORMER), checkpoint=checkpoint)
     parameters = _parameters(settings, options.CLASSIFIER)
     if labelled:
-        return TransferClassifier(transformer, **parameters)
+        return ClassifierSettings(transformer, **parameters)
     if parameters:
         raise InputError(f"--{next(iter(parameters))} needs labels: give --labels or --label-column")
     return transformer
 
 
-def sampled(job: Job, settings: Settings) -> Job:
+def sampled(inputs: Inputs, settings: Settings) -> Inputs:
     """Apply --sample. One seed draws the same rows from both sides of the pairs."""
     if "sample" not in settings:
-        return job
+        return inputs
 
     def draw(rows: Any, labels: Any = None) -> Any:
         if not isinstance(rows, Rows):
@@ -119,11 +112,11 @@ def sampled(job: Job, settings: Settings) -> Job:
         return sample_rows(rows, settings["sample"], settings.get("random_state", 0), labels)
 
     def side(whole: Side) -> Side:
-        labelled = draw(whole.labelled, job.labels)
+        labelled = whole.labelled and draw(whole.labelled.rows, whole.labelled.labels)
+        labelled = labelled and LabelledRows(labelled, labelled.labels)
         return replace(whole, paired=draw(whole.paired), unpaired=draw(whole.unpaired), labelled=labelled)
 
-    source = side(job.source)
-    return Job(source, side(job.target), source.labelled.labels if source.labelled else None)
+    return Inputs(side(inputs.source), side(inputs.target))
 
 
 def _parameters(settings: Settings, group: Any) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from sft_dask.clusters.context import Resources, current_resources, workers_of
 from sft_dask.clusters.preflight import check_workers, check_writable
 from sft_dask.clusters.starting import requested_resources, running_on
 from sft_dask.errors import InputError
-from sft_dask.fitting.inputs import Job
+from sft_dask.fitting.inputs import Inputs
 from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.rows import Column, Rows
 
@@ -26,16 +26,12 @@ class Work:
     """`check` refuses resources that are too small. `finish` works on the current client."""
 
     command: str
-    jobs: Sequence[Job]
+    fits: Sequence[Inputs]
     check: Callable[[Resources], None]
     finish: Callable[[], str]
 
     def inputs(self) -> list[Rows | Column]:
-        sides = [side for job in self.jobs for side in (job.source, job.target)]
-        rows = [data for side in sides for data in (side.labelled, side.unpaired, side.paired)]
-        return [
-            data for data in (*rows, *(job.labels for job in self.jobs)) if isinstance(data, Rows | Column)
-        ]
+        return [data for inputs in self.fits for data in inputs.streamed()]
 
 
 def launch(work: Work, settings: Settings, flags: Iterable[Mapping[str, Flag]]) -> None:

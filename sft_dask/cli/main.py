@@ -57,7 +57,7 @@ def run(arguments: list[str]) -> int:
     try:
         with warnings.catch_warnings():
             if not debug:
-                warnings.showwarning = _show_warning
+                warnings.showwarning = show_warning
             app([word for word in arguments if word != "--debug"], prog_name="sft-dask")
     except SystemExit as stop:
         status = int(stop.code or DONE)
@@ -67,7 +67,7 @@ def run(arguments: list[str]) -> int:
     except Exception as error:
         if debug:
             raise
-        return _report(error)
+        return report_error(error)
     return DONE
 
 
@@ -79,11 +79,11 @@ def main() -> None:
     sys.exit(run(sys.argv[1:]))
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+def show_warning(message: Any, *_: Any, **__: Any) -> None:
     tell("warning", message)
 
 
-def _report(error: Exception) -> int:
+def report_error(error: Exception) -> int:
     if isinstance(error, InputError | PathError):
         tell("error", error)
         return BAD_INPUT

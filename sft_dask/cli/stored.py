@@ -18,13 +18,15 @@ from sft_dask.reporting.text import aligned, printable
 @command({"json": switch("--json", "Print JSON.")})
 def inspect(settings: Settings, model: Model) -> None:
     """Describe a stored model, with its verdict, or stored moments."""
-    from sft_dask.estimators.persistence import load
+    from sft_dask.fitting.inputs import MOMENTS, as_moments
+    from sft_dask.fitting.persistence import load_model
     from sft_dask.reporting.summary import describe, summary_lines
     from sft_dask.storage.archive import header
 
-    stored = load(model)
+    found = header(model) or {}
+    stored = (as_moments(model) if found.get("sft_dask_kind") == MOMENTS else None) or load_model(model)
     if settings.get("json"):
-        version = {"format_version": (header(model) or {})["format_version"]}
+        version = {"format_version": found["format_version"]}
         print(json.dumps(version | describe(stored), indent=2))
     else:
         print(aligned(summary_lines(stored)))
@@ -43,7 +45,7 @@ def moments(
     options.require(settings, "out")
 
     from sft_dask.clusters.starting import running_on
-    from sft_dask.estimators.persistence import save
+    from sft_dask.estimators.saving import save
     from sft_dask.fitting.inputs import MOMENTS
     from sft_dask.fitting.summarising import moments_of_opened, open_parts
     from sft_dask.reporting.summary import summary_lines
@@ -63,7 +65,7 @@ def report(settings: Settings, model: Model) -> None:
     """Write one self-contained HTML page about a model."""
     options.require(settings, "out")
 
-    from sft_dask.estimators.persistence import load_model
+    from sft_dask.fitting.persistence import load_model
     from sft_dask.reporting.page import render
     from sft_dask.storage.destinations import whole_file
     from sft_dask.storage.locations import absolute_url, filesystem

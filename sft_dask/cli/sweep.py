@@ -19,7 +19,7 @@ SWEEP_FLAGS = (
         ),
         "random": flag(int, "N", "Draw N points in place of the full grid.", "Search", min=1),
         "seeds": flag(int, "N", "Run each point with N seeds, and rank by the mean.", "Search", min=1),
-        "score": flag(str, "NAME", "agreement, r2, retrieval or source-cv. Default: by the data.", "Search"),
+        "score": flag(str, "NAME", "soft-agreement, r2, partner-rank or source-cv.", "Search"),
         "folds": flag(int, "N", "The parts into which the pairs are split. Default: 5.", "Search", min=2),
     },
     options.OVERWRITE,
@@ -45,5 +45,5 @@ def start(settings: Settings) -> None:
     from sft_dask.cli.sweeping import SweepRun
 
     run = SweepRun(settings)
-    jobs = {id(trial.passes.job): trial.passes.job for trial in run.search.trials}
-    launch(Work("sweep", list(jobs.values()), run.search.check, run.finish), settings, SWEEP_FLAGS)
+    inputs = {id(trial.passes.inputs): trial.passes.inputs for trial in run.search.trials}
+    launch(Work("sweep", list(inputs.values()), run.search.check, run.finish), settings, SWEEP_FLAGS)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from sft_dask.cli import options
-from sft_dask.cli.fitting import fit_inputs, make_estimator, make_transformer, sampled
+from sft_dask.cli.fitting import fit_inputs, fit_settings, sampled
 from sft_dask.cli.options import Settings
 from sft_dask.cli.reading import as_input
 from sft_dask.errors import InputError
@@ -33,13 +33,11 @@ class SweepRun:
             raise InputError(
                 "tasks: some have labels and some have none, so their scores would differ in kind"
             )
-        estimator = make_estimator(settings, make_transformer(settings), labelled.pop())
+        base = fit_settings(settings, labelled.pop())
         choices = {
             name: settings[name] for name in ("seeds", "score", "folds", "overwrite") if name in settings
         }
-        self.search = Search(
-            estimator, grid, tasks, settings["out"], n_random=settings.get("random"), **choices
-        )
+        self.search = Search(base, grid, tasks, settings["out"], n_random=settings.get("random"), **choices)
 
     def finish(self) -> str:
         """Run the trials on the current client, write the results, and return the summary."""

@@ -1,12 +1,14 @@
-"""The shift and scale that each domain gets before the map."""
+"""The shift and scale that each domain gets before the map, and the map with both applied."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from sft_dask.core.moments import Moments
+from sft_dask.core.row_blocks import Block
 
 SCALINGS = ("standard", "global", "center", "none")
 
@@ -46,3 +48,18 @@ class Scale:
         scaled = covariance / self.divisor[:, None]
         scaled /= columns
         return scaled
+
+
+@dataclass(frozen=True)
+class AffineMap:
+    """Prepared source rows to prepared target units."""
+
+    source: Scale
+    mapping: np.ndarray
+    target: Scale
+
+    def __call__(self, block: Block) -> np.ndarray:
+        if sparse.issparse(block):
+            weights = self.mapping / self.source.divisor[:, None]
+            return self.target.undo(block @ weights - self.source.offset @ weights)
+        return self.target.undo(self.source.apply(block) @ self.mapping)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from sft_dask.core.classes import ClassMeans
 from sft_dask.core.linalg import inner
 from sft_dask.core.moments import Moments, moments_of
 from sft_dask.core.problem import Problem
-from sft_dask.core.sampling import Sample
+from sft_dask.core.sampling import Sample, Sampler
 from sft_dask.core.scaling import Scale
 
 
@@ -22,6 +22,34 @@ class Summary:
     moments: Moments
     sample: Sample | None = None
     classes: ClassMeans | None = None
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The moments and class means of labelled rows, and a stratified sample of them with its labels."""
+
+    moments: Moments
+    classes: ClassMeans
+    rows: np.ndarray
+    labels: np.ndarray
+
+    @property
+    def codes(self) -> np.ndarray:
+        """Each sampled row's place in the sorted classes."""
+        return np.searchsorted(self.classes.labels, self.labels)
+
+    @property
+    def summary(self) -> Summary:
+        return Summary(self.moments, Sample(np.arange(len(self.rows)), self.rows))
+
+    def thinned(self, size: int) -> Labelled:
+        """Keep a stratified sample of about `size` rows, in which every class appears."""
+        if len(self.rows) <= size:
+            return self
+        sampler = Sampler(size, len(self.rows))
+        sampler.add(0, self.rows, self.labels)
+        kept = sampler.finish(np.unique(self.labels, return_counts=True)[1]).index
+        return replace(self, rows=self.rows[kept], labels=self.labels[kept])
 
 
 @dataclass(frozen=True)
@@ -80,13 +108,17 @@ class Pairs:
 class Evidence:
     """The summaries of one fit, in prepared but unscaled units.
 
-    `source` covers the labelled and unlabelled source rows together. `labelled` is None for a map alone.
+    `source` covers the labelled and unlabelled source rows together.
     """
 
     source: Summary
     target: Summary
     pairs: Pairs
-    labelled: Summary | None = None
+
+    @property
+    def target_sample(self) -> Sample:
+        """The sampled target rows, or the pairs' if only the target's moments are known."""
+        return self.target.sample or Sample(np.arange(len(self.pairs.target)), self.pairs.target)
 
     def scales(self, scaling: str) -> tuple[Scale, Scale]:
         return Scale.of(self.source.moments, scaling), Scale.of(self.target.moments, scaling)

@@ -8,13 +8,15 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from sft_dask.clusters.context import current_resources
 from sft_dask.core.scaling import SCALINGS
-from sft_dask.estimators.arguments import ARGUMENTS, classifier_inputs
-from sft_dask.estimators.transformer import SparseFeatureTransformer
-from sft_dask.fitting.domain import RowMap
+from sft_dask.fitting.applying import RowMap
+from sft_dask.fitting.inputs import ARGUMENTS, labelled_roles, open_inputs
+from sft_dask.fitting.needs import Needs
+from sft_dask.fitting.planning import plan_memory
 from sft_dask.fitting.scoring import accuracy
-from sft_dask.fitting.settings import Allowed
-from sft_dask.fitting.statistics import Needs
+from sft_dask.fitting.settings import Allowed, MapSettings
+from sft_dask.fitting.statistics import gather_statistics
 from sft_dask.storage.inputs import open_column
 from sft_dask.storage.rows import Rows
 from sft_dask.transfer.baselines import BASELINES, REGULARIZATION, fit_baseline
@@ -71,15 +73,14 @@ class BaselineClassifier(ClassifierMixin, BaseEstimator):
         """Learn the common space and the SVM. The arguments are those of `TransferClassifier.fit`."""
         for name, allowed in ALLOWED.items():
             allowed.check(name, getattr(self, name))
-        reader = SparseFeatureTransformer(random_state=self.random_state)
-        job = reader._open(classifier_inputs(X_source, y, X_target, paired, X_unlabeled), ARGUMENTS)
-        study = reader._study(job, Needs(training_rows=True))
-        sample = study.evidence.labelled.sample if study.evidence.labelled else None
-        assert sample is not None and sample.labels is not None
-        settings = self.scaling, self.random_state, self.regularization
-        self._labeller = fit_baseline(self.method, study.evidence, sample.rows, sample.labels, *settings)
-        self._source, self._target = study.source, study.target
-        self.classes_, self.n_features_in_ = self._labeller.svm.classes, study.target.width
+        settings, needs = MapSettings(random_state=self.random_state), Needs(training_rows=True)
+        inputs = open_inputs(labelled_roles(X_source, y, X_target, paired, X_unlabeled), ARGUMENTS, settings)
+        plan_memory(inputs, needs, settings, current_resources()).check()
+        statistics = gather_statistics(inputs, needs, self.random_state).with_labels()
+        choices = self.scaling, self.random_state, self.regularization
+        self._labeller = fit_baseline(self.method, statistics.evidence, statistics.labelled, *choices)
+        self._source, self._target = statistics.source, statistics.target
+        self.classes_, self.n_features_in_ = self._labeller.svm.classes, statistics.target.width
         return self
 
     def predict(self, X: Any) -> Any:

@@ -2,43 +2,22 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import ClassifierMixin
 
-from sft_dask.clusters.context import one_blas_pool
-from sft_dask.errors import InputError
-from sft_dask.estimators.arguments import ARGUMENTS, classifier_inputs
-from sft_dask.estimators.transformer import SparseFeatureTransformer
-from sft_dask.fitting import classifiers as transfer
-from sft_dask.fitting.domain import RowMap
-from sft_dask.fitting.inputs import Job
-from sft_dask.fitting.picture import draw
+from sft_dask.estimators.face import Face
+from sft_dask.estimators.transformer import SparseFeatureTransformer, map_settings
+from sft_dask.fitting import pipeline
+from sft_dask.fitting.classifiers import FittedClassifier
+from sft_dask.fitting.inputs import ARGUMENTS, labelled_roles, open_inputs
 from sft_dask.fitting.scoring import accuracy
-from sft_dask.fitting.settings import check_parameters
-from sft_dask.fitting.statistics import Needs, Study
-from sft_dask.storage.checkpoint import dropped_on_bad_input
+from sft_dask.fitting.settings import ClassifierSettings
 from sft_dask.storage.inputs import open_column
-from sft_dask.storage.rows import Block, Rows
-from sft_dask.transfer.given_classifiers import check_classifier
-from sft_dask.transfer.heads import Head
+from sft_dask.storage.rows import Rows
 
 
-@dataclass(frozen=True)
-class _Labeller:
-    head: Head
-    classes: np.ndarray
-
-    def __call__(self, block: Block) -> np.ndarray:
-        return self.classes[self.head.codes(block)]
-
-
-class TransferClassifier(ClassifierMixin, BaseEstimator):
+class TransferClassifier(ClassifierMixin, Face):
     """Label target rows from labelled source rows and a few rows seen in both spaces.
 
     Parameters
@@ -95,27 +74,21 @@ class TransferClassifier(ClassifierMixin, BaseEstimator):
         X_unlabeled : data or Moments, optional
             More source rows, without labels.
         """
-        job = self._open(classifier_inputs(X_source, y, X_target, paired, X_unlabeled), ARGUMENTS)
-        with dropped_on_bad_input(self._unfitted_transformer().checkpoint):
-            return self._fit_study(self._study(job, self._needs()))
+        settings = classifier_settings(self)
+        inputs = open_inputs(labelled_roles(X_source, y, X_target, paired, X_unlabeled), ARGUMENTS, settings)
+        return self._adopt(pipeline.fit(inputs, settings))
 
     def predict(self, X: Any) -> Any:
         """Return the label of each target row. Lazy when X is Dask or Zarr."""
-        return self._label_map()(self._target_rows(X, "X"))
+        return self._result().label_map()(self._target_rows(X))
 
     def predict_proba(self, X: Any) -> Any:
         """Return each target row's probability of each of `classes_`. Lazy when X is Dask or Zarr."""
-        return self._probability_map()(self._target_rows(X, "X"))
+        return self._result().probability_map()(self._target_rows(X))
 
     def score(self, X: Any, y: Any) -> float:
         """Return the accuracy on labelled target rows, in one streamed pass."""
-        return accuracy(self._label_map().function, self._target_rows(X, "X"), open_column(y, "y"))
-
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Store the fitted model as Zarr, for `sft_dask.load`."""
-        from sft_dask.estimators.persistence import save
-
-        save(self, path, overwrite=overwrite)
+        return accuracy(self._result().label_map().function, self._target_rows(X), open_column(y, "y"))
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. Those such as `transformer__gamma` also work on the default transformer."""
@@ -125,62 +98,27 @@ class TransferClassifier(ClassifierMixin, BaseEstimator):
             params["transformer"] = SparseFeatureTransformer()
         return super().set_params(**params)
 
-    # Sweeps and the command line drive a fit through the methods below, as they do the transformer's.
+    def _target_rows(self, data: Any) -> Rows:
+        return self._result().map.target_rows(data, "X", type(self).__name__)
 
-    def _unfitted_transformer(self) -> SparseFeatureTransformer:
-        if self.transformer is None:
-            return SparseFeatureTransformer()
-        if not isinstance(self.transformer, SparseFeatureTransformer):
-            raise InputError(
-                f"transformer must be a SparseFeatureTransformer or None, not {self.transformer!r}"
-            )
-        return clone(self.transformer)
+    @staticmethod
+    def _parameters(settings: ClassifierSettings) -> dict[str, Any]:
+        transformer = settings.transformer and SparseFeatureTransformer(**vars(settings.transformer))
+        return vars(settings) | {"transformer": transformer}
 
-    def _check(self) -> None:
-        check_parameters(self._unfitted_transformer().get_params(deep=False))
-        check_classifier(self.classifier)
-        if not isinstance(self.refine, bool | np.bool_ | None) and self.refine != "auto":
-            raise InputError(f"refine must be 'auto', True or False, not {self.refine!r}")
+    def _attributes(self, result: FittedClassifier) -> dict[str, Any]:
+        return {
+            "n_features_in_": result.map.target.width,
+            "transformer_": SparseFeatureTransformer.from_result(result.map),
+            "classes_": result.classes,
+            "verdict_": result.verdict,
+        }
 
-    def _needs(self) -> Needs:
-        return transfer.needs(self.classifier, self.refine)
+    def _result_of_first_release(self) -> FittedClassifier:
+        head, fitted = self.__dict__.pop("_transfer").head, self.transformer_.result_
+        return FittedClassifier(classifier_settings(self), fitted, self.classes_, head, self.verdict_)
 
-    def _open(self, data: Mapping[str, Any], names: Mapping[str, str]) -> Job:
-        self._check()
-        return self._unfitted_transformer()._open(data, names)
 
-    def _study(self, job: Job, needs: Needs) -> Study:
-        settings = {"classifier": repr(self.classifier), "refine": repr(self.refine)}
-        return self._unfitted_transformer()._study(job, needs, settings)
-
-    def _fit_study(self, study: Study) -> Self:
-        labelled, transformer = study.evidence.labelled, self._unfitted_transformer()
-        assert labelled is not None and labelled.classes is not None
-        with one_blas_pool():
-            result = transfer.fit_transfer(study, transformer, self.classifier, self.refine)
-        transformer._picture = draw(study.evidence, transformer._affine(), result.head.codes)
-        self._adopt(transformer, labelled.classes.labels, result)
-        if result.verdict is not None:
-            result.verdict.warn()
-        return self
-
-    def _adopt(
-        self, transformer: SparseFeatureTransformer, classes: np.ndarray, result: transfer.Transfer
-    ) -> None:
-        self.transformer_, self.classes_, self._transfer = transformer, classes, result
-        self.verdict_ = result.verdict
-        self.n_features_in_ = transformer._target.width
-
-    def _target_rows(self, data: Any, name: str) -> Rows:
-        check_is_fitted(self)
-        return self.transformer_._target_rows(data, name, type(self).__name__)
-
-    def _label_map(self) -> RowMap:
-        check_is_fitted(self)
-        return RowMap(_Labeller(self._transfer.head, self.classes_), (), self.classes_.dtype, "Predicting")
-
-    def _probability_map(self) -> RowMap:
-        check_is_fitted(self)
-        return RowMap(
-            self._transfer.head.probabilities, self.classes_.shape, np.dtype(np.float64), "Predicting"
-        )
+def classifier_settings(estimator: TransferClassifier) -> ClassifierSettings:
+    parameters = estimator.get_params(deep=False)
+    return ClassifierSettings(**parameters | {"transformer": map_settings(estimator.transformer)})

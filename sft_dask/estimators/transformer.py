@@ -3,60 +3,29 @@
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import dask.array as da
 import numpy as np
 import zarr
-from scipy import sparse
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin, clone
 
-from sft_dask.clusters.context import current_resources, one_blas_pool
-from sft_dask.core.scaling import Scale
+from sft_dask.core.scaling import AffineMap, Scale
 from sft_dask.errors import InputError
-from sft_dask.fitting.domain import Domain, RowMap
-from sft_dask.fitting.folds import LEAST_PAIRS, hold_out
-from sft_dask.fitting.inputs import Job, open_job
-from sft_dask.fitting.picture import Picture, draw
-from sft_dask.fitting.planning import plan_job
+from sft_dask.estimators.face import Face
+from sft_dask.fitting import pipeline
+from sft_dask.fitting.inputs import open_inputs
+from sft_dask.fitting.maps import FittedMap
 from sft_dask.fitting.preparation import frozen
 from sft_dask.fitting.scoring import explained_variance
-from sft_dask.fitting.selection import Choice, choose, selects
-from sft_dask.fitting.settings import check_parameters
-from sft_dask.fitting.solving import solve_here_or_on_workers
-from sft_dask.fitting.statistics import Needs, Study, run_passes
-from sft_dask.fitting.verdict import Verdict, judge_map
-from sft_dask.solver.state import Solution
-from sft_dask.storage.checkpoint import Checkpoint, dropped_on_bad_input
-from sft_dask.storage.fingerprints import fingerprint
-from sft_dask.storage.rows import Block, Rows
-from sft_dask.transfer.validation import with_few_pairs
+from sft_dask.fitting.selection import Choice
+from sft_dask.fitting.settings import MapSettings
+from sft_dask.solver.state import Iteration, Solution
 
-FREE_ON_RESUME = ("checkpoint", "column_blocks", "max_iter", "tol", "source_prepare", "target_prepare")
-"""Left out of a checkpoint's settings: they do not change the problem, or they count among the data."""
+CHOSEN = ("scaling", "gamma", "covariance_weight", "ridge")
 
 
-@dataclass(frozen=True)
-class AffineMap:
-    """Prepared source rows to prepared target units."""
-
-    source: Scale
-    mapping: np.ndarray
-    target: Scale
-
-    def __call__(self, block: Block) -> np.ndarray:
-        if sparse.issparse(block):
-            weights = self.mapping / self.source.divisor[:, None]
-            return self.target.undo(block @ weights - self.source.offset @ weights)
-        return self.target.undo(self.source.apply(block) @ self.mapping)
-
-
-class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
+class SparseFeatureTransformer(TransformerMixin, Face):
     """Learn a sparse linear map A from a source feature space to a target one.
 
     Between the scaled spaces it minimises
@@ -114,9 +83,6 @@ class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
         How well held-out pairs are mapped. None if no setting was chosen, as then none are held out.
     """
 
-    verdict_: Verdict | None
-    _picture: Picture | None
-
     def __init__(
         self,
         penalty: str | None = "l1",
@@ -167,32 +133,26 @@ class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
                 "paired_target is missing: fit requires y to be passed, but the target y is None"
             )
         data = {"paired_source": X, "paired_target": _as_matrix(y), "source": X_source, "target": X_target}
-        job = self._open(data, {"source": "X_source", "target": "X_target"})
-        with dropped_on_bad_input(self.checkpoint):
-            return self._fit_study(self._study(job, self._needs()))
+        settings = MapSettings(**self.get_params(deep=False))
+        inputs = open_inputs(data, {"source": "X_source", "target": "X_target"}, settings)
+        return self._adopt(pipeline.fit(inputs, settings))
 
     def transform(self, X: Any) -> Any:
         """Map source rows into the target's units, as float64. Lazy when X is Dask or Zarr."""
-        return self._row_map()(self._source_rows(X, "X"))
+        fitted: FittedMap = self._result()
+        return fitted.row_map()(fitted.source_rows(X, "X", type(self).__name__))
 
     def score(self, X: Any, y: Any) -> float:
         """Return the share of variance in paired target rows `y` that the map of `X` explains."""
-        return explained_variance(
-            self._affine(), self._source_rows(X, "X"), self._target_rows(_as_matrix(y), "y")
-        )
+        fitted, owner = self._result(), type(self).__name__
+        pairs = fitted.source_rows(X, "X", owner), fitted.target_rows(_as_matrix(y), "y", owner)
+        return explained_variance(fitted.affine, *pairs)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the target's feature names, or target0, target1 and so on."""
-        check_is_fitted(self)
-        _check_feature_names_in(self, input_features, generate_names=False)
-        names = self._target.prepared_names or [f"target{index}" for index in range(self.mapping_.shape[1])]
-        return np.array(names, dtype=object)
-
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Store the fitted model as Zarr, for `sft_dask.load`."""
-        from sft_dask.estimators.persistence import save
-
-        save(self, path, overwrite=overwrite)
+        OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # it checks them against the fit
+        names = self.result_.target.prepared_names
+        return np.array(names or [f"target{index}" for index in range(self.mapping_.shape[1])], dtype=object)
 
     def __sklearn_clone__(self) -> Self:
         # A plain clone would unfit the scikit-learn transformers among the preparation steps.
@@ -206,105 +166,48 @@ class SparseFeatureTransformer(TransformerMixin, BaseEstimator):
         tags.input_tags.sparse = tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
 
-    # The classifier, sweeps and the command line drive a fit through the methods below.
+    def _attributes(self, result: FittedMap) -> dict[str, Any]:
+        solution, affine, names = result.solution, result.affine, result.source.feature_names
+        return {
+            "n_features_in_": result.source.width,
+            **({} if names is None else {"feature_names_in_": np.array(names, dtype=object)}),
+            **{f"{name}_": getattr(result.choice, name) for name in CHOSEN},
+            "source_mean_": affine.source.offset,
+            "source_scale_": affine.source.divisor,
+            "target_mean_": affine.target.offset,
+            "target_scale_": affine.target.divisor,
+            "mapping_": affine.mapping,
+            "objective_": solution.objective,
+            "residual_": solution.residual,
+            "n_iter_": solution.n_iter,
+            "converged_": bool(solution.converged),
+            "history_": [iteration._asdict() for iteration in solution.history],
+            "verdict_": result.verdict,
+        }
 
-    def _needs(self) -> Needs:
-        return Needs(samples=selects(self.get_params(deep=False)))
-
-    def _open(self, data: Mapping[str, Any], names: Mapping[str, str]) -> Job:
-        check_parameters(self.get_params(deep=False))
-        return open_job(data, (self.source_prepare, self.target_prepare), names)
-
-    def _study(self, job: Job, needs: Needs, more_settings: Mapping[str, Any] | None = None) -> Study:
-        """Refuse a job that cannot fit, and otherwise make its passes."""
-        plan_job(job, needs, self.get_params(deep=False), current_resources()).check()
-        checkpoint = None
-        if self.checkpoint is not None:
-            settings = {**self.get_params(deep=False), **(more_settings or {})}
-            identity = {name: _token(value) for name, value in settings.items() if name not in FREE_ON_RESUME}
-            checkpoint = Checkpoint(self.checkpoint, job.identity() | identity)
-        return run_passes(job, needs, self.random_state, checkpoint)
-
-    def _fit_study(self, study: Study, choice: Choice | None = None, start: np.ndarray | None = None) -> Self:
-        """Solve for the map, with the settings of `choice`, or else choose them and give a verdict."""
-        parameters = self.get_params(deep=False)
-        if choice is not None or not selects(parameters):
-            self._solve(study, choice, start)
-            return self
-        with one_blas_pool():
-            choice, evidence = self._solve(study, None, start), with_few_pairs(study.evidence)
-            count = evidence.pairs.count
-            held = hold_out(evidence, vars(choice), parameters) if count >= LEAST_PAIRS else None
-        self.verdict_ = judge_map(count, held)
-        self.verdict_.warn()
-        return self
-
-    def _solve(self, study: Study, choice: Choice | None, start: np.ndarray | None) -> Choice:
-        parameters, evidence, checkpoint = self.get_params(deep=False), study.evidence, study.checkpoint
-        if choice is None and checkpoint is not None:
-            choice = checkpoint.stage("choice", lambda: choose(evidence, parameters), [Choice])
-        choice = choice or choose(evidence, parameters)
-        problem = evidence.problem(penalty=self.penalty, alpha=self.alpha, **asdict(choice))
-        solution = solve_here_or_on_workers(problem, parameters, checkpoint, start)
-        self._adopt(study.source, study.target, evidence.scales(choice.scaling), choice, solution)
-        self._picture = draw(evidence, self._affine())
-        if not solution.converged:
-            warnings.warn(self._shortfall(solution), ConvergenceWarning, stacklevel=4)
-        return choice
-
-    def _adopt(
-        self, source: Domain, target: Domain, scales: tuple[Scale, Scale], choice: Choice, solution: Solution
-    ) -> None:
-        self._source, self._target = source, target
-        self.verdict_, self._picture = None, None
-        self.n_features_in_ = source.width
-        self.__dict__.pop("feature_names_in_", None)
-        if source.feature_names is not None:
-            self.feature_names_in_ = np.array(source.feature_names, dtype=object)
-        self.source_mean_, self.source_scale_ = scales[0].offset, scales[0].divisor
-        self.target_mean_, self.target_scale_ = scales[1].offset, scales[1].divisor
-        self.scaling_, self.gamma_ = choice.scaling, choice.gamma
-        self.covariance_weight_, self.ridge_ = choice.covariance_weight, choice.ridge
-        self.mapping_, self.objective_, self.residual_ = (
-            solution.mapping,
-            solution.objective,
-            solution.residual,
+    def _result_of_first_release(self) -> FittedMap:
+        state, history = self.__dict__, tuple(Iteration(**iteration) for iteration in self.history_)
+        scales = Scale(self.source_mean_, self.source_scale_), Scale(self.target_mean_, self.target_scale_)
+        ending = self.objective_, self.residual_, self.converged_, state.pop("_status")
+        return FittedMap(
+            MapSettings(**self.get_params(deep=False)),
+            state.pop("_source"),
+            state.pop("_target"),
+            AffineMap(scales[0], self.mapping_, scales[1]),
+            Choice(*(state[f"{name}_"] for name in CHOSEN)),
+            Solution(self.mapping_, *ending, history),
+            state.pop("_picture"),
+            self.verdict_,
         )
-        self.n_iter_, self.converged_, self._status = (
-            solution.n_iter,
-            bool(solution.converged),
-            solution.status,
-        )
-        self.history_ = [record._asdict() for record in solution.history]
 
-    def _shortfall(self, solution: Solution) -> str:
-        why = {
-            "max_iter": f"It stopped at max_iter={self.max_iter}: raise that",
-            "stalled": "Rounding allows no further progress: raise tol",
-            "constraint_met": "The paper's own rule stopped it: solver='auto' goes on to tol",
-        }[solution.status]
-        advice = ", or scale the data" if self.scaling_ in ("none", "center") else ""
-        found = f"its residual is {solution.residual:.2g}, and tol is {self.tol:g}"
-        return f"The map has not converged: {found}. {why}{advice}"
 
-    def _affine(self) -> AffineMap:
-        check_is_fitted(self)
-        source, target = (
-            Scale(self.source_mean_, self.source_scale_),
-            Scale(self.target_mean_, self.target_scale_),
-        )
-        return AffineMap(source, self.mapping_, target)
-
-    def _row_map(self) -> RowMap:
-        return RowMap(self._affine(), self.mapping_.shape[1:], np.dtype(np.float64), "Transforming")
-
-    def _source_rows(self, data: Any, name: str, owner: str | None = None) -> Rows:
-        check_is_fitted(self)
-        return self._source.open(data, name, owner or type(self).__name__, self._target, "source")
-
-    def _target_rows(self, data: Any, name: str, owner: str | None = None) -> Rows:
-        check_is_fitted(self)
-        return self._target.open(data, name, owner or type(self).__name__, self._source, "target")
+def map_settings(transformer: Any) -> MapSettings | None:
+    """Return the settings of the `transformer` that another estimator was given."""
+    if transformer is None:
+        return None
+    if not isinstance(transformer, SparseFeatureTransformer):
+        raise InputError(f"transformer must be a SparseFeatureTransformer or None, not {transformer!r}")
+    return MapSettings(**clone(transformer).get_params(deep=False))
 
 
 def _as_matrix(y: Any) -> Any:
@@ -316,8 +219,3 @@ def _as_matrix(y: Any) -> Any:
     if isinstance(y, zarr.Array):
         y = da.from_zarr(y)
     return y.to_frame() if hasattr(y, "to_frame") else y[:, None]
-
-
-def _token(value: Any) -> str:
-    """Fingerprint a setting, so that 1 and 1.0 are the same."""
-    return fingerprint(float(value) if isinstance(value, int | float | np.number) else value)

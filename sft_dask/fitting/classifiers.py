@@ -1,4 +1,4 @@
-"""From a study to a classifier of target rows, and the verdict on it."""
+"""From the labelled statistics and the map to a classifier of target rows, and the verdict on it."""
 
 from __future__ import annotations
 
@@ -7,20 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from sft_dask.core.sampling import Sample, Sampler
-from sft_dask.core.summary import Evidence, Summary
-from sft_dask.estimators.transformer import SparseFeatureTransformer
+from sft_dask.core.row_blocks import Block
+from sft_dask.core.scaling import AffineMap
+from sft_dask.core.summary import Evidence, Labelled
 from sft_dask.fitting import refinement
-from sft_dask.fitting.folds import LEAST_PAIRS, hold_out
-from sft_dask.fitting.selection import Choice
-from sft_dask.fitting.statistics import Needs, Study
-from sft_dask.fitting.verdict import Verdict, judge_labels, judge_map, measure_agreement
+from sft_dask.fitting.applying import RowMap
+from sft_dask.fitting.maps import FittedMap, JudgedMap
+from sft_dask.fitting.picture import draw
+from sft_dask.fitting.settings import ClassifierSettings
+from sft_dask.fitting.statistics import LabelledStatistics
+from sft_dask.fitting.verdict import Verdict, judge_labels, measure_agreement
 from sft_dask.progress import report
 from sft_dask.transfer.blending import blend
 from sft_dask.transfer.discriminant import mapped_discriminant
 from sft_dask.transfer.distillation import MappedMeans, distil, target_space
-from sft_dask.transfer.given_classifiers import fit_external, train_external
+from sft_dask.transfer.given_classifiers import train_given
 from sft_dask.transfer.heads import Head, LinearHead
+from sft_dask.transfer.plain_maps import FactoredMap
 from sft_dask.transfer.self_training import SelfTraining
 from sft_dask.transfer.space import combine
 from sft_dask.transfer.teacher import SCALINGS, teach
@@ -28,159 +31,141 @@ from sft_dask.transfer.validation import with_few_pairs
 
 MOST_CLASSES = 500
 """Past this the blends, which hold several scores for each row and class, outgrow the driver."""
-TEACHING_ROWS = 3000
 TRIAL_ROWS = 1000
 """Labelled rows on which the user's classifier is retrained for each fold of the verdict."""
 STAGE = "Training the classifier"
 
 
 @dataclass(frozen=True)
-class Transfer:
+class _Labeller:
+    head: Head
+    classes: np.ndarray
+
+    def __call__(self, block: Block) -> np.ndarray:
+        return self.classes[self.head.codes(block)]
+
+
+@dataclass(frozen=True)
+class FittedClassifier:
+    """`verdict` is None if no pairs were held out."""
+
+    settings: ClassifierSettings
+    map: FittedMap
+    classes: np.ndarray
     head: Head
     verdict: Verdict | None = None
 
+    def label_map(self) -> RowMap:
+        return RowMap(_Labeller(self.head, self.classes), (), self.classes.dtype, "Predicting")
 
-def needs(classifier: Any, refine: Any) -> Needs:
-    passes = int(_refines(classifier, refine))
-    return Needs(samples=True, training_rows=classifier is not None, target_passes=passes)
+    def probability_map(self) -> RowMap:
+        return RowMap(self.head.probabilities, self.classes.shape, np.dtype(np.float64), "Predicting")
 
 
-def fit_transfer(
-    study: Study,
-    transformer: SparseFeatureTransformer,
-    classifier: Any,
-    refine: Any,
-    choice: Choice | None = None,
-    start: np.ndarray | None = None,
-) -> Transfer:
-    """Fit `transformer` in place, train the classifier of target rows, and judge both."""
-    choice = transformer._solve(study, choice, start)
-    evidence = with_few_pairs(study.evidence)
-    labelled, pairs = evidence.labelled, evidence.pairs
-    assert labelled is not None and labelled.classes is not None
-    refines = _refines(classifier, refine)
-    if pairs.count < LEAST_PAIRS or len(labelled.classes.labels) > MOST_CLASSES:
-        return _without_teacher(evidence, transformer, classifier, choice)
+def fit_classifier(
+    statistics: LabelledStatistics, judged: JudgedMap, settings: ClassifierSettings
+) -> FittedClassifier:
+    """Train the classifier of target rows, and judge it on the folds of the map."""
+    labelled, classes = statistics.labelled, statistics.labelled.classes.labels
+    if judged.folds and len(classes) <= MOST_CLASSES:
+        head, verdict = _taught(statistics, judged, settings)
+    else:
+        head, verdict = plain_classifier(statistics, judged.map, settings).head, judged.verdict
+    if len(classes) > MOST_CLASSES:
+        text = (
+            f"There are {len(classes):,} classes. Over {MOST_CLASSES}, labels are neither refined nor checked"
+        )
+        verdict = replace(verdict, warnings=(*verdict.warnings, text))
+    picture = draw(statistics.evidence, judged.map.affine, labelled, head.codes)
+    return FittedClassifier(settings, replace(judged.map, picture=picture), classes, head, verdict)
 
-    affine, class_means = transformer._affine(), labelled.classes.means
-    found, fold_means = np.zeros(len(pairs.source), int), []
 
-    def on_fold(fold: np.ndarray, mapping: np.ndarray) -> None:
-        fold_means.append((fold, replace(affine, mapping=mapping)(class_means) - affine.target.offset))
-        if not refines:
-            found[fold] = _trial_head(evidence, transformer, classifier, mapping).codes(pairs.target[fold])
+def plain_classifier(
+    statistics: LabelledStatistics, fitted: FittedMap, settings: ClassifierSettings
+) -> FittedClassifier:
+    """The paper's method, with no verdict: a classifier of the mapped source rows."""
+    labelled, affine = statistics.labelled, fitted.affine
+    head = _mapped_head(
+        labelled, affine, FactoredMap(affine.mapping), settings.classifier, settings.map.random_state
+    )
+    return FittedClassifier(settings, fitted, labelled.classes.labels, head)
 
-    plain_codes = {name: found.copy() for name in ("ridge", "procrustes")}
 
-    def on_baseline(name: str, fold: np.ndarray, mapping: np.ndarray) -> None:
-        plain_codes[name][fold] = _trial_head(evidence, transformer, None, mapping).codes(pairs.target[fold])
+def _taught(
+    statistics: LabelledStatistics, judged: JudgedMap, settings: ClassifierSettings
+) -> tuple[Head, Verdict]:
+    """Let a source classifier label the pairs, which then teach and test the target's."""
+    evidence, labelled = with_few_pairs(statistics.evidence), statistics.labelled
+    affine, verdict, seed = judged.map.affine, judged.verdict, settings.map.random_state
 
-    held = hold_out(evidence, vars(choice), transformer.get_params(deep=False), on_fold, on_baseline)
-    transformer.verdict_ = verdict = judge_map(pairs.count, held, len(class_means))
-    del held
+    def held_out_codes(kind: str, classifier: Any = None) -> np.ndarray:
+        codes = np.zeros(len(evidence.pairs.target), int)
+        rows = labelled if classifier is None else labelled.thinned(TRIAL_ROWS)
+        for fold in judged.folds:
+            head = _mapped_head(rows, affine, getattr(fold, kind), classifier, seed)
+            codes[fold.held] = head.codes(evidence.pairs.target[fold.held])
+        return codes
 
     report(STAGE, 0, 1)
     # Scalings that treat all features alike differ by one factor, which the classifiers ignore.
-    scalings = {"auto": SCALINGS, "standard": ("standard",)}.get(transformer.scaling, ("global",))
-    lesson = teach(replace(labelled, sample=_thinned(labelled, TEACHING_ROWS)), pairs.source, scalings)
-    if refines:
-        mapped = MappedMeans(affine(class_means) - affine.target.offset, fold_means)
-        head, found, kept = _refined(
-            study, evidence, lesson.probabilities, mapped, scalings, refine != "auto"
-        )
+    scalings = {"auto": SCALINGS, "standard": ("standard",)}.get(settings.map.scaling, ("global",))
+    lesson = teach(labelled, evidence.pairs.source, scalings)
+    if settings.refines:
+        means, divisor = affine.source.apply(labelled.classes.means), affine.target.divisor
+        of_folds = [(fold.held, fold.sparse(means) * divisor) for fold in judged.folds]
+        mapped, forced = MappedMeans(means @ affine.mapping * divisor, of_folds), settings.refine != "auto"
+        head, found, kept = _refined(statistics, evidence, lesson.probabilities, mapped, scalings, forced)
         verdict = replace(verdict, refinement=kept)
-        if classifier is not None:
-            head = _retrained(head, evidence, transformer, classifier)
-            found = head.codes(pairs.target)
+        if settings.classifier is not None:
+            head = _retrained(head, evidence, labelled, affine, settings)
+            found = head.codes(evidence.pairs.target)
     else:
-        head = _plain_head(evidence, transformer, classifier)
+        head = plain_classifier(statistics, judged.map, settings).head
+        found = held_out_codes("sparse", settings.classifier)
+    plain = held_out_codes("ridge"), held_out_codes("procrustes")
     report(STAGE, 1, 1)
-    agreement = measure_agreement(lesson.probabilities.argmax(axis=1), found, lesson.accuracy, **plain_codes)
-    return Transfer(head, judge_labels(verdict, agreement, lesson.skill))
-
-
-def _without_teacher(
-    evidence: Evidence, transformer: SparseFeatureTransformer, classifier: Any, choice: Choice
-) -> Transfer:
-    assert evidence.labelled is not None and evidence.labelled.classes is not None
-    count, n_classes = evidence.pairs.count, len(evidence.labelled.classes.labels)
-    parameters = transformer.get_params(deep=False)
-    held = hold_out(evidence, vars(choice), parameters) if count >= LEAST_PAIRS else None
-    transformer.verdict_ = verdict = judge_map(count, held, n_classes)
-    if n_classes > MOST_CLASSES:
-        text = f"There are {n_classes:,} classes. Over {MOST_CLASSES}, labels are neither refined nor checked"
-        verdict = replace(verdict, warnings=(*verdict.warnings, text))
-    return Transfer(_plain_head(evidence, transformer, classifier), verdict)
-
-
-def _refines(classifier: Any, refine: Any) -> bool:
-    return classifier is None if refine == "auto" else bool(refine)
+    agreement = measure_agreement(lesson.probabilities.argmax(axis=1), found, lesson.accuracy, *plain)
+    return head, judge_labels(verdict, agreement, lesson.skill)
 
 
 def _refined(
-    study: Study,
+    statistics: LabelledStatistics,
     evidence: Evidence,
     labels: np.ndarray,
-    mapped: MappedMeans,
+    mapped: MappedMeans | None,
     scalings: tuple[str, ...],
     forced: bool,
 ) -> tuple[Head, np.ndarray, float | None]:
     """Return the head, its held-out codes for the pairs, and the share of self-training in it."""
-    assert evidence.labelled is not None and evidence.labelled.classes is not None
-    counts, target = evidence.labelled.classes.counts, evidence.target
+    classes, target = statistics.labelled.classes, evidence.target
     space = target_space(evidence, labels, scalings)
-    member, kept = distil(evidence, space, labels, mapped, scalings), None
+    member, kept = distil(evidence, classes, space, labels, mapped, scalings), None
     report(STAGE, 1, 2)
-    if target.sample is not None and space.n_target >= 2 * len(counts):
-        training = SelfTraining(member, space, target, labels, counts / counts.sum())
-        unsampled = study.target_rows if len(target.sample.rows) < target.moments.count else None
+    if target.sample is not None and space.n_target >= 2 * len(classes.counts):
+        training = SelfTraining(member, space, target, labels, classes.counts / classes.counts.sum())
+        unsampled = statistics.target_rows if len(target.sample.rows) < target.moments.count else None
         member, kept = refinement.refine(training, unsampled, forced)
     member = combine(blend([member.held_out], labels), [member])
     return refinement.as_head(space, member), member.held_out.argmax(axis=1), kept
 
 
-def _plain_head(evidence: Evidence, transformer: SparseFeatureTransformer, classifier: Any) -> Head:
-    """The paper's method: a classifier of the mapped source rows."""
-    assert evidence.labelled is not None
-    if classifier is None:
-        return _trial_head(evidence, transformer, None, transformer.mapping_)
-    return fit_external(classifier, evidence.labelled, transformer._affine(), transformer.random_state)
-
-
-def _trial_head(
-    evidence: Evidence, transformer: SparseFeatureTransformer, classifier: Any, mapping: np.ndarray
+def _mapped_head(
+    labelled: Labelled, affine: AffineMap, mapping: FactoredMap, classifier: Any, seed: int
 ) -> Head:
-    affine, labelled = transformer._affine(), evidence.labelled
-    assert labelled is not None
+    """Train on the labelled rows as `mapping` moves them between the scaled spaces of `affine`."""
     if classifier is None:
         return LinearHead(affine.target, *mapped_discriminant(labelled, affine.source, mapping))
-    sample = _thinned(labelled, TRIAL_ROWS)
-    assert sample.labels is not None
-    mapped = affine.source.apply(sample.rows) @ mapping
-    return train_external(classifier, mapped, sample.labels, affine.target, transformer.random_state)
+    mapped = mapping(affine.source.apply(labelled.rows))
+    return train_given(classifier, mapped, labelled.labels, affine.target, seed)
 
 
 def _retrained(
-    guide: Head, evidence: Evidence, transformer: SparseFeatureTransformer, classifier: Any
+    guide: Head, evidence: Evidence, labelled: Labelled, affine: AffineMap, settings: ClassifierSettings
 ) -> Head:
     """Train the user's classifier on target rows that `guide` labels, and mapped rows of classes it skips."""
-    affine, labelled, target = transformer._affine(), evidence.labelled, evidence.target.sample
-    assert labelled is not None and labelled.classes is not None
-    rows = evidence.pairs.target if target is None else target.rows
-    labels, source = labelled.classes.labels[guide.codes(rows)], _thinned(labelled, TRIAL_ROWS)
-    assert source.labels is not None
+    rows = evidence.target_sample.rows
+    labels, source = labelled.classes.labels[guide.codes(rows)], labelled.thinned(TRIAL_ROWS)
     missing = ~np.isin(source.labels, labels)
     scaled = affine.target.apply(np.vstack([rows, affine(source.rows[missing])]))
     labels = np.concatenate([labels, source.labels[missing]])
-    return train_external(classifier, scaled, labels, affine.target, transformer.random_state)
-
-
-def _thinned(labelled: Summary, size: int) -> Sample:
-    """Return a stratified sample of about `size` rows, in which every class appears."""
-    sample = labelled.sample
-    assert sample is not None and sample.labels is not None
-    if len(sample.rows) <= size:
-        return sample
-    sampler = Sampler(size, len(sample.rows))
-    sampler.add(0, sample.rows, sample.labels)
-    return sampler.finish(np.unique(sample.labels, return_counts=True)[1])
+    return train_given(settings.classifier, scaled, labels, affine.target, settings.map.random_state)

@@ -2,74 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from sft_dask.core.linalg import ridge_map
 from sft_dask.core.summary import Evidence
+from sft_dask.fitting.settings import MapSettings
 from sft_dask.fitting.solving import solve_here_or_on_workers
 from sft_dask.transfer.kernels import Ridge
-from sft_dask.transfer.validation import line_ups, partner_ranks, procrustes_map, split_folds
+from sft_dask.transfer.plain_maps import FactoredMap, plain_maps
+from sft_dask.transfer.validation import line_ups, partner_ranks, split_folds
 
 LEAST_PAIRS = 4
 SMALL_MAP = 100_000
 """A map of up to this many entries gets five folds, and a larger one three."""
 LARGE_MAP, LARGE_ITERATIONS = 1_000_000, 4
-ROUGH = {"solver": "auto", "rho": "auto", "column_blocks": "auto", "tol": 1e-2, "max_iter": 12}
+ROUGH: dict[str, Any] = {"solver": "auto", "rho": "auto", "column_blocks": "auto", "tol": 1e-2}
+ROUGH_ITERATIONS = 12
 """Predictions settle long before the zeros do."""
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    """The sampled pairs' scaled targets, and each kind of map's prediction of them from the other folds."""
+class Fold:
+    """Maps between the scaled spaces that never saw the sampled pairs at the positions `held`."""
 
-    folds: list[np.ndarray]
-    actual: np.ndarray
-    sparse: np.ndarray
-    ridge: np.ndarray
-    procrustes: np.ndarray
+    held: np.ndarray
+    sparse: FactoredMap
+    ridge: FactoredMap
+    procrustes: FactoredMap
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The sampled pairs, scaled, and their folds. There are none if the pairs are too few."""
+
+    source: np.ndarray
+    target: np.ndarray
+    folds: tuple[Fold, ...]
+
+    def predicted(self, kind: str) -> np.ndarray:
+        """Map each pair's source row by the `kind` of map of the fold that holds it out."""
+        mapped = np.zeros_like(self.target)
+        for fold in self.folds:
+            mapped[fold.held] = getattr(fold, kind)(self.source[fold.held])
+        return mapped
+
+    def line_ups(self) -> list[np.ndarray]:
+        return line_ups([fold.held for fold in self.folds])
 
     def log_rank(self) -> float:
-        ranks = [partner_ranks(self.sparse[group], self.actual[group]) for group in line_ups(self.folds)]
+        mapped = self.predicted("sparse")
+        ranks = [partner_ranks(mapped[group], self.target[group]) for group in self.line_ups()]
         return float(np.log(np.concatenate(ranks)).mean())
 
 
-def hold_out(
-    evidence: Evidence,
-    choice: Mapping[str, Any],
-    parameters: Mapping[str, Any],
-    on_fold: Callable[[np.ndarray, np.ndarray], None] = lambda fold, mapping: None,
-    on_baseline: Callable[[str, np.ndarray, np.ndarray], None] = lambda name, fold, mapping: None,
-) -> HeldOut:
-    """The callbacks see each fold's positions and maps, so that the maps need not be kept."""
+def hold_out(evidence: Evidence, choice: Mapping[str, Any], settings: MapSettings) -> HeldOut:
     pairs, (source, target) = evidence.pairs, evidence.scales(choice["scaling"])
     rows, actual = source.apply(pairs.source), target.apply(pairs.target)
-    n_folds = 5 if rows.shape[1] * actual.shape[1] <= SMALL_MAP else 3
-    held = HeldOut(
-        split_folds(len(rows), n_folds, parameters["random_state"]),
-        actual,
-        *(np.zeros_like(actual) for _ in range(3)),
-    )
-    rough = ROUGH | ({"max_iter": LARGE_ITERATIONS} if rows.shape[1] * actual.shape[1] > LARGE_MAP else {})
+    if pairs.count < LEAST_PAIRS:
+        return HeldOut(rows, actual, ())
+    entries = rows.shape[1] * actual.shape[1]
+    parts = split_folds(len(rows), 5 if entries <= SMALL_MAP else 3, settings.random_state)
+    rough = replace(settings, **ROUGH, max_iter=LARGE_ITERATIONS if entries > LARGE_MAP else ROUGH_ITERATIONS)
     penalty = Ridge(rows).fit(actual).penalty
-    for number, fold in enumerate(held.folds, 1):
-        problem = replace(evidence, pairs=pairs.without(fold)).problem(
-            penalty=parameters["penalty"], alpha=parameters["alpha"], **choice
-        )
-        gram, cross, rank = problem.pair_gram, problem.pair_cross, pairs.count - len(fold)
-        baselines = {
-            "ridge": ridge_map(gram, cross, penalty, rank),
-            "procrustes": procrustes_map(gram, cross, rank),
-        }
-        for name, mapping in baselines.items():
-            getattr(held, name)[fold] = rows[fold] @ mapping
-            on_baseline(name, fold, mapping)
-        del baselines
-        stage = f"Holding out fold {number} of {len(held.folds)}"
-        mapping = solve_here_or_on_workers(problem, {**parameters, **rough}, stage=stage).mapping
-        held.sparse[fold] = rows[fold] @ mapping
-        on_fold(fold, mapping)
-    return held
+    folds = []
+    for number, held in enumerate(parts, 1):
+        training = replace(evidence, pairs=pairs.without(held))
+        problem = training.problem(penalty=settings.penalty, alpha=settings.alpha, **choice)
+        stage = f"Holding out fold {number} of {len(parts)}"
+        sparse = FactoredMap(solve_here_or_on_workers(problem, rough, stage=stage).mapping)
+        span = None if pairs.joint else np.delete(actual, held, axis=0)
+        plain = plain_maps(problem.pair_gram, problem.pair_cross, penalty, training.pairs.count, span)
+        folds.append(Fold(held, sparse, *plain))
+    return HeldOut(rows, actual, tuple(folds))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sft_dask.core.moments import Moments
 from sft_dask.errors import InputError
 from sft_dask.fitting.preparation import open_for
+from sft_dask.fitting.settings import FitSettings
 from sft_dask.storage import archive
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.inputs import Input, open_column
@@ -17,6 +18,14 @@ from sft_dask.storage.matching import match_domain, match_labels, match_pairs
 from sft_dask.storage.rows import Column, Rows
 
 MOMENTS = "moments"
+ARGUMENTS = {"labelled": "X_source", "labels": "y", "source": "X_unlabeled", "target": "X_target"}
+"""What the `fit` of a labelled estimator calls each role."""
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    rows: Rows
+    labels: Column
 
 
 @dataclass(frozen=True)
@@ -25,42 +34,71 @@ class Side:
 
     paired: Rows
     unpaired: Rows | Moments | None = None
-    labelled: Rows | None = None
+    labelled: LabelledRows | None = None
     prepare: Any = None
 
     def own_rows(self) -> list[Rows]:
         """Return the rows that stand for the domain: the unpaired ones, or else the pairs."""
-        return [rows for rows in (self.labelled, self.unpaired) if isinstance(rows, Rows)] or [self.paired]
+        given = self.labelled and self.labelled.rows, self.unpaired
+        return [rows for rows in given if isinstance(rows, Rows)] or [self.paired]
 
 
 @dataclass(frozen=True)
-class Job:
+class Inputs:
     source: Side
     target: Side
-    labels: Column | None = None
 
-    def identity(self) -> dict[str, Any]:
-        """Return a fingerprint of each input, under a name that errors can quote."""
-        found: dict[str, Any] = {"labels": self.labels and self.labels.fingerprint()}
-        for name, side in (("source", self.source), ("target", self.target)):
-            for role in ("paired", "unpaired", "labelled"):
-                data = getattr(side, role)
-                found[f"{role} {name}"] = data.fingerprint() if isinstance(data, Rows) else fingerprint(data)
-            found[f"{name}_prepare"] = fingerprint(side.prepare)
-        return found
+    def by_name(self) -> dict[str, Rows | Column | Moments | None]:
+        """Stored sweeps are keyed by these names, so one that is added must be left out when absent."""
+        labelled = self.source.labelled
+        return {
+            "the labelled rows": labelled.rows if labelled else None,
+            "the labels": labelled.labels if labelled else None,
+            "the source rows": self.source.unpaired,
+            "the target rows": self.target.unpaired,
+            "the paired source rows": self.source.paired,
+            "the paired target rows": self.target.paired,
+        }
+
+    def streamed(self) -> list[Rows | Column]:
+        return [data for data in self.by_name().values() if isinstance(data, Rows | Column)]
+
+    def fingerprints(self) -> dict[str, str | None]:
+        """Return a fingerprint of each input, under the name that errors give it."""
+        return {
+            name: fingerprint(data) if isinstance(data, Moments) else data.fingerprint() if data else None
+            for name, data in self.by_name().items()
+        }
 
 
-def open_job(
-    data: Mapping[str, Any], prepare: tuple[Any, Any], names: Mapping[str, str] | None = None
-) -> Job:
-    """Open the inputs of a fit.
+def paired_roles(paired: Any) -> dict[str, Any]:
+    if not isinstance(paired, tuple | list) or len(paired) != 2:
+        raise InputError("paired must be (paired_source, paired_target): the same rows seen in both spaces")
+    return {"paired_source": paired[0], "paired_target": paired[1]}
+
+
+def labelled_roles(X_source: Any, y: Any, X_target: Any, paired: Any, X_unlabeled: Any) -> dict[str, Any]:
+    if X_source is None:
+        raise InputError("X_source is missing: a classifier needs labelled source rows")
+    return paired_roles(paired) | {
+        "labelled": X_source,
+        "labels": y,
+        "source": X_unlabeled,
+        "target": X_target,
+    }
+
+
+def open_inputs(data: Mapping[str, Any], names: Mapping[str, str], settings: FitSettings) -> Inputs:
+    """Check the settings, and open the inputs of a fit.
 
     `data` has "paired_source" and "paired_target", and any of "labelled", "labels", "source" (unlabelled)
     and "target". `names` gives the name that the user knows each by, where that differs.
     """
+    settings.check()
+    prepare = settings.map.source_prepare, settings.map.target_prepare
 
     def name(role: str) -> str:
-        return (names or {}).get(role, role)
+        return names.get(role, role)
 
     def opened(role: str, spec: Any, may_be_moments: bool = False) -> Any:
         given = data.get(role)
@@ -82,22 +120,21 @@ def open_job(
     found |= {role: opened(role, prepare[1], role == "target") for role in ("target", "paired_target")}
     _refuse_crossed_widths(found, name("paired_source"), name("paired_target"))
     paired = match_pairs(found["paired_source"], found["paired_target"])
-    source = _side(paired[0], found["source"], found["labelled"], prepare[0], name("source"))
-    target = _side(paired[1], found["target"], None, prepare[1], name("target"))
-    labels = None
-    if source.labelled is not None:
-        if data.get("labels") is None and source.labelled.labels is None:
+    source, labelled = _side(paired[0], found["source"], found["labelled"], prepare[0], name("source"))
+    if labelled is not None:
+        given = labelled.labels if data.get("labels") is None else data["labels"]
+        if given is None:
             raise InputError(f"a classifier requires {name('labels')} to be passed, but the target y is None")
-        given = source.labelled.labels if data.get("labels") is None else data["labels"]
-        labels = match_labels(source.labelled, open_column(given, name("labels")))
-    return Job(source, target, labels)
+        labels = match_labels(labelled, open_column(given, name("labels")))
+        source = replace(source, labelled=LabelledRows(labelled, labels))
+    return Inputs(source, _side(paired[1], found["target"], None, prepare[1], name("target"))[0])
 
 
 def as_moments(data: Any) -> Moments | None:
     """Return `data` if it is moments, the stored moments if it is their path, and otherwise None."""
     data = data.data if isinstance(data, Input) else data
     if isinstance(data, str | os.PathLike) and os.fspath(data) and _may_hold_moments(data):
-        return archive.load(data, MOMENTS, [Moments])[MOMENTS]
+        return archive.load(data, MOMENTS)[MOMENTS]
     return data if isinstance(data, Moments) else None
 
 
@@ -108,7 +145,10 @@ def _may_hold_moments(path: str | os.PathLike[str]) -> bool:
         return False  # opening it as rows gives the better message
 
 
-def _side(paired: Rows, unpaired: Any, labelled: Rows | None, prepare: Any, name: str) -> Side:
+def _side(
+    paired: Rows, unpaired: Any, labelled: Rows | None, prepare: Any, name: str
+) -> tuple[Side, Rows | None]:
+    """Put one domain's columns in one order. The labelled rows come apart, to be given their labels."""
     given = {"labelled": labelled, "unpaired": unpaired, "paired": paired}
     rows = {role: data for role, data in given.items() if isinstance(data, Rows)}
     matched: dict[str, Any] = given | dict(zip(rows, match_domain(*rows.values()), strict=True))
@@ -116,12 +156,13 @@ def _side(paired: Rows, unpaired: Any, labelled: Rows | None, prepare: Any, name
         matched["unpaired"] = unpaired.matched(
             matched["paired"].feature_names, matched["paired"].n_columns, name
         )
+    labelled = matched.pop("labelled")
     side = Side(**matched, prepare=prepare)
-    own = [data for data in (side.labelled, side.unpaired) if data is not None] or [side.paired]
+    own = [data for data in (labelled, side.unpaired) if data is not None] or [side.paired]
     if sum(data.n_rows if isinstance(data, Rows) else data.count for data in own) < 2:
         culprit = own[0].name if isinstance(own[0], Rows) else name
         raise InputError(f"{culprit} has 1 sample, and a covariance needs at least 2 rows")
-    return side
+    return side, labelled
 
 
 def _refuse_crossed_widths(found: Mapping[str, Any], first: str, second: str) -> None:

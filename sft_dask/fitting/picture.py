@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from sft_dask.core.sampling import priorities
-from sft_dask.core.summary import Evidence, Summary
+from sft_dask.core.scaling import AffineMap
+from sft_dask.core.summary import Evidence, Labelled
 
 POINTS = 1000
 
@@ -29,28 +29,31 @@ class Picture:
     target_codes: np.ndarray | None = None
 
 
-def draw(evidence: Evidence, affine: Any, label: Callable[[np.ndarray], np.ndarray] | None = None) -> Picture:
+def draw(
+    evidence: Evidence,
+    affine: AffineMap,
+    labelled: Labelled | None = None,
+    label: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Picture:
     """Use the samples where the fit drew any, and otherwise the pairs. `label` gives target rows' codes."""
-    source, labels = _points(evidence.labelled or evidence.source, evidence.pairs.source)
-    target = _points(evidence.target, evidence.pairs.target)[0]
+    of_source = (labelled.summary if labelled else evidence.source).sample
+    source = _points(of_source.rows if of_source else evidence.pairs.source)
+    target = _points(evidence.target_sample.rows)
     scaled = affine.target.apply(target)
     centred = scaled - scaled.mean(axis=0)
     axes = _principal_axes(centred)
-    classes = evidence.labelled.classes if evidence.labelled else None
     return Picture(
         (affine.source.apply(source) @ (affine.mapping @ axes)).astype(np.float32),
         (scaled @ axes).astype(np.float32),
         float(((centred @ axes) ** 2).sum() / ((centred**2).sum() or 1.0)),
         np.sqrt(evidence.source.moments.covariance.diagonal()) / affine.source.divisor,
-        np.searchsorted(classes.labels, labels) if classes and labels is not None else None,
+        _points(labelled.codes) if labelled else None,
         label(target) if label else None,
     )
 
 
-def _points(summary: Summary, fallback: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    rows, labels = (summary.sample.rows, summary.sample.labels) if summary.sample else (fallback, None)
-    keep = priorities(np.arange(len(rows)), 0).argsort()[:POINTS]
-    return rows[keep], None if labels is None else labels[keep]
+def _points(rows: np.ndarray) -> np.ndarray:
+    return rows[priorities(np.arange(len(rows)), 0).argsort()[:POINTS]]
 
 
 def _principal_axes(centred: np.ndarray) -> np.ndarray:

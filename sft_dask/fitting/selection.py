@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +10,8 @@ import numpy as np
 from sft_dask.core.linalg import ridge_map
 from sft_dask.core.problem import Problem
 from sft_dask.core.summary import Evidence
-from sft_dask.fitting.folds import hold_out
+from sft_dask.fitting.folds import LEAST_PAIRS, hold_out
+from sft_dask.fitting.settings import MapSettings
 from sft_dask.progress import report
 from sft_dask.solver.solve import Settings, solve
 from sft_dask.transfer.kernels import Ridge, RidgeFit, spread
@@ -33,33 +33,25 @@ class Choice:
     ridge: float
 
 
-def selects(parameters: Mapping[str, Any]) -> bool:
-    """Say whether `choose` will hold pairs out."""
-    return _selects_gamma(parameters) or "auto" in (parameters["scaling"], parameters["covariance_weight"])
-
-
-def choose(evidence: Evidence, parameters: Mapping[str, Any]) -> Choice:
+def choose(evidence: Evidence, settings: MapSettings) -> Choice:
     """Keep every explicit value. `ridge="auto"` is 0 unless a penalty's gamma is "auto" too."""
     defaults: dict[str, Any] = {"scaling": "global", "gamma": 0.0, "covariance_weight": 1.0, "ridge": 0.0}
-    choice = Choice(**defaults | {name: parameters[name] for name in defaults if parameters[name] != "auto"})
-    if not selects(parameters):
+    given = vars(settings)
+    choice = Choice(**defaults | {name: given[name] for name in defaults if given[name] != "auto"})
+    if not settings.selects:
         return choice
     report(STAGE, 0, 1)
     evidence = with_few_pairs(evidence)
-    if parameters["scaling"] == "auto":
+    if settings.scaling == "auto":
         choice = replace(choice, scaling=_scaling(evidence))
-    if _selects_gamma(parameters):
-        gamma, ridge = _penalties(evidence, choice.scaling, parameters)
+    if settings.selects_gamma:
+        gamma, ridge = _penalties(evidence, choice.scaling, settings)
         choice = replace(choice, gamma=gamma, ridge=ridge)
-    if parameters["covariance_weight"] == "auto" and parameters["alpha"] and len(evidence.pairs.source) > 3:
+    if settings.covariance_weight == "auto" and settings.alpha and evidence.pairs.count >= LEAST_PAIRS:
         trials = [replace(choice, covariance_weight=weight) for weight in COVARIANCE_WEIGHTS]
-        choice = min(trials, key=lambda trial: hold_out(evidence, vars(trial), parameters).log_rank())
+        choice = min(trials, key=lambda trial: hold_out(evidence, vars(trial), settings).log_rank())
     report(STAGE, 1, 1)
     return choice
-
-
-def _selects_gamma(parameters: Mapping[str, Any]) -> bool:
-    return parameters["gamma"] == "auto" and parameters["penalty"] is not None
 
 
 def _ridge(evidence: Evidence, scaling: str) -> tuple[RidgeFit, np.ndarray]:
@@ -80,19 +72,19 @@ def _scaling(evidence: Evidence) -> str:
     return min(("global", "standard"), key=log_rank)
 
 
-def _penalties(evidence: Evidence, scaling: str, parameters: Mapping[str, Any]) -> tuple[float, float]:
+def _penalties(evidence: Evidence, scaling: str, settings: MapSettings) -> tuple[float, float]:
     """Walk from a dense map to a sparse one, and take the step that predicts held-out pairs best."""
     pairs, (source, target) = evidence.pairs, evidence.scales(scaling)
     fit, actual = _ridge(evidence, scaling)
     rows = source.apply(pairs.source)
     unit = float(np.sqrt(pairs.count * rows.var(axis=0).mean() * np.mean((actual - fit.left_out) ** 2)))
-    if parameters["penalty"] == "l12":  # its threshold is gamma times the column's sum of magnitudes
+    if settings.penalty == "l12":  # its threshold is gamma times the column's sum of magnitudes
         unit /= float(np.abs(fit.weights).sum(axis=0).mean()) or 1.0
-    alpha = float(parameters["alpha"])
+    alpha = float(settings.alpha)
     path = [
         (
             (alpha or 1 / pairs.count) * strength * unit,
-            alpha * share * fit.penalty if parameters["ridge"] == "auto" else parameters["ridge"],
+            alpha * share * fit.penalty if settings.ridge == "auto" else float(settings.ridge),
         )
         for strength, share in PENALTY_PATH
     ]
@@ -100,13 +92,13 @@ def _penalties(evidence: Evidence, scaling: str, parameters: Mapping[str, Any]) 
         return path[0]
 
     columns = spread(actual.shape[1], PROBE_COLUMNS)
-    folds = split_folds(len(rows), 3, parameters["random_state"])
+    folds = split_folds(len(rows), 3, settings.random_state)
     predicted, actual = np.zeros((len(path), len(rows), len(columns))), actual[:, columns]
     for fold in folds:
         training = pairs.without(fold)
         gram, cross, squares = training.products(source, target)
         cross = cross[:, columns]
-        lasso = Problem(gram, np.eye(len(columns)), gram, cross, squares, parameters["penalty"], 0, alpha, 0)
+        lasso = Problem(gram, np.eye(len(columns)), gram, cross, squares, settings.penalty, 0, alpha, 0)
         mapping = ridge_map(gram, cross, fit.penalty, training.count)
         for step, (gamma, ridge) in enumerate(path):
             problem = replace(lasso, gamma=gamma * (training.count / pairs.count) ** 0.5, ridge=ridge)

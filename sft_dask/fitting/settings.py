@@ -1,19 +1,23 @@
-"""Check the transformer's parameters before any data is read."""
+"""What a fit is asked for. The estimators' docstrings say what each setting means."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from sft_dask.core.penalties import PENALTIES
 from sft_dask.core.scaling import SCALINGS
 from sft_dask.errors import InputError, suggestion
+from sft_dask.fitting.needs import Needs
 from sft_dask.fitting.preparation import parse_steps
 from sft_dask.solver.solve import DRIVERS
+from sft_dask.storage.fingerprints import fingerprint
+from sft_dask.transfer.given_classifiers import check_classifier
 
 
 @dataclass(frozen=True)
@@ -61,14 +65,92 @@ ALLOWED = {
     "column_blocks": Allowed(("auto",), Integral, 1),
     "random_state": Allowed((), Integral, most=2**32 - 1),
 }
+FREE_ON_RESUME = ("checkpoint", "column_blocks", "max_iter", "tol")
+"""Left out of a checkpoint's identity, as they do not change the problem."""
 
 
-def check_parameters(parameters: Mapping[str, Any]) -> None:
-    for name, allowed in ALLOWED.items():
-        allowed.check(name, parameters[name])
-    if parameters["alpha"] == 0 and parameters["covariance_weight"] == 0:
-        raise InputError("alpha and covariance_weight are both 0, which leaves nothing to fit")
-    if not isinstance(parameters["checkpoint"], str | os.PathLike | None):
-        raise InputError(f"checkpoint must be a path, a URL or None, not {parameters['checkpoint']!r}")
-    for name in ("source_prepare", "target_prepare"):
-        parse_steps(parameters[name], name)
+@dataclass(frozen=True)
+class MapSettings:
+    penalty: str | None = "l1"
+    gamma: float | str = "auto"
+    alpha: float = 1.0
+    covariance_weight: float | str = 1.0
+    ridge: float | str = "auto"
+    scaling: str = "auto"
+    solver: str = "auto"
+    rho: float | str = "auto"
+    tol: float = 1e-3
+    max_iter: int = 1000
+    column_blocks: int | str = "auto"
+    checkpoint: str | os.PathLike[str] | None = None
+    source_prepare: Any = None
+    target_prepare: Any = None
+    random_state: int = 0
+
+    @property
+    def map(self) -> MapSettings:
+        """Every kind of settings has the map's under this name."""
+        return self
+
+    @property
+    def selects_gamma(self) -> bool:
+        return self.gamma == "auto" and self.penalty is not None
+
+    @property
+    def selects(self) -> bool:
+        """Whether any setting is left to be chosen on held-out pairs."""
+        return self.selects_gamma or "auto" in (self.scaling, self.covariance_weight)
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(samples=self.selects)
+
+    def check(self) -> None:
+        for name, allowed in ALLOWED.items():
+            allowed.check(name, getattr(self, name))
+        if self.alpha == 0 and self.covariance_weight == 0:
+            raise InputError("alpha and covariance_weight are both 0, which leaves nothing to fit")
+        if not isinstance(self.checkpoint, str | os.PathLike | None):
+            raise InputError(f"checkpoint must be a path, a URL or None, not {self.checkpoint!r}")
+        for name in ("source_prepare", "target_prepare"):
+            parse_steps(getattr(self, name), name)
+
+    def identity(self) -> dict[str, str]:
+        """Fingerprint each setting that a checkpoint depends on, so that 1 and 1.0 are the same."""
+        return {
+            name: fingerprint(float(value) if isinstance(value, int | float | np.number) else value)
+            for name, value in vars(self).items()
+            if name not in FREE_ON_RESUME
+        }
+
+
+@dataclass(frozen=True)
+class ClassifierSettings:
+    transformer: MapSettings | None = None
+    classifier: Any = None
+    refine: str | bool = "auto"
+
+    @property
+    def map(self) -> MapSettings:
+        return self.transformer or MapSettings()
+
+    @property
+    def refines(self) -> bool:
+        return self.classifier is None if self.refine == "auto" else bool(self.refine)
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(samples=True, training_rows=self.classifier is not None, target_passes=int(self.refines))
+
+    def check(self) -> None:
+        self.map.check()
+        check_classifier(self.classifier)
+        if not isinstance(self.refine, bool | np.bool_ | None) and self.refine != "auto":
+            raise InputError(f"refine must be 'auto', True or False, not {self.refine!r}")
+
+    def identity(self) -> dict[str, str]:
+        own = {name: fingerprint(repr(value)) for name, value in vars(self).items() if name != "transformer"}
+        return self.map.identity() | own
+
+
+FitSettings = MapSettings | ClassifierSettings

@@ -1,39 +1,42 @@
-"""Run the solver where an estimator's parameters and the current cluster say it should run."""
+"""Run the solver where a fit's settings and the current cluster say it should run."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import partial
-from typing import Any
+import time
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sft_dask.clusters.context import current_client, current_resources
 from sft_dask.core.problem import Problem
+from sft_dask.fitting.settings import MapSettings
 from sft_dask.parallel.blocks import ClusterExecutor
 from sft_dask.parallel.budget import solver_layout
 from sft_dask.progress import report
 from sft_dask.solver.solve import solve
-from sft_dask.solver.state import Iteration, Settings, Solution
-from sft_dask.storage.checkpoint import Checkpoint
+from sft_dask.solver.state import Iteration, Settings, Solution, State
+from sft_dask.storage.stages import UNKEPT, Stages
+
+WORK_PER_SAVE = 10
+"""The solver works this many times as long as a save took before it saves again."""
 
 
 def solve_here_or_on_workers(
     problem: Problem,
-    parameters: Mapping[str, Any],
-    checkpoint: Checkpoint | None = None,
+    given: MapSettings,
+    stages: Stages = UNKEPT,
     start: np.ndarray | None = None,
     stage: str = "Solving",
 ) -> Solution:
     """`stage` names the solve in progress reports and in the checkpoint."""
-    n_blocks, on_workers = solver_layout(*problem.shape, parameters["column_blocks"], current_resources())
+    n_blocks, on_workers = solver_layout(*problem.shape, given.column_blocks, current_resources())
     settings = Settings(
-        solver=parameters["solver"],
-        rho=None if parameters["rho"] == "auto" else float(parameters["rho"]),
-        tol=float(parameters["tol"]),
-        max_iter=int(parameters["max_iter"]),
+        solver=given.solver,
+        rho=None if given.rho == "auto" else float(given.rho),
+        tol=float(given.tol),
+        max_iter=int(given.max_iter),
         n_blocks=int(n_blocks),
-        seed=parameters["random_state"],
+        seed=given.random_state,
     )
 
     def tell(iteration: int, record: Iteration) -> None:
@@ -49,9 +52,33 @@ def solve_here_or_on_workers(
         settings,
         start=start,
         executor=ClusterExecutor(current_client()) if on_workers else None,
-        resume=checkpoint.solver_state(key) if checkpoint else None,
-        on_segment=partial(checkpoint.save_solver_state, key) if checkpoint else None,
+        resume=_saved_state(stages, key),
+        on_segment=_Saver(stages, key),
         on_iteration=tell,
     )
     report(stage, 1, 1, f"{solution.n_iter} iterations, residual {solution.residual:.1e}")
     return solution
+
+
+def _saved_state(stages: Stages, name: str) -> State | None:
+    if (saved := stages.read(name)) is None:
+        return None
+    # tol and max_iter may have changed, so the solver decides again whether it is done.
+    status = saved["state"].status if saved["state"].status == "constraint_met" else "running"
+    return replace(
+        saved["state"], history=tuple(map(Iteration._make, saved["history"].tolist())), status=status
+    )
+
+
+@dataclass
+class _Saver:
+    stages: Stages
+    name: str
+    next_save: float = 0.0
+
+    def __call__(self, state: State) -> None:
+        began = time.monotonic()
+        if began >= self.next_save or state.status != "running":
+            history = np.array(state.history).reshape(-1, 3)
+            self.stages.write(self.name, {"state": replace(state, history=()), "history": history})
+            self.next_save = began + (1 + WORK_PER_SAVE) * (time.monotonic() - began)

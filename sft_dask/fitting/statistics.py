@@ -1,109 +1,103 @@
-"""The passes of a fit: from its opened inputs to the evidence that everything else is learnt from."""
+"""The passes of a fit: from its opened inputs to the statistics that everything else is learnt from."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from sft_dask.core.classes import ClassMeans
 from sft_dask.core.linalg import inner
 from sft_dask.core.moments import Moments
 from sft_dask.core.sampling import Sample
-from sft_dask.core.summary import Evidence, Pairs, Summary
+from sft_dask.core.summary import Evidence, Labelled, Summary
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.fitting.domain import Domain
-from sft_dask.fitting.inputs import Job, Side
+from sft_dask.fitting.inputs import Inputs, Side
+from sft_dask.fitting.needs import Needs, bounded_rows
 from sft_dask.fitting.preparation import Preparation
 from sft_dask.parallel.summaries import summarise, summarise_pairs
-from sft_dask.storage.checkpoint import Checkpoint
-from sft_dask.storage.rows import Rows
-
-SAMPLE_ROWS, SAMPLE_BYTES, LEAST_SAMPLE = 5000, 64 * 2**20, 1000
-TRAINING_ROWS, TRAINING_BYTES = 100_000, 64 * 2**20
-STORED = (Summary, Moments, Sample, ClassMeans, Pairs)
+from sft_dask.storage.rows import Column, Rows
+from sft_dask.storage.stages import UNKEPT, Stages
 
 
 @dataclass(frozen=True)
-class Needs:
-    """What an estimator wants of the passes, beside the moments."""
-
-    samples: bool = False  # a bounded sample of every input
-    training_rows: bool = False  # a larger sample of the labelled rows, for a classifier that cannot stream
-    target_passes: int = 0  # the most further passes that it makes over the target
-
-    def sample(self, width: int, labelled: bool = False) -> int:
-        if labelled and self.training_rows:
-            return bounded_rows(width, TRAINING_ROWS, TRAINING_BYTES)
-        return bounded_rows(width) if self.samples else 0
-
-
-@dataclass(frozen=True)
-class Study:
-    """`target_rows` are prepared, for further passes. They are None if only moments were given."""
+class Statistics:
+    """All that a map is learnt from. `target_rows` are prepared, for further passes, if rows were given."""
 
     evidence: Evidence
     source: Domain
     target: Domain
-    target_rows: Rows | None = None
-    checkpoint: Checkpoint | None = None
+    target_rows: Rows | None
+
+    def with_labels(self) -> LabelledStatistics:
+        raise InputError("a classifier needs labelled source rows")
 
 
-def bounded_rows(width: int, rows: int = SAMPLE_ROWS, size: int = SAMPLE_BYTES) -> int:
-    return max(LEAST_SAMPLE, min(rows, size // (8 * width)))
+@dataclass(frozen=True)
+class LabelledStatistics(Statistics):
+    labelled: Labelled
+
+    def with_labels(self) -> LabelledStatistics:
+        return self
 
 
-def run_passes(job: Job, needs: Needs, seed: int, checkpoint: Checkpoint | None = None) -> Study:
-    """Fit the preparation, then read each input once. Each result is saved as soon as it is known."""
+def gather_statistics(inputs: Inputs, needs: Needs, seed: int, stages: Stages = UNKEPT) -> Statistics:
+    """Fit the preparation, then read each input once. Each result is kept as soon as it is known."""
 
-    def stage(name: str, compute: Callable[[], Any]) -> Any:
-        return checkpoint.stage(name, compute, STORED) if checkpoint else compute()
+    def summary(name: str, data: Rows | Moments, domain: Domain, labels: Column | None = None) -> Summary:
+        if isinstance(data, Moments):
+            return Summary(data)
+        rows = domain.preparation.apply(data)
+        size = needs.sample(rows.n_columns, labels is not None)
+        return stages.result(name, lambda: summarise(rows, labels, size, seed))
 
-    def summary(
-        name: str, data: Rows | Moments | None, domain: Domain, labelled: bool = False
-    ) -> Summary | None:
-        if not isinstance(data, Rows):
-            return None if data is None else Summary(data)
-        rows, labels = domain.preparation.apply(data), job.labels if labelled else None
-        return stage(name, lambda: summarise(rows, labels, needs.sample(rows.n_columns, labelled), seed))
-
-    source, target = _domain(job.source, "source", stage), _domain(job.target, "target", stage)
-    paired = source.preparation.apply(job.source.paired), target.preparation.apply(job.target.paired)
+    source, target = _domain(inputs.source, "source", stages), _domain(inputs.target, "target", stages)
+    paired = source.preparation.apply(inputs.source.paired), target.preparation.apply(inputs.target.paired)
     most_pairs = bounded_rows(paired[0].n_columns + paired[1].n_columns)
-    pairs = stage("pairs", lambda: summarise_pairs(*paired, most_pairs, seed))
-    labelled = summary("labelled", job.source.labelled, source, labelled=True)
-    if labelled and labelled.classes and job.labels:
-        _check_classes(labelled.classes.labels, job.labels.name)
-    of_source = summary("source", job.source.unpaired, source)
-    if labelled and of_source:
-        of_source = replace(of_source, moments=labelled.moments + of_source.moments)
-    of_target = summary("target", job.target.unpaired, target)
+    pairs = stages.result("pairs", lambda: summarise_pairs(*paired, most_pairs, seed))
+    labelled = None
+    if given := inputs.source.labelled:
+        labelled = _labelled(summary("labelled", given.rows, source, given.labels), given.labels.name)
+    of_source = inputs.source.unpaired and summary("source", inputs.source.unpaired, source)
+    if labelled:
+        of_source = (
+            replace(of_source, moments=labelled.moments + of_source.moments)
+            if of_source
+            else labelled.summary
+        )
+    of_target = inputs.target.unpaired and summary("target", inputs.target.unpaired, target)
     evidence = Evidence(
-        of_source or labelled or _of_pairs(pairs.source_moments(paired[0].feature_names), pairs.source),
+        of_source or _of_pairs(pairs.source_moments(paired[0].feature_names), pairs.source),
         of_target or _of_pairs(pairs.target_moments(paired[1].feature_names), pairs.target),
         pairs,
-        labelled,
     )
     _refuse_crossed_pairs(evidence, paired[0].name, paired[1].name)
-    unpaired = job.target.unpaired
+    unpaired = inputs.target.unpaired
     target_rows = target.preparation.apply(unpaired) if isinstance(unpaired, Rows) else None
-    return Study(evidence, source, target, target_rows, checkpoint)
+    if labelled:
+        return LabelledStatistics(evidence, source, target, target_rows, labelled)
+    return Statistics(evidence, source, target, target_rows)
 
 
-def _domain(side: Side, name: str, stage: Callable[[str, Callable[[], Any]], Any]) -> Domain:
+def _domain(side: Side, name: str, stages: Stages) -> Domain:
     def fit() -> Preparation:
         return Preparation.fit(side.prepare, side.own_rows())
 
     if isinstance(side.prepare, str):
-        preparation = Preparation.from_state(*stage(f"{name}_preparation", lambda: fit().state()))
+        preparation = Preparation.from_state(*stages.result(f"{name}_preparation", lambda: fit().state()))
     else:
         preparation = fit()
     names = side.paired.feature_names or getattr(side.unpaired, "feature_names", None)
     prepared_names = names if side.prepare is None else preparation.apply(side.paired).feature_names
     return Domain(side.paired.n_columns, names, preparation, prepared_names)
+
+
+def _labelled(summary: Summary, name: str) -> Labelled:
+    classes, sample = summary.classes, summary.sample
+    assert classes is not None and sample is not None and sample.labels is not None
+    _check_classes(classes.labels, name)
+    return Labelled(summary.moments, classes, sample.rows, sample.labels)
 
 
 def _of_pairs(moments: Moments, rows: np.ndarray) -> Summary:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sft_dask.errors import TransferWarning
 from sft_dask.fitting.folds import HeldOut
-from sft_dask.transfer.validation import MapScore, alignment, line_ups, score_map
+from sft_dask.transfer.validation import MapScore, alignment, score_map
 
 ENOUGH_PAIRS, PAIRS_PER_CLASS = 20, 2
 ALIGNED = 4.5
@@ -102,23 +100,20 @@ class Verdict:
     def __str__(self) -> str:
         return "\n".join(f"{label + ':':17}{text}" for label, text in self.lines())
 
-    def warn(self) -> None:
-        for text in self.warnings:
-            warnings.warn(text, TransferWarning, stacklevel=4)
 
-
-def judge_map(n_pairs: int, held: HeldOut | None, n_classes: int = 0) -> Verdict:
+def judge_map(n_pairs: int, held: HeldOut, n_classes: int = 0) -> Verdict:
     verdict, problems = Verdict(n_pairs), []
     if n_pairs < (enough := max(ENOUGH_PAIRS, PAIRS_PER_CLASS * n_classes)):
         problems.append(
             f"Too few pairs to trust or to check: paired_source and paired_target have {n_pairs} rows. "
             f"Give at least {enough}" + f" for {n_classes} classes" * (enough > ENOUGH_PAIRS)
         )
-    if held is not None:
-        groups, count = line_ups(held.folds), len(held.actual)
-        maps = [score_map(rows, held.actual, groups) for rows in (held.sparse, held.ridge, held.procrustes)]
+    if held.folds:
+        groups, count = held.line_ups(), len(held.target)
+        mapped = [held.predicted(kind) for kind in ("sparse", "ridge", "procrustes")]
+        maps = [score_map(rows, held.target, groups) for rows in mapped]
         # Ridge speaks for the pairs, so that a poor setting of the user's is not blamed on them.
-        aligned = alignment(held.ridge, held.actual, groups)
+        aligned = alignment(mapped[1], held.target, groups)
         verdict = Verdict(n_pairs, count, maps[0], maps[1], maps[2], len(groups) / count, aligned)
         bar = max(ALIGNED, ALIGNED_PER_ROOT_PAIR * count**0.5)
         if aligned < bar and maps[1].r2 < CLEARLY_MAPPED and n_pairs >= ENOUGH_PAIRS:

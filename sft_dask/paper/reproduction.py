@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import groupby, product
 from typing import Any, NamedTuple
@@ -11,10 +12,11 @@ import numpy as np
 import pandas as pd
 
 from sft_dask.core.linalg import ridge_map
-from sft_dask.estimators.arguments import classifier_inputs
-from sft_dask.estimators.transformer import SparseFeatureTransformer
-from sft_dask.fitting.settings import ALLOWED
-from sft_dask.fitting.statistics import Needs, Study
+from sft_dask.fitting.inputs import labelled_roles, open_inputs
+from sft_dask.fitting.maps import solve_map
+from sft_dask.fitting.needs import Needs
+from sft_dask.fitting.settings import ALLOWED, MapSettings
+from sft_dask.fitting.statistics import LabelledStatistics, gather_statistics
 from sft_dask.paper.protocols import Protocol, Split
 from sft_dask.storage import archive
 from sft_dask.storage.fingerprints import fingerprint
@@ -73,22 +75,24 @@ class Reproduction:
         for (run, task), group in groupby(keys, lambda key: self.cells[key][:2]):
             split = self.protocol.tasks[task](run)
             trials = {key: partial(run_cell, self.cells[key], self.settings) for key in group}
-            yield Batch((split, study_of(split)), trials)
+            yield Batch((split, statistics_of(split)), trials)
 
 
-def study_of(split: Split) -> Study:
-    data = classifier_inputs(split.labelled, split.labels, split.target, split.paired, split.unlabelled)
-    reader = SparseFeatureTransformer()
+def statistics_of(split: Split) -> LabelledStatistics:
+    data = labelled_roles(split.labelled, split.labels, split.target, split.paired, split.unlabelled)
     with quietly():
-        study = reader._study(reader._open(data, {}), Needs())
-    return Study(study.evidence, study.source, study.target)
+        statistics = gather_statistics(open_inputs(data, {}, MapSettings()), Needs(), 0)
+    return replace(statistics.with_labels(), target_rows=None)
 
 
-def run_cell(cell: Cell, settings: Mapping[str, Any], shared: tuple[Split, Study]) -> dict[str, Any]:
-    split, study = shared
+def run_cell(
+    cell: Cell, settings: Mapping[str, Any], shared: tuple[Split, LabelledStatistics]
+) -> dict[str, Any]:
+    split, statistics = shared
     if cell.method in BASELINES:
-        labelled = split.labelled, split.labels
-        labeller = fit_baseline(cell.method, study.evidence, *labelled, settings["scaling"], cell.run)
+        labeller = fit_baseline(
+            cell.method, statistics.evidence, statistics.labelled, settings["scaling"], cell.run
+        )
         return {"accuracy": _percent(labeller(split.target), split.truth)}
     fixed: dict[str, Any] = {
         **PLAIN,
@@ -97,21 +101,21 @@ def run_cell(cell: Cell, settings: Mapping[str, Any], shared: tuple[Split, Study
         **cell.weights,
         "random_state": cell.run,
     }
-    gram, cross, _ = study.evidence.pairs.products(*study.evidence.scales(fixed["scaling"]))
-    start = ridge_map(gram, cross, fixed["rho"], study.evidence.pairs.count) if fixed["alpha"] else None
+    gram, cross, _ = statistics.evidence.pairs.products(*statistics.evidence.scales(fixed["scaling"]))
+    start = ridge_map(gram, cross, fixed["rho"], statistics.evidence.pairs.count) if fixed["alpha"] else None
     if fixed.get("solver") != "paper":
         fixed["rho"] = "auto"
     candidates = []
     for gamma in [fixed["gamma"]] if "gamma" in fixed else GAMMAS:
-        fitted = SparseFeatureTransformer(**fixed).set_params(gamma=gamma)._fit_study(study, start=start)
-        mapped = fitted._affine().source.apply(split.labelled) @ fitted.mapping_
+        fitted = solve_map(statistics, replace(MapSettings(**fixed), gamma=gamma), start=start)
+        mapped = fitted.affine.source.apply(split.labelled) @ fitted.affine.mapping
         candidates.append((train_svm(mapped, split.labels, cell.run), fitted))
     svm, fitted = max(candidates, key=lambda candidate: candidate[0].accuracy)
-    predicted = svm.predict(fitted._affine().target.apply(split.target))
+    predicted = svm.predict(fitted.affine.target.apply(split.target))
     return {
         "accuracy": _percent(predicted, split.truth),
-        "gamma": fitted.gamma_,
-        "converged": fitted.converged_,
+        "gamma": fitted.choice.gamma,
+        "converged": bool(fitted.solution.converged),
     }
 
 

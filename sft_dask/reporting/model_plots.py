@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sft_dask.fitting.picture import Picture
+from sft_dask.solver.state import Iteration
 
 SOURCE, TARGET = "#d95f02", "#1f78b4"
 CELLS = 500
@@ -24,16 +25,16 @@ def class_colours(count: int) -> list[str]:
     return [to_hex(colormaps["turbo"](code * 0.618034 % 1)) for code in range(count)]
 
 
-def convergence(history: Sequence[Mapping[str, float]], tol: float) -> Figure:
+def convergence(history: Sequence[Iteration], tol: float) -> Figure:
     figure = Figure((9, 3), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2), ("objective", "residual"), strict=True):
-        axes.plot(range(1, len(history) + 1), [record[name] for record in history], ".-", color=TARGET)
+        axes.plot(range(1, len(history) + 1), [getattr(step, name) for step in history], ".-", color=TARGET)
         axes.set(xlabel="Iteration", title=name.title())
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if tol > 0:
         axes.axhline(tol, color="grey", linestyle="--", label="tol")
         axes.legend(frameon=False)
-    if tol > 0 or any(record["residual"] for record in history):
+    if tol > 0 or any(step.residual for step in history):
         axes.set_yscale("log")
     return figure
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import base64
 import io
-from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from sft_dask import __version__
+from sft_dask.fitting.classifiers import FittedClassifier
+from sft_dask.fitting.maps import FittedMap
+from sft_dask.fitting.pipeline import Fitted
 from sft_dask.reporting import model_plots
 from sft_dask.reporting.summary import model_lines
 from sft_dask.reporting.text import printable
@@ -18,10 +20,10 @@ from sft_dask.reporting.text import printable
 DRIVERS = 5
 
 
-def render(model: Any, title: str) -> str:
-    fitted = getattr(model, "transformer_", model)
-    classes = [] if fitted is model else model.classes_.tolist()
-    colours, verdict = model_plots.class_colours(len(classes)), model.verdict_
+def render(model: Fitted, title: str) -> str:
+    fitted, verdict = model.map, model.verdict
+    classes = model.classes.tolist() if isinstance(model, FittedClassifier) else []
+    colours = model_plots.class_colours(len(classes))
     environment = Environment(
         loader=PackageLoader("sft_dask.reporting", "."),
         autoescape=True,
@@ -34,25 +36,25 @@ def render(model: Any, title: str) -> str:
         verdict=verdict,
         verdict_lines=[line for line in verdict.lines() if line[0] != "Warning"] if verdict else [],
         facts=model_lines(model),
-        converged=fitted.converged_,
+        converged=fitted.solution.converged,
         classes=list(zip(classes, colours, strict=True)),
-        picture=fitted._picture,
-        pooled=max(fitted.mapping_.shape) > model_plots.CELLS,
-        convergence=_data_url(model_plots.convergence(fitted.history_, fitted.tol)),
-        sparsity=_data_url(model_plots.sparsity(fitted.mapping_)),
-        overlay=_data_url(model_plots.overlay(fitted._picture, colours)),
+        picture=fitted.picture,
+        pooled=max(fitted.affine.mapping.shape) > model_plots.CELLS,
+        convergence=_data_url(model_plots.convergence(fitted.solution.history, fitted.settings.tol)),
+        sparsity=_data_url(model_plots.sparsity(fitted.affine.mapping)),
+        overlay=_data_url(model_plots.overlay(fitted.picture, colours)),
         drivers=drivers(fitted),
     )
 
 
-def drivers(fitted: Any) -> list[tuple[str, int, list[tuple[str, float]]]]:
+def drivers(fitted: FittedMap) -> list[tuple[str, int, list[tuple[str, float]]]]:
     """Return each target feature's name, its count of weights, and its strongest source features."""
-    height, width = fitted.mapping_.shape
-    sources = fitted._source.prepared_names or [f"source {index}" for index in range(height)]
-    targets = fitted._target.prepared_names or [f"target {index}" for index in range(width)]
+    height, width = fitted.affine.mapping.shape
+    sources = fitted.source.prepared_names or [f"source {index}" for index in range(height)]
+    targets = fitted.target.prepared_names or [f"target {index}" for index in range(width)]
     table = []
-    for name, weights in zip(targets, fitted.mapping_.T, strict=True):
-        effects = weights * fitted._picture.source_deviation
+    for name, weights in zip(targets, fitted.affine.mapping.T, strict=True):
+        effects = weights * fitted.picture.source_deviation
         strongest = np.argsort(-np.abs(effects), kind="stable")[:DRIVERS]
         named = [(sources[row], float(effects[row])) for row in strongest if effects[row]]
         table.append((name, int(np.count_nonzero(weights)), named))

@@ -10,53 +10,43 @@ import numpy as np
 from dask.utils import format_bytes
 
 from sft_dask.core.moments import Moments
+from sft_dask.fitting.classifiers import FittedClassifier
+from sft_dask.fitting.pipeline import Fitted
 from sft_dask.parallel.plan import Plan
 from sft_dask.reporting.text import aligned
 
 Lines = list[tuple[str, str]]
 
 
-def describe(model: Any) -> dict[str, Any]:
+def describe(model: Fitted | Moments) -> dict[str, Any]:
     """Return the facts of a fitted model, or of moments, as JSON values."""
     if isinstance(model, Moments):
         names = model.feature_names and list(model.feature_names)
         return {"kind": "moments", "count": model.count, "features": len(model.mean), "feature_names": names}
-    fitted = getattr(model, "transformer_", model)
-    verdict = getattr(model, "verdict_", None)
+    fitted, classifies = model.map, isinstance(model, FittedClassifier)
     facts = {
-        "kind": "transformer" if fitted is model else "classifier",
-        "source_features": fitted._source.width,
-        "target_features": fitted._target.width,
-        "source_preparation": fitted._source.preparation.describe(),
-        "target_preparation": fitted._target.preparation.describe(),
-        "shape": list(fitted.mapping_.shape),
-        "sparsity": float(np.mean(fitted.mapping_ == 0)),
-        "penalty": fitted.penalty,
-        "alpha": fitted.alpha,
-        "solver": fitted.solver,
-        "tol": fitted.tol,
-        "classes": None if fitted is model else model.classes_.tolist(),
-        "verdict": verdict and asdict(verdict),
+        "kind": "classifier" if classifies else "transformer",
+        "source_features": fitted.source.width,
+        "target_features": fitted.target.width,
+        "source_preparation": fitted.source.preparation.describe(),
+        "target_preparation": fitted.target.preparation.describe(),
+        "shape": list(fitted.affine.mapping.shape),
+        "sparsity": float(np.mean(fitted.affine.mapping == 0)),
+        **{name: getattr(fitted.settings, name) for name in ("penalty", "alpha", "solver", "tol")},
+        "classes": model.classes.tolist() if isinstance(model, FittedClassifier) else None,
+        "verdict": model.verdict and asdict(model.verdict),
+        **vars(fitted.choice),
+        **{name: getattr(fitted.solution, name) for name in ("objective", "residual", "n_iter", "converged")},
     }
-    fields = (
-        "scaling",
-        "gamma",
-        "covariance_weight",
-        "ridge",
-        "objective",
-        "residual",
-        "n_iter",
-        "converged",
-    )
-    return _json(facts | {name: getattr(fitted, f"{name}_") for name in fields})
+    return _json(facts)
 
 
-def summary_lines(model: Any) -> Lines:
-    verdict = getattr(model, "verdict_", None)
+def summary_lines(model: Fitted | Moments) -> Lines:
+    verdict = None if isinstance(model, Moments) else model.verdict
     return model_lines(model) + (verdict.lines() if verdict else [])
 
 
-def model_lines(model: Any) -> Lines:
+def model_lines(model: Fitted | Moments) -> Lines:
     facts = describe(model)
     if facts["kind"] == "moments":
         return [("Moments", f"{facts['count']:,} rows of {facts['features']:,} features")]

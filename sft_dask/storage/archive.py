@@ -10,7 +10,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -23,8 +23,8 @@ from sft_dask.errors import InputError, PathError, StorageError
 from sft_dask.storage.destinations import is_vacant, remove_entries, remove_tree, whole_file, writing
 from sft_dask.storage.locations import absolute_url, filesystem, is_local, zarr_store
 from sft_dask.storage.packing import pack, unpack
+from sft_dask.storage.schema import FORMAT_VERSION, migrated
 
-FORMAT_VERSION = 1
 CHUNK_BYTES = 16 * 2**20
 Path = str | os.PathLike[str]
 
@@ -63,7 +63,7 @@ def check_free(url: Path, kind: str, overwrite: bool) -> str:
 
 
 def save(url: Path, kind: str, content: Mapping[str, Any], overwrite: bool = False) -> str:
-    """Store a mapping of JSON values, arrays and dataclasses of those. Return the absolute URL."""
+    """Store a mapping of JSON values, arrays and the schema's records. Return the absolute URL."""
     arrays: dict[str, np.ndarray] = {}
     packed = pack(content, arrays)
     url = check_free(url, kind, overwrite)
@@ -87,8 +87,8 @@ def save(url: Path, kind: str, content: Mapping[str, Any], overwrite: bool = Fal
     return url
 
 
-def load(url: Path, kind: str, types: Iterable[type] = ()) -> dict[str, Any]:
-    """Return what `save` stored. `types` are the dataclasses that it may contain."""
+def load(url: Path, kind: str) -> dict[str, Any]:
+    """Return what `save` stored, in the present format."""
     url = absolute_url(url)
     found = _checked_header(url, kind)
     try:
@@ -97,7 +97,7 @@ def load(url: Path, kind: str, types: Iterable[type] = ()) -> dict[str, Any]:
             raise ValueError("its attributes fail their checksum")
         place = f"{url}/{int(found['generation'])}"
         arrays = {name: _read_array(place, name, expected) for name, expected in body["arrays"].items()}
-        return dict(unpack(body["content"], arrays, types))
+        return dict(unpack(migrated(kind, found["format_version"], body["content"]), arrays))
     except (ValueError, KeyError, TypeError, RuntimeError, FileNotFoundError) as error:
         raise StorageError(f"the {kind} at {url} is damaged: {error}") from error
 
@@ -112,6 +112,12 @@ def remove(url: Path) -> None:
                 _write_header(url, {"sft_dask_kind": found["sft_dask_kind"], "complete": False})
             remove_entries(fs, path)
             remove_tree(fs, path)
+
+
+def remove_remains(url: str) -> None:
+    """Delete what is left of an archive of ours, inside another, that has lost its `zarr.json`."""
+    with writing(url):
+        remove_tree(*filesystem(url))
 
 
 def _checked_header(url: str, kind: str) -> dict[str, Any]:

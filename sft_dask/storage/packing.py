@@ -1,12 +1,14 @@
-"""Turn nested records into JSON and plain arrays, and back. Only types that the caller lists are built."""
+"""Turn nested records into JSON and plain arrays, and back. Only the schema's types are built."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
+
+from sft_dask.storage.schema import RECORDS, TAGS
 
 
 def pack(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
@@ -24,9 +26,12 @@ def pack(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
             raise TypeError(f"{path} has the type {value.dtype}, which cannot be stored")
         arrays[path] = value
         return {"array": path}
-    if is_dataclass(value):
-        items = ((field.name, getattr(value, field.name)) for field in fields(value))
-        return {"record": type(value).__name__, "fields": members(items)}
+    if tag := TAGS.get(f"{type(value).__module__}.{type(value).__name__}"):
+        attributes = RECORDS[tag].attributes()
+        if unlisted := {field.name for field in fields(value)} - set(attributes.values()):
+            raise TypeError(f"the schema of {tag} lacks {', '.join(sorted(unlisted))}")
+        items = ((stored, getattr(value, attribute)) for stored, attribute in attributes.items())
+        return {"record": tag, "fields": members(items)}
     if isinstance(value, Mapping):
         return {"mapping": members(value.items())}
     if isinstance(value, list | tuple):
@@ -39,9 +44,7 @@ def pack(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
     raise TypeError(f"{path} is a {type(value).__name__}, which cannot be stored")
 
 
-def unpack(packed: Any, arrays: Mapping[str, np.ndarray], types: Iterable[type]) -> Any:
-    known = {kind.__name__: kind for kind in types}
-
+def unpack(packed: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     def build(node: Any) -> Any:
         match node:
             case list():
@@ -50,8 +53,9 @@ def unpack(packed: Any, arrays: Mapping[str, np.ndarray], types: Iterable[type])
                 return np.array(texts, dtype=str)
             case {"array": name}:
                 return arrays[name]
-            case {"record": name, "fields": members}:
-                return known[name](**{key: build(item) for key, item in members.items()})
+            case {"record": tag, "fields": members}:
+                attributes = RECORDS[tag].attributes()
+                return RECORDS[tag].dataclass()(**{attributes[key]: build(members[key]) for key in members})
             case {"mapping": members}:
                 return {key: build(item) for key, item in members.items()}
             case {"tuple": items}:
@@ -61,3 +65,10 @@ def unpack(packed: Any, arrays: Mapping[str, np.ndarray], types: Iterable[type])
         return node
 
     return build(packed)
+
+
+def as_stored(value: Any) -> Any:
+    """Return `value` as an archive would give it back: with plain numbers, and arrays in row order."""
+    arrays: dict[str, np.ndarray] = {}
+    packed = pack(value, arrays)
+    return unpack(packed, {name: np.asarray(array, order="C") for name, array in arrays.items()})

@@ -1,4 +1,4 @@
-"""`sweep` for Python users. It stands in this layer because a sweep ends in a report."""
+"""`sweep` for Python users."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from sft_dask.errors import InputError
-from sft_dask.estimators.arguments import ARGUMENTS, classifier_inputs, paired_inputs
-from sft_dask.estimators.classifier import TransferClassifier
+from sft_dask.estimators.classifier import TransferClassifier, classifier_settings
 from sft_dask.estimators.transformer import SparseFeatureTransformer
+from sft_dask.fitting.inputs import ARGUMENTS, labelled_roles, paired_roles
+from sft_dask.fitting.settings import MapSettings
 from sft_dask.sweeps.outcome import SweepResult, complete
 from sft_dask.sweeps.search import Search
 from sft_dask.sweeps.tasks import ONLY_TASK, Task, check_tasks
@@ -56,9 +57,9 @@ def sweep(
         Draw this many points, seeded by the estimator's `random_state`, in place of the full grid.
     seeds : int, optional
         Run each point with this many values of `random_state`, and rank by the mean.
-    score : {"auto", "agreement", "r2", "retrieval", "source-cv"}
-        "auto" is "agreement" for a classifier, and "r2" for a map ("retrieval" if `target_prepare` varies).
-        "source-cv" is the paper's rule. The others hold out pairs.
+    score : {"auto", "soft-agreement", "r2", "partner-rank", "source-cv"}
+        "auto" is "soft-agreement" for a classifier, and "r2" for a map, or "partner-rank" if `target_prepare`
+        varies. "source-cv" is the paper's rule. The others hold out pairs.
     folds : int
         The parts into which the pairs are split.
     overwrite : bool
@@ -80,7 +81,9 @@ def sweep(
     named = {ONLY_TASK: {}} if tasks is None else check_tasks(tasks, common)
     opened = {name: _task(estimator, **(common | own)) for name, own in named.items()}
     choices: dict[str, Any] = {"n_random": n_random, "seeds": seeds, "score": score, "folds": folds}
-    return complete(Search(estimator, grid, opened, out, overwrite=overwrite, **choices))
+    labelled = isinstance(estimator, TransferClassifier)
+    settings = classifier_settings(estimator) if labelled else MapSettings(**estimator.get_params(deep=False))
+    return complete(Search(settings, grid, opened, out, overwrite=overwrite, **choices))
 
 
 def _task(
@@ -88,10 +91,10 @@ def _task(
 ) -> Task:
     names = ARGUMENTS | {"target_labels": "y_target"}
     if isinstance(estimator, TransferClassifier):
-        data = classifier_inputs(X_source, y, X_target, paired, X_unlabeled)
+        data = labelled_roles(X_source, y, X_target, paired, X_unlabeled)
         return Task(data | {"target_labels": y_target}, names)
     if y is not None or X_unlabeled is not None or y_target is not None:
         raise InputError("y, X_unlabeled and y_target are for a TransferClassifier. A map takes no labels")
     return Task(
-        paired_inputs(paired) | {"source": X_source, "target": X_target}, names | {"source": "X_source"}
+        paired_roles(paired) | {"source": X_source, "target": X_target}, names | {"source": "X_source"}
     )

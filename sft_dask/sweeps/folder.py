@@ -15,6 +15,7 @@ from sft_dask.errors import PathError, StorageError
 from sft_dask.storage import archive
 from sft_dask.storage.destinations import remove_tree, writing
 from sft_dask.storage.locations import absolute_url, filesystem
+from sft_dask.storage.stages import Stages
 
 KIND, ENTRY = "sweep", "sweep entry"
 TRIALS = "trials"
@@ -34,6 +35,7 @@ class Folder:
         self, url: archive.Path, identity: Mapping[str, Any], trials: Mapping[str, str], overwrite: bool
     ) -> None:
         self.url = archive.check_free(absolute_url(url), KIND, overwrite=True)
+        self.entries = Stages(self.url, ENTRY)
         self.manifest = {"identity": dict(identity), "trials": dict(trials)}
         self.earlier = archive.load(self.url, KIND) if archive.holds(self.url, KIND) else None
         self.conflict = self._conflict()
@@ -63,21 +65,10 @@ class Folder:
             self._save_manifest([*self._outputs, name])
         return f"{self.url}/{name}"
 
-    def read(self, name: str, types: Iterable[type] = ()) -> dict[str, Any] | None:
-        """Return an entry, or None if it is absent, unfinished or damaged: it can be made again."""
-        try:
-            return archive.load(f"{self.url}/{name}", ENTRY, types)
-        except StorageError:
-            return None
-
-    def write(self, name: str, content: Mapping[str, Any]) -> None:
-        self.delete([name])
-        archive.save(f"{self.url}/{name}", ENTRY, content)
-
     def finished_trials(self) -> dict[str, dict[str, Any]]:
         keys = [key for key in self._listing(TRIALS) if key in self.manifest["trials"]]
         with ThreadPoolExecutor(8) as pool:  # an object store takes a round trip for each
-            found = list(pool.map(self.read, [f"{TRIALS}/{key}" for key in keys]))
+            found = list(pool.map(self.entries.read, [f"{TRIALS}/{key}" for key in keys]))
         return {key: record for key, record in zip(keys, found, strict=True) if record is not None}
 
     def keep_only(self, group: str, keys: Collection[str]) -> None:

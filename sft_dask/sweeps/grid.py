@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from numbers import Integral
 from typing import Any
@@ -14,13 +14,12 @@ import numpy as np
 from sklearn.base import clone
 
 from sft_dask.errors import InputError, suggestion
-from sft_dask.estimators.classifier import TransferClassifier
-from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.fitting.preparation import frozen
-from sft_dask.fitting.settings import check_parameters
+from sft_dask.fitting.settings import ClassifierSettings, FitSettings, MapSettings
 from sft_dask.storage.fingerprints import fingerprint
 
 SEED = "random_state"
+PREPARATIONS = ("source_prepare", "target_prepare")
 MOST_POINTS = 100_000
 Point = dict[str, Any]
 
@@ -39,31 +38,27 @@ class Range:
         return round(value) if self.whole else min(max(float(f"{value:.4g}"), self.low), self.high)
 
 
-def parameters_of(estimator: Any) -> Point:
+def parameters_of(settings: FitSettings) -> Point:
     """Return every parameter that can be swept. The transformer's go by their plain names."""
-    if isinstance(estimator, TransferClassifier):
-        own = {name: v for name, v in estimator.get_params().items() if not name.startswith("transformer")}
-        return parameters_of(estimator._unfitted_transformer()) | own
-    return {name: value for name, value in estimator.get_params(deep=False).items() if name != "checkpoint"}
+    found = vars(settings.map) | vars(settings)
+    for name, value in vars(settings).items():
+        if name not in vars(settings.map) and hasattr(value, "get_params"):
+            found |= {f"{name}__{inner}": item for inner, item in value.get_params().items()}
+    return {name: value for name, value in found.items() if name not in ("checkpoint", "transformer")}
 
 
-def configured(estimator: Any, point: Mapping[str, Any]) -> Any:
-    """Return an unfitted copy with the point's values and no checkpoint."""
-    if not isinstance(estimator, TransferClassifier):
-        kept = {name: frozen(value) if name.endswith("_prepare") else value for name, value in point.items()}
-        return clone(estimator).set_params(**kept, checkpoint=None)
-    transformer = estimator._unfitted_transformer()
-    names = parameters_of(transformer)
-    own = {name: clone(value, safe=False) for name, value in point.items() if name not in names}
-    transformer = configured(transformer, {name: point[name] for name in point if name in names})
-    return clone(estimator).set_params(transformer=transformer, **own)
-
-
-def check_estimator(estimator: Any) -> None:
-    if isinstance(estimator, TransferClassifier):
-        estimator._check()
-    else:
-        check_parameters(estimator.get_params(deep=False))
+def configured(settings: Any, point: Mapping[str, Any]) -> Any:
+    """Return a copy with the point's values and no checkpoint."""
+    if isinstance(settings, MapSettings):
+        values: Point = vars(settings) | dict(point) | {"checkpoint": None}
+        return MapSettings(**values | {name: frozen(values[name]) for name in PREPARATIONS})
+    of_map = {name: value for name, value in point.items() if name in vars(settings.map)}
+    own = {name: clone(point.get(name, value), safe=False) for name, value in vars(settings).items()}
+    for name, value in point.items():
+        outer, _, inner = name.partition("__")
+        if inner:
+            own[outer].set_params(**{inner: clone(value, safe=False)})
+    return replace(settings, **own | {"transformer": configured(settings.map, of_map)})
 
 
 def canonical(value: Any) -> Any:
@@ -88,12 +83,12 @@ def describe(point: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={shown(value)}" for name, value in point.items())
 
 
-def search_points(estimator: Any, grid: Any, n_random: int | None, seeds: int | None) -> list[Point]:
+def search_points(settings: FitSettings, grid: Any, n_random: int | None, seeds: int | None) -> list[Point]:
     """Check the grid, and list its points. Raising `n_random` or `seeds` keeps the earlier points."""
     for name, count in (("n_random", n_random), ("seeds", seeds)):
         if count is not None and (not isinstance(count, Integral) or isinstance(count, bool) or count < 1):
             raise InputError(f"{name} must be a positive integer, not {count!r}")
-    axes = _axes(estimator, grid)
+    axes = _axes(settings, grid)
     if not axes and seeds is None:
         raise InputError("grid is empty: give at least one parameter and its values, such as gamma=0.1,1")
     if seeds is not None and SEED in axes:
@@ -104,13 +99,13 @@ def search_points(estimator: Any, grid: Any, n_random: int | None, seeds: int | 
     size = math.inf if ranges else math.prod(map(len, axes.values()))
     if min(size, n_random or size) * (seeds or 1) > MOST_POINTS:
         raise InputError(f"grid has over {MOST_POINTS:,} points. Draw some with --random or n_random")
-    first_seed = parameters_of(estimator)[SEED]
+    first_seed = parameters_of(settings)[SEED]
     if n_random is None or n_random >= size:
         points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     else:
         points = _draw(axes, n_random, first_seed)
     for name, point in product(ranges, points):
-        _check_value(estimator, name, point[name])
+        _check_value(settings, name, point[name])
     if seeds is None:
         return points
     return [point | {SEED: first_seed + step} for point in points for step in range(seeds)]
@@ -120,17 +115,17 @@ def plain_name(name: Any) -> str:
     return str(name).replace("-", "_").removeprefix("transformer__")
 
 
-def _axes(estimator: Any, grid: Any) -> dict[str, Any]:
+def _axes(settings: FitSettings, grid: Any) -> dict[str, Any]:
     if not isinstance(grid, Mapping):
         raise InputError(f"grid must map each parameter to its values, not {grid!r}")
-    valid = parameters_of(estimator)
+    valid = parameters_of(settings)
     axes: dict[str, Any] = {}
     for given, values in grid.items():
         name = plain_name(given)
         if name in axes:
             raise InputError(f"grid has {name} twice")
         if name not in valid:
-            if name in parameters_of(TransferClassifier()):
+            if name in parameters_of(ClassifierSettings()):
                 raise InputError(f"grid: {name} is a parameter of the classifier, which needs labels")
             if name.startswith("classifier__") and not any(key.startswith("classifier__") for key in valid):
                 raise InputError(f"grid: {name} needs a scikit-learn object as the classifier, in Python")
@@ -145,22 +140,29 @@ def _axes(estimator: Any, grid: Any) -> dict[str, Any]:
         if not listed:
             raise InputError(f"grid: {name} has no values")
         for value in listed:
-            _check_value(estimator, name, value)
+            _check_value(settings, name, value)
         axes[name] = list({repr(canonical(value)): value for value in listed}.values())
     return axes
 
 
-def _check_value(estimator: Any, name: str, value: Any) -> None:
+def _check_value(settings: FitSettings, name: str, value: Any) -> None:
     """Check a value among defaults. Values that clash only with each other make a failed trial."""
     try:
         if "__" in name:
-            getattr(configured(estimator, {name: value}).classifier, "_validate_params", lambda: None)()
-        elif name in parameters_of(SparseFeatureTransformer()):
-            check_estimator(SparseFeatureTransformer(**{name: value}))
+            _check_with_scikit_learn(getattr(configured(settings, {name: value}), name.partition("__")[0]))
         else:
-            check_estimator(TransferClassifier(**{name: value}))
+            configured(type(settings)(), {name: value}).check()
     except ValueError as error:
         raise InputError(f"grid: {error}") from None
+
+
+def _check_with_scikit_learn(estimator: Any) -> None:
+    """`fit` checks the parameters before the data, and a fault in the data is for the trial to find."""
+    try:
+        estimator.fit(np.empty((0, 1)), np.empty(0))
+    except Exception as error:
+        if isinstance(error, ValueError) and isinstance(error, TypeError):  # as only a parameter's fault is
+            raise
 
 
 def _draw(axes: Mapping[str, Any], count: int, seed: int) -> list[Point]:

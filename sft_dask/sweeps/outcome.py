@@ -8,9 +8,10 @@ from typing import Any
 import pandas as pd
 
 from sft_dask.errors import ClusterError
+from sft_dask.estimators.saving import face_of
 from sft_dask.reporting.sweep_plots import plot_name, plot_scores
 from sft_dask.reporting.text import aligned, printable
-from sft_dask.sweeps.grid import SEED, describe
+from sft_dask.sweeps.grid import SEED, describe, parameters_of
 from sft_dask.sweeps.results import ranking, trial_table, write_table
 from sft_dask.sweeps.runner import OK
 from sft_dask.sweeps.scores import MEANINGS
@@ -57,10 +58,11 @@ def complete(search: Search) -> SweepResult:
             rankings[task] = ranked
             best = search.trials[ranked.index[0]]
             parameters[task] = {name: value for name, value in best.point.items() if name != SEED}
-            models[task], place = search.best_model(best)
+            fitted, place = search.best_model(best)
+            models[task] = face_of(fitted)
             sections.append(_ranked_text(task, ranked))
             places += [(f"Best {task}".strip(), describe(parameters[task])), ("Model", place or "not stored")]
-            if (accuracy := search.accuracy(best, models[task])) is not None:
+            if (accuracy := search.accuracy(best, fitted)) is not None:
                 places.append(("Accuracy", f"{accuracy:.1f}% for this model"))
         else:
             places.append((f"Best {task}".strip(), "none: every setting failed"))
@@ -73,7 +75,7 @@ def complete(search: Search) -> SweepResult:
         plot_scores(folder.output(f"plots/{plot_name(name)}"), rankings, name, meaning)
     count = f"{len(table)}: {len(table) - ledger.reused} run now, {ledger.reused} stored earlier"
     lines = [("Score", meaning), ("Trials", count)]
-    if search.unrefined and search.trials[0].estimator.classifier is None:
+    if search.unrefined and parameters_of(search.trials[0].settings)["classifier"] is None:
         lines.append(("Refinement", "left out of the trials, and applied to the best model"))
     if len(failed):
         first = describe(search.trials[failed.index[0]].point)

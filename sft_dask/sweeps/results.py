@@ -9,13 +9,13 @@ import pandas as pd
 
 from sft_dask.storage.outputs import write_csv
 from sft_dask.sweeps.grid import SEED, shown
-from sft_dask.sweeps.runner import OK, Record
+from sft_dask.sweeps.runner import OK, Outcome
 from sft_dask.sweeps.search import Trial
 
 MEASURES = ("score", "score_error", "accuracy", "nonzero", "iterations", "converged", "seconds")
 
 
-def trial_table(trials: Sequence[Trial], records: Mapping[str, Record]) -> pd.DataFrame:
+def trial_table(trials: Sequence[Trial], records: Mapping[str, Outcome]) -> pd.DataFrame:
     """Return a row for each trial, in the order of the grid."""
     table = pd.DataFrame([records[trial.key] for trial in trials])
     measures = [name for name in MEASURES if name != "accuracy" or name in table]

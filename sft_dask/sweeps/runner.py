@@ -10,17 +10,14 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from sklearn.exceptions import ConvergenceWarning
-
 from sft_dask.clusters.context import current_client, current_resources, in_process
-from sft_dask.errors import DataWarning, TransferWarning
 from sft_dask.progress import Progress, report, reporting_to
 from sft_dask.sweeps.folder import TRIALS, Folder
 
 OK, FAILED = "ok", "failed"
 STAGE = "Trials"
-Record = dict[str, Any]
-Trial = Callable[[Any], Record]
+Outcome = dict[str, Any]
+TrialFunction = Callable[[Any], Outcome]
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class Batch:
     """Trials by key. Each is called with `shared`, which goes to the cluster once."""
 
     shared: Any
-    trials: Mapping[str, Trial]
+    trials: Mapping[str, TrialFunction]
 
 
 class Ledger:
@@ -39,8 +36,8 @@ class Ledger:
         self.records = {key: found for key, found in folder.finished_trials().items() if not found["retry"]}
         self.reused = len(self.records)
 
-    def store(self, key: str, record: Record) -> None:
-        self.folder.write(f"{TRIALS}/{key}", record)
+    def store(self, key: str, record: Outcome) -> None:
+        self.folder.entries.write(f"{TRIALS}/{key}", record)
         self.records[key] = record
 
     def run(self, batches: Iterable[Batch]) -> None:
@@ -50,7 +47,7 @@ class Ledger:
             report(STAGE, len(self.records), self.total, f"{len(self.records)} of {self.total}")
 
 
-def failure(error: BaseException, retry: bool = False) -> Record:
+def failure(error: BaseException, retry: bool = False) -> Outcome:
     return {"status": FAILED, "error": f"{type(error).__name__}: {error}", "retry": retry}
 
 
@@ -63,14 +60,12 @@ class _Sealed:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """A trial's doubts show in its record. Those about the best model are raised when it is refitted."""
-    with warnings.catch_warnings(), reporting_to(Progress()), in_process():
-        for category in (ConvergenceWarning, TransferWarning, DataWarning):
-            warnings.simplefilter("ignore", category)
+    """A trial works in its own process, and reports no progress."""
+    with reporting_to(Progress()), in_process():
         yield
 
 
-def _attempt(trial: _Sealed, shared: _Sealed) -> Record:
+def _attempt(trial: _Sealed, shared: _Sealed) -> Outcome:
     began = time.perf_counter()
     try:
         with quietly():
@@ -80,17 +75,17 @@ def _attempt(trial: _Sealed, shared: _Sealed) -> Record:
     return record | {"seconds": round(time.perf_counter() - began, 3)}
 
 
-def _study(shared: _Sealed) -> _Sealed:
+def _shared(shared: _Sealed) -> _Sealed:
     return shared
 
 
-def _here(batches: Iterable[Batch]) -> Iterator[tuple[str, Record]]:
+def _here(batches: Iterable[Batch]) -> Iterator[tuple[str, Outcome]]:
     for batch in batches:
         for key, trial in batch.trials.items():
             yield key, _attempt(_Sealed(trial), _Sealed(batch.shared))
 
 
-def _on_cluster(batches: Iterable[Batch], client: Any) -> Iterator[tuple[str, Record]]:
+def _on_cluster(batches: Iterable[Batch], client: Any) -> Iterator[tuple[str, Outcome]]:
     from distributed import KilledWorker, as_completed
 
     def calls() -> Iterator[tuple[str, _Sealed, Any]]:
@@ -98,7 +93,7 @@ def _on_cluster(batches: Iterable[Batch], client: Any) -> Iterator[tuple[str, Re
             # As a task it stays with the scheduler, so it outlives any worker and needs no shared disk.
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
-                shared = client.submit(_study, _Sealed(batch.shared), pure=False)
+                shared = client.submit(_shared, _Sealed(batch.shared), pure=False)
             for key, trial in batch.trials.items():
                 yield key, _Sealed(trial), shared
 
@@ -112,23 +107,21 @@ def _on_cluster(batches: Iterable[Batch], client: Any) -> Iterator[tuple[str, Re
             running[future] = call
             finished.add(future)
 
-    # Workers that are threads of this process could leave its warning filters as a trial set them.
-    with warnings.catch_warnings():
-        submit(_window())
-        for number, future in enumerate(finished, 1):
-            call = running.pop(future)
-            try:
-                yield call[0], future.result()
-            except KilledWorker:
-                suspects.append(call)
-            submit(1 if number % 16 else _window() - len(running))  # the cluster may have grown
-        # Dask blames every task of a dead worker. Run alone, only the guilty one fails again.
-        for key, trial, shared in suspects:
-            try:
-                yield key, client.submit(_attempt, trial, shared, pure=False).result()
-            except KilledWorker:
-                cause = MemoryError("it killed each worker that ran it, most likely by passing their limit")
-                yield key, failure(cause, retry=True)
+    submit(_window())
+    for number, future in enumerate(finished, 1):
+        call = running.pop(future)
+        try:
+            yield call[0], future.result()
+        except KilledWorker:
+            suspects.append(call)
+        submit(1 if number % 16 else _window() - len(running))  # the cluster may have grown
+    # Dask blames every task of a dead worker. Run alone, only the guilty one fails again.
+    for key, trial, shared in suspects:
+        try:
+            yield key, client.submit(_attempt, trial, shared, pure=False).result()
+        except KilledWorker:
+            cause = MemoryError("it killed each worker that ran it, most likely by passing their limit")
+            yield key, failure(cause, retry=True)
 
 
 def _window() -> int:

@@ -9,34 +9,40 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 from dask.utils import format_bytes
 
 from sft_dask.clusters.context import Resources, current_resources
 from sft_dask.errors import DataWarning, InputError
-from sft_dask.estimators import persistence
-from sft_dask.estimators.classifier import TransferClassifier
-from sft_dask.fitting.inputs import Job
-from sft_dask.fitting.planning import plan_job, prepared_width
-from sft_dask.fitting.statistics import Study
+from sft_dask.fitting.inputs import Inputs
+from sft_dask.fitting.persistence import MODEL, load_model, save_model
+from sft_dask.fitting.pipeline import Fitted, learn, warn_of_doubts
+from sft_dask.fitting.planning import plan_memory, prepared_width
+from sft_dask.fitting.settings import ClassifierSettings, FitSettings
+from sft_dask.fitting.statistics import Statistics
 from sft_dask.parallel.budget import KILL_SHARE, WORKER_BASE, Solve
 from sft_dask.storage import archive
 from sft_dask.sweeps.folder import Folder, key_of
 from sft_dask.sweeps.grid import (
-    SEED,
+    PREPARATIONS,
     Point,
     canonical,
-    check_estimator,
     configured,
     describe,
     parameters_of,
     search_points,
 )
 from sft_dask.sweeps.runner import Batch, Ledger, failure
-from sft_dask.sweeps.scores import Bench, run_trial, score_name, source_probabilities, target_accuracy
-from sft_dask.sweeps.shared_passes import PASSES, Passes, fingerprints
+from sft_dask.sweeps.scores import (
+    STORED_NAMES,
+    Bench,
+    run_trial,
+    score_name,
+    source_probabilities,
+    target_accuracy,
+)
+from sft_dask.sweeps.shared_passes import PASSES, Passes
 from sft_dask.sweeps.tasks import ONLY_TASK, Task, sampled_labels, target_labels
-
-PREPARATIONS = ("source_prepare", "target_prepare")
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class Trial:
     key: str
     task: str
     point: Point
-    estimator: Any
+    settings: FitSettings
     passes: Passes
 
 
@@ -60,7 +66,7 @@ class Search:
 
     def __init__(
         self,
-        estimator: Any,
+        settings: FitSettings,
         grid: Any,
         tasks: Mapping[str, Task],
         out: archive.Path,
@@ -71,20 +77,24 @@ class Search:
         folds: int = 5,
         overwrite: bool = False,
     ) -> None:
-        check_estimator(estimator)
+        settings.check()
         if not isinstance(folds, Integral) or folds < 2:
             raise InputError(f"folds must be an integer of at least 2, not {folds!r}")
-        points = search_points(estimator, grid, n_random, seeds)
+        points = search_points(settings, grid, n_random, seeds)
         self.swept: list[str] = list(points[0])
         self.tasks, self.folds = list(tasks), int(folds)
-        self._last_study: dict[str, Study] = {}
+        self._last_statistics: dict[str, Statistics] = {}
         target_varies = len({repr(canonical(point.get("target_prepare"))) for point in points}) > 1
-        self.score = score_name(score, isinstance(estimator, TransferClassifier), target_varies)
+        self.score = score_name(score, isinstance(settings, ClassifierSettings), target_varies)
         # Refinement blends the map with other models, which hides what its settings do, and is slow.
-        self.unrefined = getattr(estimator, "refine", None) == "auto" and "refine" not in self.swept
-        self._estimator: Any = estimator
-        tried = configured(estimator, {"refine": False}) if self.unrefined else estimator
-        self._identity: dict[str, Any] = {"the command": "sweep", "score": self.score, "folds": self.folds}
+        self.unrefined = getattr(settings, "refine", None) == "auto" and "refine" not in self.swept
+        self._settings: FitSettings = settings
+        tried = configured(settings, {"refine": False}) if self.unrefined else settings
+        self._identity: dict[str, Any] = {
+            "the command": "sweep",
+            "score": STORED_NAMES.get(self.score, self.score),
+            "folds": self.folds,
+        }
         self._descriptions: dict[str, str] = {}
         self.trials = [t for name in tasks for t in self._plan(name, tasks[name], tried, points)]
         self.folder = Folder(out, self._identity, self._descriptions, overwrite)
@@ -92,14 +102,11 @@ class Search:
     def check(self, resources: Resources) -> None:
         """Refuse a sweep whose passes or trials cannot fit in memory."""
         for trial in {trial.passes.key: trial for trial in self.trials}.values():
-            passes, estimator = trial.passes, trial.estimator
-            if isinstance(estimator, TransferClassifier):
-                estimator = estimator._unfitted_transformer()
-            parameters = estimator.get_params(deep=False)
-            plan_job(passes.job, passes.needs, parameters, resources).check()
-            sides = passes.job.source, passes.job.target
+            passes, settings = trial.passes, trial.settings.map
+            plan_memory(passes.inputs, passes.needs, settings, resources).check()
+            sides = passes.inputs.source, passes.inputs.target
             source, target = (prepared_width(side, side.paired) for side in sides)
-            solve = Solve(source, target, sides[0].paired.n_rows, parameters)
+            solve = Solve(source, target, sides[0].paired.n_rows, vars(settings))
             needed = WORKER_BASE + resources.threads * solve.block_bytes(1)
             if needed > KILL_SHARE * resources.worker_memory:
                 raise InputError(
@@ -121,59 +128,71 @@ class Search:
         ledger.run(self._batches(self._read_data(list(groups.values()), ledger)))
         return ledger
 
-    def best_model(self, trial: Trial) -> tuple[Any, str | None]:
+    def best_model(self, trial: Trial) -> tuple[Fitted, str | None]:
         """Return a trial's model on all the data, as `fit` would make it, and where it is stored."""
         name = "best.zarr" if trial.task == ONLY_TASK else f"best-{trial.task}.zarr"
         url, mark = self.folder.output(name), f"chosen/{key_of(trial.task)}"
         chosen = {"trial": trial.key, "refined_later": self.unrefined}
-        if self.folder.read(mark) == chosen and archive.holds(url, persistence.MODEL):
-            return persistence.load_model(url), url
+        if self.folder.entries.read(mark) == chosen and archive.holds(url, MODEL):
+            return load_model(url), url
         self.folder.delete([mark])
-        archive.check_free(url, persistence.MODEL, overwrite=True)
-        model = configured(self._estimator, trial.point)._fit_study(self._study(trial.passes))
+        archive.check_free(url, MODEL, overwrite=True)
+        statistics = self._statistics(trial.passes)
+        model = learn(statistics, configured(self._settings, trial.point))
+        warn_of_doubts(model, statistics)
         try:
-            model.save(url, overwrite=True)
+            save_model(model, url, overwrite=True)
         except InputError as error:
             archive.remove(url)  # an earlier best must not pass for this one
             warnings.warn(f"the best model is returned, but not stored: {error}", DataWarning, stacklevel=4)
             return model, None
-        self.folder.write(mark, chosen)
+        self.folder.entries.write(mark, chosen)
         return model, url
 
     def accuracy(self, trial: Trial, model: Any) -> float | None:
         """Score a model on the target rows that its trial was scored on, if they have labels."""
-        return target_accuracy(model, self._bench(trial.passes)) if target_labels(trial.passes.job) else None
+        return (
+            target_accuracy(model, self._bench(trial.passes)) if target_labels(trial.passes.inputs) else None
+        )
 
     def _plan(self, name: str, task: Task, base: Any, points: list[Point]) -> Iterator[Trial]:
         # Only values that differ from the defaults name a trial, so a new parameter leaves old names valid.
         defaults = {key: canonical(value) for key, value in parameters_of(type(base)()).items()}
-        opened: dict[str, tuple[Job, dict[str, str | None], str | None]] = {}
+        opened: dict[str, tuple[Inputs, dict[str, str | None], str | None]] = {}
         for point in points:
-            estimator = configured(base, point)
-            values = parameters_of(estimator)
-            settings = {key: canonical(value) for key, value in values.items()}
-            settings = {key: value for key, value in settings.items() if value != defaults.get(key, ())}
-            preparation = key_of([settings.get(side) for side in PREPARATIONS])
+            settings = configured(base, point)
+            values = parameters_of(settings)
+            changed = {key: canonical(value) for key, value in values.items()}
+            changed = {key: value for key, value in changed.items() if value != defaults.get(key, ())}
+            preparation = key_of([changed.get(side) for side in PREPARATIONS])
             if preparation not in opened:
                 steps = {side: values[side] for side in PREPARATIONS}
                 opened[preparation] = self._open(name, task, configured(base, steps))
-            job, marks, truth = opened[preparation]
-            key = key_of(name, marks, truth, settings, self.score, self.folds)
+            inputs, marks, truth = opened[preparation]
+            key = key_of(name, marks, truth, changed, self._identity["score"], self.folds)
             if key not in self._descriptions:
-                chosen = ({"task": name} if name else {}) | point | {key: values[key] for key in settings}
+                chosen = ({"task": name} if name else {}) | point | {key: values[key] for key in changed}
                 self._descriptions[key] = describe(chosen) or "the defaults"
-                yield Trial(key, name, point, estimator, Passes(job, marks, estimator._needs(), values[SEED]))
+                yield Trial(
+                    key,
+                    name,
+                    point,
+                    settings,
+                    Passes(inputs, marks, settings.needs, settings.map.random_state),
+                )
 
-    def _open(self, name: str, task: Task, estimator: Any) -> tuple[Job, dict[str, str | None], str | None]:
-        job = task.open(estimator)
-        pairs = job.source.paired.n_rows
+    def _open(
+        self, name: str, task: Task, settings: FitSettings
+    ) -> tuple[Inputs, dict[str, str | None], str | None]:
+        inputs = task.open(settings)
+        pairs = inputs.source.paired.n_rows
         if self.score != "source-cv" and pairs < 2 * self.folds:
             raise InputError(f"{self.folds} folds need {2 * self.folds} pairs, and there are only {pairs}")
-        marks, labels = fingerprints(job), target_labels(job)
+        marks, labels = inputs.fingerprints(), target_labels(inputs)
         truth = labels.fingerprint() if labels else None
         for role, mark in (marks | {"the target labels": truth}).items():
             self._identity.setdefault(f"{role} of {name}" if name else role, mark)
-        return job, marks, truth
+        return inputs, marks, truth
 
     def _read_data(self, groups: list[list[Trial]], ledger: Ledger) -> list[list[Trial]]:
         """Make every pass before any trial, so that bad data stops the sweep at its start.
@@ -200,22 +219,21 @@ class Search:
 
     def _batches(self, groups: list[list[Trial]]) -> Iterator[Batch]:
         for group in groups:
-            trials = {t.key: partial(run_trial, t.estimator, self.score, self.folds) for t in group}
+            trials = {t.key: partial(run_trial, t.settings, self.score, self.folds) for t in group}
             yield Batch(self._bench(group[0].passes), trials)
 
-    def _study(self, passes: Passes) -> Study:
-        """Only the last one stays in memory. The others are read back from the folder."""
-        if passes.key not in self._last_study:
-            self._last_study.clear()
-            self._last_study[passes.key] = passes.study(self.folder)
-        return self._last_study[passes.key]
+    def _statistics(self, passes: Passes) -> Statistics:
+        """Only the last ones stay in memory. The others are read back from the folder."""
+        if passes.key not in self._last_statistics:
+            self._last_statistics.clear()
+            self._last_statistics[passes.key] = passes.statistics(self.folder)
+        return self._last_statistics[passes.key]
 
     def _bench(self, passes: Passes) -> Bench:
-        study = replace(self._study(passes), target_rows=None)
-        column = target_labels(passes.job)
-        probabilities = labels = None
-        if self.score == "agreement":
-            probabilities = passes.stage(self.folder, "teacher", lambda: source_probabilities(study.evidence))
-        if column is not None:
-            labels = passes.stage(self.folder, column.fingerprint(), lambda: sampled_labels(column, study))
-        return Bench(study, probabilities, labels)
+        statistics, stages = replace(self._statistics(passes), target_rows=None), passes.stages(self.folder)
+        probabilities = labels = np.empty(0)
+        if self.score == "soft-agreement":
+            probabilities = stages.result("teacher", lambda: source_probabilities(statistics))
+        if column := target_labels(passes.inputs):
+            labels = stages.result(column.fingerprint(), lambda: sampled_labels(column, statistics))
+        return Bench(statistics, probabilities, labels)

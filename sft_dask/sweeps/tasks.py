@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from sft_dask.errors import InputError, suggestion
-from sft_dask.fitting.inputs import Job
-from sft_dask.fitting.statistics import Study
+from sft_dask.fitting.inputs import Inputs, open_inputs
+from sft_dask.fitting.settings import FitSettings
+from sft_dask.fitting.statistics import Statistics
 from sft_dask.storage.inputs import open_column
 from sft_dask.storage.matching import match_labels
 from sft_dask.storage.readers.base import ranges
@@ -22,23 +23,23 @@ ONLY_TASK = ""
 
 @dataclass(frozen=True)
 class Task:
-    """`data` and `names` are those of `open_job`, with "target_labels" as one more role."""
+    """`data` and `names` are those of `open_inputs`, with "target_labels" as one more role."""
 
     data: Mapping[str, Any]
     names: Mapping[str, str]
-    adjust: Callable[[Job], Job] | None = None
+    adjust: Callable[[Inputs], Inputs] | None = None
 
-    def open(self, estimator: Any) -> Job:
+    def open(self, settings: FitSettings) -> Inputs:
         """Open the inputs. The target's rows carry labels only if the user gave those for scoring."""
-        job = estimator._open(self.data, self.names)
-        target, given = job.target.unpaired, self.data.get("target_labels")
+        inputs = open_inputs(self.data, self.names, settings)
+        target, given = inputs.target.unpaired, self.data.get("target_labels")
         name = self.names.get("target_labels", "target_labels")
-        if given is not None and (job.labels is None or not isinstance(target, Rows)):
+        if given is not None and (inputs.source.labelled is None or not isinstance(target, Rows)):
             raise InputError(f"{name} scores a classifier on rows, so it needs source labels and target rows")
         if isinstance(target, Rows):
             labels = None if given is None else match_labels(target, open_column(given, name))
-            job = replace(job, target=replace(job.target, unpaired=replace(target, labels=labels)))
-        return self.adjust(job) if self.adjust else job
+            inputs = replace(inputs, target=replace(inputs.target, unpaired=replace(target, labels=labels)))
+        return self.adjust(inputs) if self.adjust else inputs
 
 
 def check_tasks(tasks: Any, inputs: Collection[str]) -> dict[str, dict[str, Any]]:
@@ -57,22 +58,20 @@ def check_tasks(tasks: Any, inputs: Collection[str]) -> dict[str, dict[str, Any]
     return {name: dict(own) for name, own in tasks.items()}
 
 
-def target_labels(job: Job) -> Column | None:
-    return job.target.unpaired.labels if isinstance(job.target.unpaired, Rows) else None
+def target_labels(inputs: Inputs) -> Column | None:
+    return inputs.target.unpaired.labels if isinstance(inputs.target.unpaired, Rows) else None
 
 
-def sampled_labels(column: Column, study: Study) -> np.ndarray:
-    """Return the labels of the study's sample of the target."""
-    sample, labelled = study.evidence.target.sample, study.evidence.labelled
-    assert sample is not None and labelled is not None and labelled.classes is not None
-    index = sample.index
+def sampled_labels(column: Column, statistics: Statistics) -> np.ndarray:
+    """Return the labels of the statistics' sample of the target."""
+    index = statistics.evidence.target_sample.index
     labels = np.concatenate(
         [
             column.read(start, stop)[index[(start <= index) & (index < stop)] - start]
             for start, stop in ranges(column.reader)
         ]
     )
-    classes = labelled.classes.labels
+    classes = statistics.with_labels().labelled.classes.labels
     if (labels.dtype.kind == "U") != (classes.dtype.kind == "U") or not np.isin(labels, classes).any():
         raise InputError(
             f"{column.name} has no class in common with the source: it holds {labels[0].item()!r}, "

@@ -14,7 +14,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from sft_dask.core.row_blocks import Block, dense
 from sft_dask.core.scaling import Scale
-from sft_dask.core.summary import Evidence
+from sft_dask.core.summary import Evidence, Labelled
 from sft_dask.errors import InputError
 from sft_dask.transfer.svm import Svm, train_svm
 
@@ -54,19 +54,19 @@ Bridge = tuple[Embedding, Embedding]
 def fit_baseline(
     method: str,
     evidence: Evidence,
-    rows: np.ndarray,
-    labels: np.ndarray,
+    labelled: Labelled,
     scaling: str,
     seed: int,
     regularization: float = REGULARIZATION,
 ) -> BaselineLabeller:
-    """Bridge the scaled pairs, and train on the labelled `rows`."""
+    """Bridge the scaled pairs, and train on the labelled rows."""
     source, target = evidence.scales(scaling)
     pairs = source.apply(evidence.pairs.source), target.apply(evidence.pairs.target)
     if len(pairs[0]) < 3 or not all(np.ptp(side, axis=0).any() for side in pairs):
         raise InputError("paired: a baseline needs at least 3 pairs, which vary on both sides")
     of_source, of_target = BASELINES[method](*pairs, regularization, seed)
-    return BaselineLabeller(target, of_target, train_svm(of_source(source.apply(rows)), labels, seed))
+    svm = train_svm(of_source(source.apply(labelled.rows)), labelled.labels, seed)
+    return BaselineLabeller(target, of_target, svm)
 
 
 def cca(source: np.ndarray, target: np.ndarray, regularization: float, seed: int) -> Bridge:

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.linalg import cho_solve
 
 from sft_dask.core.scaling import Scale
-from sft_dask.core.summary import Summary
+from sft_dask.core.summary import Labelled, Summary
+from sft_dask.transfer.plain_maps import FactoredMap
 
 WIDEST_FACTOR = 4096
 """Past this width the sample's covariance stands in for the exact one, which would be dear to factorise."""
@@ -80,24 +81,20 @@ class Discriminant:
 
 
 def mapped_discriminant(
-    labelled: Summary, scale: Scale, mapping: np.ndarray
+    labelled: Labelled, scale: Scale, factored: FactoredMap
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the weights and bias of LDA, with shrinkage 0.5, on every labelled row after the map."""
-    classes, sample, moments = labelled.classes, labelled.sample, labelled.moments
-    assert classes is not None
+    classes, moments, mapping, basis = labelled.classes, labelled.moments, factored.weights, factored.basis
+    width = mapping.shape[1] if basis is None else len(basis)
     priors, means = classes.counts / moments.count, scale.apply(classes.means) @ mapping
     centred = means - priors @ means
-    if (
-        sample is not None
-        and sample.labels is not None
-        and len(sample.rows) == moments.count < mapping.shape[1]
-    ):
-        residuals = scale.apply(sample.rows) @ mapping - means[np.searchsorted(classes.labels, sample.labels)]
+    if len(labelled.rows) == moments.count < mapping.shape[1]:
+        residuals = scale.apply(labelled.rows) @ mapping - means[labelled.codes]
         matrix = residuals @ residuals.T / moments.count  # the smaller side, for Woodbury's identity
     else:
         total = mapping.T @ scale.covariance(moments.covariance) @ mapping * (1 - 1 / moments.count)
         residuals, matrix = None, total - (centred.T * priors) @ centred
-    floor = max(matrix.trace(), 1e-9 * priors @ (centred**2).sum(axis=1)) / mapping.shape[1] or 1.0
+    floor = max(matrix.trace(), 1e-9 * priors @ (centred**2).sum(axis=1)) / width or 1.0
     matrix[np.diag_indices_from(matrix)] += floor
     if residuals is None:
         weights = 2 * np.linalg.solve(matrix, means.T)
@@ -105,4 +102,5 @@ def mapped_discriminant(
         weights = (
             2 * (means.T - residuals.T @ np.linalg.solve(matrix, residuals @ means.T) / moments.count) / floor
         )
-    return weights, np.log(priors) - np.einsum("kd,dk->k", means, weights) / 2
+    bias = np.log(priors) - np.einsum("kd,dk->k", means, weights) / 2
+    return weights if basis is None else basis @ weights, bias

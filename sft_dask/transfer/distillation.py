@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_softmax, softmax
 
+from sft_dask.core.classes import ClassMeans
 from sft_dask.core.scaling import Scale
 from sft_dask.core.summary import Evidence
 from sft_dask.transfer.blending import blend
@@ -57,15 +58,18 @@ def _unpaired_rows(evidence: Evidence) -> np.ndarray:
 
 
 def distil(
-    evidence: Evidence, space: Space, labels: np.ndarray, mapped: MappedMeans | None, scalings: Sequence[str]
+    evidence: Evidence,
+    classes: ClassMeans,
+    space: Space,
+    labels: np.ndarray,
+    mapped: MappedMeans | None,
+    scalings: Sequence[str],
 ) -> Member:
     """Return the blend. `labels` are the source classifier's probabilities for the pairs."""
-    assert evidence.labelled is not None and evidence.labelled.classes is not None
-    counts = evidence.labelled.classes.counts
     members = [_kernel_member(space, labels)]
     for scaling in scalings:
-        members += _linear_members(evidence, space, labels, mapped, scaling)
-    prior = np.log(counts / counts.sum())
+        members += _linear_members(evidence, classes, space, labels, mapped, scaling)
+    prior = np.log(classes.counts / classes.counts.sum())
     weights = blend([member.held_out for member in members], labels, EVENNESS, prior)
     return combine(weights, members).shifted(prior)
 
@@ -77,11 +81,14 @@ def _kernel_member(space: Space, labels: np.ndarray) -> Member:
 
 
 def _linear_members(
-    evidence: Evidence, space: Space, labels: np.ndarray, mapped: MappedMeans | None, scaling: str
+    evidence: Evidence,
+    classes: ClassMeans,
+    space: Space,
+    labels: np.ndarray,
+    mapped: MappedMeans | None,
+    scaling: str,
 ) -> Iterator[Member]:
     """Most of these score a row by its length along the direction of each class's mean."""
-    assert evidence.labelled is not None and evidence.labelled.classes is not None
-    classes = evidence.labelled.classes
     proportions = classes.counts / classes.counts.sum()
     source, target = evidence.scales(scaling)
     pairs = target.apply(evidence.pairs.target)

@@ -1,8 +1,7 @@
-"""Classifiers from scikit-learn, trained on a sample of the mapped source rows."""
+"""The classifiers that a user may name or give, trained on rows in the target's scaled space."""
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from sft_dask.core.row_blocks import Block, dense
 from sft_dask.core.scaling import Scale
-from sft_dask.core.summary import Summary
-from sft_dask.errors import DataWarning, InputError, suggestion
+from sft_dask.errors import InputError, suggestion
 from sft_dask.transfer.heads import Head, LinearHead
 from sft_dask.transfer.svm import train_svm
 
@@ -53,22 +51,20 @@ def check_classifier(classifier: Any) -> None:
         )
 
 
-def fit_external(classifier: Any, labelled: Summary, affine: Any, seed: int) -> Head:
-    """Train in the target's scaled space."""
-    sample, classes = labelled.sample, labelled.classes
-    assert sample is not None and sample.labels is not None and classes is not None
-    if len(sample.rows) < labelled.moments.count:
-        warnings.warn(
-            f"this classifier needs its rows in memory, so it trains on a stratified sample of "
-            f"{len(sample.rows):,} of the {labelled.moments.count:,} labelled rows",
-            DataWarning,
-            stacklevel=4,
+def plain_head(head: Head) -> Head:
+    """Return a head that can be stored without pickle."""
+    if not isinstance(head, ExternalHead):
+        return head
+    if head.linear is None:
+        raise InputError(
+            f"classifier: a fitted {type(head.estimator).__name__} cannot be stored without pickle. That "
+            "takes one linear score for each class, as in LinearSVC, LogisticRegression, RidgeClassifier or "
+            "LinearDiscriminantAnalysis. Use one, or save transformer_ and store the classifier yourself"
         )
-    mapped = affine.source.apply(sample.rows) @ affine.mapping
-    return train_external(classifier, mapped, sample.labels, affine.target, seed)
+    return head.linear
 
 
-def train_external(classifier: Any, scaled: np.ndarray, labels: np.ndarray, scale: Scale, seed: int) -> Head:
+def train_given(classifier: Any, scaled: np.ndarray, labels: np.ndarray, scale: Scale, seed: int) -> Head:
     classes = np.unique(labels)
     if classifier == "svm":
         svm = train_svm(scaled, labels, seed)

@@ -8,14 +8,14 @@ import numpy as np
 from scipy.special import softmax
 
 from sft_dask.core.scaling import Scale
-from sft_dask.core.summary import Summary
+from sft_dask.core.summary import Labelled
 from sft_dask.transfer.blending import blend, weighted
 from sft_dask.transfer.discriminant import Discriminant, Precision
 from sft_dask.transfer.kernels import KernelFeatures, Ridge, spread
 
 SCALINGS = ("global", "standard")
 SHRINKAGES = (0.1, 0.6)
-LANDMARKS = 1024
+LANDMARKS, TEACHING_ROWS = 1024, 3000
 UNCHECKED_WEIGHT = 3.0
 """The spread of the scores when every class has one row, so that none can be left out."""
 
@@ -29,18 +29,21 @@ class Lesson:
     skill: float
 
 
-def teach(labelled: Summary, paired_source: np.ndarray, scalings: tuple[str, ...] = SCALINGS) -> Lesson:
+def teach(labelled: Labelled, paired_source: np.ndarray, scalings: tuple[str, ...] = SCALINGS) -> Lesson:
     """Blend discriminant analysis and kernel ridge regression, under each scaling."""
-    classes, sample = labelled.classes, labelled.sample
-    assert classes is not None and sample is not None and sample.labels is not None
-    codes = np.searchsorted(classes.labels, sample.labels)
+    labelled = labelled.thinned(TEACHING_ROWS)
+    classes, codes = labelled.classes, labelled.codes
     truth = (codes[:, None] == np.arange(len(classes.labels))).astype(float)
     left_out, on_pairs = [], []
     for scaling in scalings:
         scale = Scale.of(labelled.moments, scaling)
-        rows, pairs, means = scale.apply(sample.rows), scale.apply(paired_source), scale.apply(classes.means)
+        rows, pairs, means = (
+            scale.apply(labelled.rows),
+            scale.apply(paired_source),
+            scale.apply(classes.means),
+        )
         for shrinkage in SHRINKAGES:
-            model = Discriminant(Precision(labelled, scale, shrinkage), means, classes.counts)
+            model = Discriminant(Precision(labelled.summary, scale, shrinkage), means, classes.counts)
             left_out.append(model.left_out_scores(rows, codes))
             on_pairs.append(model.scores(pairs))
         features = KernelFeatures(rows[spread(len(rows), LANDMARKS)])

@@ -1,4 +1,4 @@
-"""Measures of a map on pairs that it never saw, and the two plain maps that it is compared with."""
+"""Measures of a map on pairs that it never saw."""
 
 from __future__ import annotations
 
@@ -90,16 +90,3 @@ def alignment(predicted: np.ndarray, actual: np.ndarray, groups: Sequence[np.nda
         total += similarity.trace()
         variance += (similarity**2).sum() / max(len(group) - 1, 1)  # Hoeffding's formula
     return float(total / np.sqrt(variance + 1e-12))
-
-
-def procrustes_map(gram: np.ndarray, cross: np.ndarray, rank: int) -> np.ndarray:
-    """Return the best rotation, times the best single factor. `rank` bounds that of `cross`."""
-    if 2 * rank < min(cross.shape):
-        basis = np.linalg.qr(cross @ np.random.default_rng(0).standard_normal((cross.shape[1], rank + 5)))[0]
-        left, values, right = np.linalg.svd(basis.T @ cross, full_matrices=False)
-        left = basis @ left
-    else:
-        left, values, right = np.linalg.svd(cross, full_matrices=False)
-    kept = values > 1e-9 * values[0]
-    left, right = left[:, kept], right[kept]
-    return left @ right * (values.sum() / (np.vdot(left, gram @ left) or 1.0))

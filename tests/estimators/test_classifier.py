@@ -8,7 +8,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, LinearSVC
 
 from sft_dask import DataWarning, SparseFeatureTransformer, TransferClassifier, load, moments
-from sft_dask.fitting import statistics as study
+from sft_dask.fitting import needs
 
 NAMES = np.array(["007", "=A1", "b c"])
 
@@ -59,7 +59,7 @@ def test_other_classifiers_work_and_say_that_they_cannot_be_stored(tmp_path, cla
 
 
 def test_a_classifier_that_cannot_stream_says_that_it_samples(monkeypatch):
-    monkeypatch.setattr(study, "TRAINING_ROWS", 1000)
+    monkeypatch.setattr(needs, "TRAINING_ROWS", 1000)
     task = synthetic(n=3000)
     with pytest.warns(DataWarning, match=r"stratified sample of (99\d|1,00\d) of the 3,000"):
         model = fit_classifier(plain("logistic"), task)

@@ -73,7 +73,8 @@ def test_workers_killed_in_every_phase(paths, own_client, monkeypatch):
 
     with own_client.as_current(), reporting_to(listener := Listener(hear)):
         fit_classifier(model, paths)
-        found = np.vstack(list(model._probability_map().blocks(model._target_rows(paths["target"], "X"))))
+        rows = model.result_.map.target_rows(paths["target"], "X", "the model")
+        found = np.vstack(list(model.result_.probability_map().blocks(rows)))
     assert {"Reading X_source", "Solving", "Predicting"} <= set(killed)
     assert SOLVER["max_iter"] < listener.iterations() <= SOLVER["max_iter"] + SEGMENT
     np.testing.assert_allclose(model.transformer_.mapping_, mapping, atol=1e-9)
@@ -101,10 +102,11 @@ def test_workers_join_and_leave_and_the_scheduler_stays_flat(own_client):
 DYING_DRIVER = """
 import os, signal, sys
 from sft_dask.cli import console, main
-from sft_dask.storage import archive, checkpoint
+from sft_dask.fitting import solving
+from sft_dask.storage import archive
 
 moment, number = sys.argv[1], getattr(signal, sys.argv[2])
-checkpoint.WORK_PER_SAVE = 0
+solving.WORK_PER_SAVE = 0
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell hands it down as ignored
 write_header = archive._write_header
 

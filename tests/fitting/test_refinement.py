@@ -6,8 +6,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, TransferWarning, moments
-from sft_dask.fitting import refinement
-from sft_dask.fitting import statistics as study
+from sft_dask.fitting import needs, refinement
 from sft_dask.transfer.self_training import SelfTraining
 
 FEATURES = ("source", "target", "paired_source", "paired_target")
@@ -115,7 +114,7 @@ def test_a_given_classifier_is_refined_on_request(digits):
 
 
 def test_the_pass_sums_rows_beyond_the_sample_whatever_the_chunks(monkeypatch, client):
-    monkeypatch.setattr(study.Needs, "sample", lambda self, width, labelled=False: 600 if labelled else 100)
+    monkeypatch.setattr(needs.Needs, "sample", lambda self, width, labelled=False: 600 if labelled else 100)
     monkeypatch.setattr(refinement, "LEAST_SCORED", 0)
     monkeypatch.setattr(refinement, "SCORED_PER_CLASS", 500)
     counts, step = [], SelfTraining.step

@@ -8,7 +8,7 @@ from sft_dask.cli.main import run
 from sft_dask.paper import protocols
 from sft_dask.paper.protocols import METHODS, open_protocol
 from sft_dask.paper.published import PUBLISHED
-from sft_dask.paper.reproduction import Cell, run_cell, study_of
+from sft_dask.paper.reproduction import Cell, run_cell, statistics_of
 
 
 @pytest.fixture(scope="module")
@@ -62,17 +62,19 @@ def test_the_published_means_are_those_of_table_1():
 
 def test_target_labels_only_score_a_trial():
     split = open_protocol("digits", None).tasks["kar->fou"](0)
-    study, cell = study_of(split), Cell(0, "kar->fou", "sft-l1", {})
+    statistics, cell = statistics_of(split), Cell(0, "kar->fou", "sft-l1", {})
     shifted = [replace(split, truth=(split.truth + step) % 10) for step in range(2)]
-    honest, wrong = (run_cell(cell, {"scaling": "global", "rho": 10}, (each, study)) for each in shifted)
+    honest, wrong = (run_cell(cell, {"scaling": "global", "rho": 10}, (each, statistics)) for each in shifted)
     assert honest["gamma"] == wrong["gamma"] and wrong["accuracy"] < 15 < 45 < honest["accuracy"]
 
 
 def test_a_trial_starts_from_the_papers_ridge_map():
     split = open_protocol("digits", None).tasks["pix->kar"](0)
-    study, cell = study_of(split), Cell(0, "pix->kar", "sft-nosparse", {})
+    statistics, cell = statistics_of(split), Cell(0, "pix->kar", "sft-nosparse", {})
     # With fewer pairs than features and no penalty, the start decides among the maps that fit.
-    weak, strong = (run_cell(cell, {"scaling": "global", "rho": rho}, (split, study)) for rho in (1e-3, 1e3))
+    weak, strong = (
+        run_cell(cell, {"scaling": "global", "rho": rho}, (split, statistics)) for rho in (1e-3, 1e3)
+    )
     assert weak["converged"] and strong["converged"] and weak["accuracy"] != strong["accuracy"]
 
 

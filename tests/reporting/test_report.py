@@ -61,13 +61,13 @@ def test_drivers_are_ranked_by_effect_and_not_by_the_units_of_a_weight():
     fitted = SparseFeatureTransformer(gamma=10, scaling="center", tol=1e-9).fit(
         source, source @ [[0.03], [-1], [0]]
     )
-    [(name, count, strongest)] = drivers(fitted)
+    [(name, count, strongest)] = drivers(fitted.result_)
     assert (name, count, [source for source, _ in strongest]) == ("target 0", 2, ["source 0", "source 1"])
     assert [effect for _, effect in strongest] == pytest.approx([3, -1], rel=0.1)
 
 
 def test_the_picture_puts_each_mapped_class_on_its_target_class():
-    picture = fit_classifier(TransferClassifier(), synthetic()).transformer_._picture
+    picture = fit_classifier(TransferClassifier(), synthetic()).result_.map.picture
     for code in range(3):
         gap = picture.source[picture.source_codes == code].mean(0) - picture.target[
             picture.target_codes == code

@@ -43,7 +43,7 @@ def test_a_loaded_model_is_the_saved_one(original, path):
     assert loaded.transformer_.history_ == model.transformer_.history_
     assert (loaded.get_params(), repr(loaded.verdict_)) == (model.get_params(), repr(model.verdict_))
     group = zarr.open_group(path, mode="r")
-    assert group.attrs["format_version"] == 1
+    assert group.attrs["format_version"] == 2
     np.testing.assert_array_equal(group["1/solution.mapping"], model.transformer_.mapping_)
 
 

@@ -21,9 +21,9 @@ from sft_dask import (
     sweep,
 )
 from sft_dask.errors import ClusterError, PathError
-from sft_dask.reporting import sweep_results
+from sft_dask.fitting.settings import MapSettings
 from sft_dask.storage.readers.zarr_arrays import ZarrReader
-from sft_dask.sweeps import search
+from sft_dask.sweeps import outcome, search
 from sft_dask.sweeps.grid import Range, search_points
 
 TASK = synthetic(n=150)
@@ -51,7 +51,7 @@ def snapshot(folder):
 @pytest.fixture(autouse=True)
 def plots_only_where_they_are_checked(request, monkeypatch):
     if "outputs" not in request.node.name:
-        monkeypatch.setattr(sweep_results, "plot_scores", lambda *_: None)
+        monkeypatch.setattr(outcome, "plot_scores", lambda *_: None)
 
 
 @pytest.fixture
@@ -181,12 +181,12 @@ def test_seeds_are_averaged_and_not_chosen(tmp_path):
 
 def test_random_points_are_seeded_distinct_and_kept_when_more_are_drawn():
     grid = {"gamma": Range(0.01, 10), "alpha": loguniform(0.5, 2), "penalty": ["l1", "l12"]}
-    points = search_points(MAP, grid, 40, None)
-    assert points[:10] == search_points(MAP, dict(reversed(grid.items())), 10, None)
-    assert points != search_points(SparseFeatureTransformer(random_state=1), grid, 40, None)
+    points = search_points(MapSettings(), grid, 40, None)
+    assert points[:10] == search_points(MapSettings(), dict(reversed(grid.items())), 10, None)
+    assert points != search_points(MapSettings(random_state=1), grid, 40, None)
     gammas = np.array([point["gamma"] for point in points])
     assert gammas.min() >= 0.01 and gammas.max() <= 10 and 0.1 < np.median(gammas) < 1
-    assert len({point["gamma"] for point in search_points(MAP, {"gamma": range(8)}, 7, None)}) == 7
+    assert len({point["gamma"] for point in search_points(MapSettings(), {"gamma": range(8)}, 7, None)}) == 7
 
 
 def test_failing_trials_are_recorded_and_stop_no_other(tmp_path):

@@ -1,6 +1,5 @@
 """The closed forms behind the built-in classifier, against refits and scikit-learn."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +12,12 @@ from sft_dask.core.classes import ClassMeans
 from sft_dask.core.moments import moments_of
 from sft_dask.core.sampling import Sample
 from sft_dask.core.scaling import Scale
-from sft_dask.core.summary import Summary
+from sft_dask.core.summary import Labelled, Summary
 from sft_dask.transfer import distillation
 from sft_dask.transfer.blending import blend
 from sft_dask.transfer.discriminant import Discriminant, Precision, mapped_discriminant
 from sft_dask.transfer.kernels import FixedRidge, KernelFeatures, Ridge, gaussian
-from sft_dask.transfer.validation import procrustes_map
+from sft_dask.transfer.plain_maps import FactoredMap, plain_maps, procrustes_map
 
 tall_and_wide = pytest.mark.parametrize("width", [5, 70])
 
@@ -99,9 +98,12 @@ def test_the_plain_classifier_and_the_benchmarks_peer_are_scikit_learns_lda(widt
         LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.5).fit(mapped, y).decision_function(mapped)
     )
     peer = ShrinkageLDA(0.5).fit(mapped, y)
+    whole = Labelled(summary.moments, summary.classes, X, y)
+    basis = np.linalg.qr(mapping.T)[0]
     forms = [
-        mapped_discriminant(known, unscaled(12), mapping)
-        for known in (summary, replace(summary, sample=None))
+        mapped_discriminant(known, unscaled(12), factored)
+        for known in (whole, whole.thinned(20))
+        for factored in (FactoredMap(mapping), FactoredMap(mapping @ basis, basis))
     ]
     for weights, bias in [*forms, (peer.weights, peer.bias)]:
         np.testing.assert_allclose(centred(mapped @ weights + bias), centred(expected), atol=1e-8)
@@ -132,3 +134,11 @@ def test_procrustes_is_scipys_and_its_thin_form_is_the_same():
     np.testing.assert_allclose(found, rotation * total / (source**2).sum(), atol=1e-10)
     few = source[:6].T @ source[:6], source[:6].T @ target[:6]
     np.testing.assert_allclose(procrustes_map(*few, 6), procrustes_map(*few, 60), atol=1e-10)
+
+
+def test_plain_maps_are_the_same_in_the_span_of_few_pairs():
+    source, target = np.random.default_rng(0).standard_normal((2, 8, 30))
+    sums = source.T @ source, source.T @ target, 0.5, 8
+    for thin, whole in zip(plain_maps(*sums, target), plain_maps(*sums, None), strict=True):
+        assert thin.weights.shape == (30, 8)
+        np.testing.assert_allclose(thin(np.eye(30)), whole.weights, atol=1e-10)

@@ -1,0 +1,50 @@
+"""What the estimators share. Each is a scikit-learn face over the frozen result of a fit, `result_`."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from sft_dask.fitting.persistence import save_model
+
+
+class Face(BaseEstimator):
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Store the fitted model as Zarr, for `sft_dask.load`."""
+        save_model(self._result(), path, overwrite)
+
+    @classmethod
+    def from_result(cls, result: Any) -> Self:
+        """Return a fitted estimator with the settings that gave `result`. It is for this package's use."""
+        return cls(**cls._parameters(result.settings))._adopt(result)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A parameter that is newer than the pickle takes its default.
+        super().__setstate__(type(self)().get_params(deep=False) | state)
+        if "n_features_in_" in state and "result_" not in state:
+            self._adopt(self._result_of_first_release())
+
+    def _result(self) -> Any:
+        check_is_fitted(self)
+        return self.result_
+
+    def _adopt(self, result: Any) -> Self:
+        self.__dict__.pop("feature_names_in_", None)
+        self.result_ = result
+        self.__dict__.update(self._attributes(result))
+        return self
+
+    @staticmethod
+    def _parameters(settings: Any) -> dict[str, Any]:
+        return dict(vars(settings))
+
+    def _attributes(self, result: Any) -> dict[str, Any]:
+        """Return the fitted attributes that users read."""
+        raise NotImplementedError
+
+    def _result_of_first_release(self) -> Any:
+        """Rebuild the result from the attributes that release 0.1.0 pickled."""
+        raise NotImplementedError

@@ -1,0 +1,24 @@
+"""How many rows a fit keeps of each input."""
+
+from dataclasses import dataclass
+
+SAMPLE_ROWS, SAMPLE_BYTES, LEAST_SAMPLE = 5000, 64 * 2**20, 1000
+TRAINING_ROWS, TRAINING_BYTES = 100_000, 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a fit wants of the passes, beside the moments."""
+
+    samples: bool = False  # a bounded sample of every input
+    training_rows: bool = False  # a larger sample of the labelled rows, for a classifier that cannot stream
+    target_passes: int = 0  # the most further passes that it makes over the target
+
+    def sample(self, width: int, labelled: bool = False) -> int:
+        if labelled and self.training_rows:
+            return bounded_rows(width, TRAINING_ROWS, TRAINING_BYTES)
+        return bounded_rows(width) if self.samples or labelled else 0
+
+
+def bounded_rows(width: int, rows: int = SAMPLE_ROWS, size: int = SAMPLE_BYTES) -> int:
+    return max(LEAST_SAMPLE, min(rows, size // (8 * width)))
