@@ -17,6 +17,7 @@ from sft_dask.fitting.maps import FittedMap, fit_map, solve_map
 from sft_dask.fitting.planning import plan_memory
 from sft_dask.fitting.settings import ClassifierSettings, FitSettings, MapSettings
 from sft_dask.fitting.statistics import Statistics, gather_statistics
+from sft_dask.parallel.tasks import tasks_on_workers
 from sft_dask.storage.checkpoint import dropped_on_bad_input, open_checkpoint
 from sft_dask.storage.stages import UNKEPT, Stages
 
@@ -27,8 +28,9 @@ USERS_FRAME = 4
 
 def fit(inputs: Inputs, settings: FitSettings) -> Fitted:
     """Refuse a fit that memory cannot hold. Otherwise make its passes, learn, and warn of any doubts."""
-    plan_memory(inputs, settings.needs, settings.map, current_resources()).check()
-    with dropped_on_bad_input(settings.map.checkpoint):
+    plan = plan_memory(inputs, settings.needs, settings.map, current_resources())
+    plan.check()
+    with dropped_on_bad_input(settings.map.checkpoint), tasks_on_workers(plan.learns_on_workers):
         stages = checkpoint_of(inputs, settings)
         statistics = gather_statistics(inputs, settings.needs, settings.map.random_state, stages)
         fitted = learn(statistics, settings, stages)

@@ -21,7 +21,7 @@ ACCUMULATOR_COPIES = 2.5
 """The one being filled, and the last one on its way to the driver with its buffers."""
 SCHEDULING_WORK = 1e9
 """The arithmetic that takes as long as scheduling one block's tasks of an iteration."""
-LEAST_REMOTE_WORK = 8e9
+LEAST_REMOTE_WORK, LEAST_LEARNING_WORK = 8e9, 2e9
 
 
 def reading_bytes(inputs: Sequence[Input]) -> int:
@@ -79,6 +79,15 @@ def learning_bytes(source_width: int, target_width: int, n_rows: int) -> int:
     """Return what selection and the default classifier hold. Metadata has no classes, so 100 are assumed."""
     each_row = 3 * 1024 + 3 * max(source_width, target_width) + 20 * 100  # kernel features, copies, scores
     return 30 * MIB + 8 * (n_rows * each_row + 6 * (source_width**2 + target_width**2))
+
+
+def learning_pays_on_workers(
+    source_width: int, target_width: int, n_rows: int, task_bytes: int, resources: Resources
+) -> bool:
+    """Say whether selection, folds and the classifier are worth sending to workers that have room for them."""
+    work = (source_width + target_width) ** 2 * (n_rows + source_width + target_width)
+    has_room = WORKER_BASE + task_bytes < PAUSE_SHARE * resources.worker_memory
+    return resources.n_workers > 0 and has_room and work > LEAST_LEARNING_WORK
 
 
 def solver_layout(

@@ -35,6 +35,7 @@ class Plan:
     resources: Resources
     phases: tuple[Phase, ...]
     column_blocks: int = 0
+    learns_on_workers: bool = False
 
     @property
     def worker_bytes(self) -> int:
@@ -108,17 +109,21 @@ def plan_fit(
     found = sample_bytes + 8 * (2 * source**2 + target**2)
     problem = 8 * (2 * source**2 + 2 * target**2 + 14 * source * target)
     solving = solve.block_bytes(1) + 24 * source * target * (n_blocks > 1)
-    here = solving * (not remote)
-    if learning_rows:  # folds of the pairs may be solved here even when the map itself is not
-        here = solving + budget.learning_bytes(source, target, learning_rows)
+    blocks = solve.block_bytes(n_blocks) * math.ceil(n_blocks / resources.n_workers) if remote else 0
+    here, learns_on_workers = solving * (not remote), False
+    if learning_rows:  # a fold of the pairs may be solved whole even when the map itself is not
+        learning = solving + budget.learning_bytes(source, target, learning_rows)
+        in_tasks = found + sample_bytes + resources.threads * (problem + learning)
+        learns_on_workers = budget.learning_pays_on_workers(
+            source, target, learning_rows, in_tasks, resources
+        )
+        here, blocks = (here, max(blocks, in_tasks)) if learns_on_workers else (learning, blocks)
     last = Phase(
         f"solving for the {source:,} x {target:,} map",
         0,
-        budget.WORKER_BASE + solve.block_bytes(n_blocks) * math.ceil(n_blocks / resources.n_workers)
-        if remote
-        else 0,
+        budget.WORKER_BASE + blocks if blocks else 0,
         budget.DRIVER_BASE + found + 2 * sample_bytes + problem + here,
         ("add workers and raise --column-blocks, or " if target > source else "") + NARROWER,
     )
     carried = [replace(phase, driver_bytes=phase.driver_bytes + found) for phase in passes]
-    return Plan(resources, (*carried, last), n_blocks)
+    return Plan(resources, (*carried, last), n_blocks, learns_on_workers)
