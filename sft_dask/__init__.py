@@ -25,6 +25,7 @@ _HOMES = {
     "load": "estimators.saving",
     "save": "estimators.saving",
     "moments": "fitting.summarising",
+    "pick_pairs": "fitting.picking",
     "sweep": "sweeps.api",
 }
 __all__ = list(_HOMES)
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from sft_dask.estimators.saving import load as load
     from sft_dask.estimators.saving import save as save
     from sft_dask.estimators.transformer import SparseFeatureTransformer as SparseFeatureTransformer
+    from sft_dask.fitting.picking import pick_pairs as pick_pairs
     from sft_dask.fitting.summarising import moments as moments
     from sft_dask.storage.options import Input as Input
     from sft_dask.sweeps.api import sweep as sweep

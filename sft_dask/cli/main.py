@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from sft_dask import __version__
-from sft_dask.cli import apply, convert, demo, fit, jobs, reproduce, stored, sweep
+from sft_dask.cli import apply, convert, demo, fit, jobs, pick, reproduce, stored, sweep
 from sft_dask.cli.console import hide_connection_tracebacks, tell
 from sft_dask.errors import ClusterError, InputError, PathError
 
@@ -27,6 +27,7 @@ for function in (
     fit.plan,
     stored.moments,
     convert.convert,
+    pick.pick,
     jobs.status,
     jobs.cancel,
     sweep.sweep,

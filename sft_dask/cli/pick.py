@@ -1,0 +1,75 @@
+"""The `pick` command."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from sft_dask.cli import options
+from sft_dask.cli.options import Settings, command, flag, switch
+from sft_dask.cli.reading import as_input
+from sft_dask.reporting.text import printable
+
+POSITIONS = "row"
+"""The name of the output's column of positions."""
+PICKING = {
+    "count": flag(int, "N", "How many new rows to pick.", min=1),
+    "already": flag(
+        str, "DATA", "The rows that are paired already: their ids, or positions from 0 if DATA has no ids."
+    ),
+    "out": flag(str, "OUT", "A .csv, .tsv, .parquet, .zarr or .npy path."),
+    "random_state": flag(int, "N", "The seed of the sample and the clusters. Default: 0."),
+    "escape_formulas": switch(
+        "--escape-formulas", "In CSV, put ' before text that a spreadsheet would evaluate."
+    ),
+}
+
+
+@command(PICKING, options.OVERWRITE, options.WHERE, options.READING)
+def pick(
+    settings: Settings, data: Annotated[str, typer.Argument(metavar="DATA", help="Rows of either space.")]
+) -> None:
+    """Choose which rows to measure in the other space."""
+    options.require(settings, "count", "out")
+
+    import numpy as np
+
+    from sft_dask.clusters.starting import running_on
+    from sft_dask.fitting.picking import checked_positions, ids_at, pick_rows, positions_of
+    from sft_dask.storage.inputs import open_column, open_rows
+    from sft_dask.storage.outputs import check_output, write_blocks
+
+    named = tuple(name for name in ("id_column", "label_column", "ignore_columns") if name in settings)
+    rows = open_rows(as_input(data, settings, require=named), "DATA")
+    id_name, overwrite = settings.get("id_column", "id"), bool(settings.get("overwrite"))
+    listed = _already(settings, id_name if rows.ids else POSITIONS)
+    url = check_output(settings["out"], overwrite, [rows] if listed is None else [rows, listed])
+    with running_on(settings):
+        already = np.empty(0, np.int64) if listed is None else listed.read(0, listed.n_rows)
+        if rows.ids:
+            already = positions_of(already, rows, "--already") if already.size else already
+        already = checked_positions(already, rows, "--already")
+        picked = pick_rows(rows, settings["count"], already, settings.get("random_state", 0))
+        ids = rows.ids and open_column(ids_at(rows.ids, picked), rows.ids.name)
+    write_blocks(
+        url,
+        [picked],
+        len(picked),
+        names=[POSITIONS],
+        ids=ids,
+        id_name=id_name,
+        overwrite=overwrite,
+        escape_formulas=bool(settings.get("escape_formulas")),
+    )
+    print(printable(f"Wrote {len(picked):,} rows to measure, of {rows.n_rows:,}, to {url}"))
+
+
+def _already(settings: Settings, column: str) -> Any:
+    """Open a file of one column, or that column of a table, such as an earlier output."""
+    from sft_dask.storage.inputs import open_column
+
+    if "already" not in settings:
+        return None
+    reading = {name: settings.get(name) for name in ("separator", "encoding")}
+    return open_column(as_input(settings["already"], reading | {"label_column": column}), "--already")
