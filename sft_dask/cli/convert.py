@@ -28,6 +28,7 @@ def convert(
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
     index_base: reading.IndexBase = None,
+    transpose: reading.Transpose = None,
 ) -> None:
     """Stream a file into well-chunked Zarr, keeping its feature names, labels and ids."""
     source = reading.as_input(data, locals(), require=("label_column", "id_column", "ignore_columns"))

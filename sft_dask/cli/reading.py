@@ -36,8 +36,11 @@ Separator = Annotated[str | None, _option("The separator in text tables, or 'tab
 Decimal = Annotated[str | None, _option("The decimal mark in text tables: '.' or ','.", metavar="CHAR")]
 Encoding = Annotated[str | None, _option("The encoding of text tables, such as cp1251.", metavar="NAME")]
 IndexBase = Annotated[int | None, _option("The first feature's index in svmlight files.", metavar="0|1")]
+Transpose = Annotated[
+    bool | None, _option("Features are kept with one sample in each column, not in each row.", "--transpose")
+]
 
-READING_FLAGS = tuple(field.name for field in fields(Input) if field.name != "data")
+READING_FLAGS = tuple(field.name for field in fields(Input) if field.name not in ("data", "array"))
 
 
 def as_input(path: Any, flags: Mapping[str, Any], require: tuple[str, ...] = ()) -> Input:

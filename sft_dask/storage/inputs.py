@@ -18,7 +18,11 @@ from sft_dask.errors import InputError, StorageError
 from sft_dask.storage.options import Input
 from sft_dask.storage.origins import open_watched
 from sft_dask.storage.readers import arrays, files, frames, zarr_stores
-from sft_dask.storage.readers.base import MAX_BYTES, Opened, Request
+from sft_dask.storage.readers.base import MAX_BYTES, Opened, Request, refuse_member
+from sft_dask.storage.readers.choosing import open_tree
+from sft_dask.storage.readers.internals import plain_source
+from sft_dask.storage.readers.objects import AnnDataTree, XarrayTree, is_instance
+from sft_dask.storage.readers.transposed import transposed
 from sft_dask.storage.rows import Column, Reader, Rows
 from sft_dask.storage.versions import Version
 
@@ -33,10 +37,9 @@ def open_rows(data: Any, name: str) -> Rows:
         return replace(data, name=name)
     opened, versions = _open(data, name, want_labels=False)
     _check_matrix(opened.reader, name)
-    ids = _own_column(opened.ids, f"the ids of {name}", opened.reader)
+    beside = _ids(opened, name) | {"versions": versions}
     labels = _own_column(opened.labels, f"the labels of {name}", opened.reader)
-    labels = labels and replace(labels, ids=ids, versions=versions)
-    return Rows(name, opened.reader, opened.feature_names, labels, ids, versions=versions)
+    return Rows(name, opened.reader, opened.feature_names, labels and replace(labels, **beside), **beside)
 
 
 def open_column(data: Any, name: str) -> Column:
@@ -47,36 +50,51 @@ def open_column(data: Any, name: str) -> Column:
         return replace(data, name=name)
     opened, versions = _open(data, name, want_labels=True)
     _check_column(opened.reader, name)
-    return Column(
-        name, opened.reader, _own_column(opened.ids, f"the ids of {name}", opened.reader), versions=versions
-    )
+    return Column(name, opened.reader, **_ids(opened, name), versions=versions)
 
 
 def _open(data: Any, name: str, want_labels: bool) -> tuple[Opened, tuple[Version, ...]]:
     options = data if isinstance(data, Input) else Input(data)
     request = Request(name, want_labels, options)
     try:
-        return open_watched(options.data, partial(_dispatch, options.data, request))
+        return open_watched(options.data, partial(_oriented, request))
     except (InputError, StorageError) as error:
         raise type(error)(f"{name}: {error}") from error.__cause__
 
 
+def _oriented(request: Request) -> Opened:
+    opened = _dispatch(request.options.data, request)
+    is_turned = request.options.transpose and not (request.want_labels or opened.oriented)
+    return transposed(opened) if is_turned else opened
+
+
 def _dispatch(data: Any, request: Request) -> Opened:
+    member = request.options.array or ""
     if isinstance(data, str | os.PathLike):
         return files.open_path(data, request)
     if isinstance(data, zarr.Array | zarr.Group):
-        return zarr_stores.open_object(data, request)
+        tree, path = zarr_stores.of_object(data, request)
+        return open_tree(tree, f"{path}/{member}".strip("/"), request)
+    if is_instance(data, "anndata", "AnnData") or is_instance(data, "mudata", "MuData"):
+        return open_tree(AnnDataTree(data, request), member, request)
+    if is_instance(data, "xarray", "Dataset"):
+        return open_tree(XarrayTree(data, request), member, request)
+    refuse_member(f"the {type(data).__name__}", member)
+    if is_instance(data, "xarray", "DataArray"):
+        return open_tree(XarrayTree(data.to_dataset(name="<values>"), request), "<values>", request)
     if isinstance(data, pd.DataFrame | pd.Series):
         return frames.open_frame(data, request)
     if frames.is_dask_frame(data):
         return frames.open_dask_frame(data, request)
-    if hasattr(data, "dims") and isinstance(getattr(data, "data", None), da.Array):
-        data = data.data  # a lazy xarray.DataArray stays lazy
-    if isinstance(data, da.Array):
-        return arrays.open_dask(data, request)
     if not sparse.issparse(data) and hasattr(data, "columns") and hasattr(data, "to_pandas"):
         return frames.open_frame(data.to_pandas(), request)
-    return arrays.open_in_memory(data, request)
+    if isinstance(data, da.Array) and (source := plain_source(data)) is not None:
+        # Workers read the store itself, but the numbers are those that the array computes to.
+        return open_tree(*zarr_stores.of_object(source, request, unpack=False), request)
+    request.refuse_columns("an array")
+    if isinstance(data, da.Array):
+        return Opened(arrays.dask_reader(data, request, request.want_labels))
+    return Opened(arrays.array_reader(data, request.want_labels))
 
 
 def _check_matrix(reader: Reader, name: str) -> None:
@@ -108,6 +126,15 @@ def _check_column(reader: Reader, name: str) -> None:
         raise InputError(f"{name} is empty")
     if np.dtype(reader.dtype).kind not in "biufOUST":
         raise InputError(f"{name} must hold integers or text, but its type is {reader.dtype}")
+
+
+def _ids(opened: Opened, name: str) -> dict[str, Any]:
+    held = opened.held_ids
+    fits = held is not None and held.shape == opened.reader.shape[:1]
+    return {
+        "ids": _own_column(opened.ids, f"the ids of {name}", opened.reader),
+        "held_ids": Column(opened.held_name, held) if held and fits else None,
+    }
 
 
 def _own_column(reader: Reader | None, name: str, owner: Reader) -> Column | None:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sft_dask.errors import DataWarning, InputError
+from sft_dask.storage.ids import comparable_ids, has_named_ids
 from sft_dask.storage.readers.base import some
 from sft_dask.storage.readers.svmlight import Indexed
 from sft_dask.storage.readers.taken import take_column, take_rows
@@ -30,9 +31,17 @@ def match_features(rows: Rows, feature_names: Sequence[str] | None, width: int, 
         rows = _resized(rows, rows.reader, width, against)
     if feature_names is not None and rows.feature_names is not None:
         wanted, have = tuple(map(str, feature_names)), rows.feature_names
-        if have != wanted:
-            return rows.then(_Reorder(_order_by_name(have, wanted, rows.name, against)), width, wanted)
-    elif (names := rows.feature_names or feature_names) and set(names) == set(map(str, range(width))):
+        if have == wanted:
+            return rows
+        ours, theirs = _as_numbers(have), _as_numbers(wanted)
+        if (ours is None) != (theirs is None) and len(have) == width and set(have).isdisjoint(wanted):
+            _warn(f"{rows.name} and {against} are matched by position: only one numbers its features")
+            return replace(rows, feature_names=wanted)
+        names = (ours, theirs) if ours and theirs and set(have) != set(wanted) else (have, wanted)
+        if names[0] == names[1]:
+            return replace(rows, feature_names=wanted)
+        return rows.then(_Reorder(_order_by_name(*names, rows.name, against)), width, wanted)
+    if (given := rows.feature_names or feature_names) and set(given) == set(map(str, range(width))):
         _warn(
             f"{rows.name} and {against} are matched by position, though one has numbered columns out of order"
         )
@@ -63,17 +72,17 @@ def match_domain(*inputs: Rows) -> list[Rows]:
 
 def match_pairs(source: Rows, target: Rows) -> tuple[Rows, Rows]:
     """Return both so that row i is the same object in each: by id if both have ids, else by position."""
-    if source.ids is None or target.ids is None:
+    if (ids := comparable_ids(source, target)) is None:
         if source.n_rows != target.n_rows:
             raise InputError(
                 f"{source.name} has {source.n_rows} rows, but {target.name} has {target.n_rows}. "
                 "Row i of each must describe the same object, unless both have ids"
             )
-        if source.ids or target.ids:
-            having = source if source.ids else target
-            _warn(f"only {having.name} has ids, so the pairs are matched by position")
+        for having, other in ((source, target), (target, source)):
+            if has_named_ids(having) and not other.ids:
+                _warn(f"only {having.name} has ids, so the pairs are matched by position")
         return source, target
-    ours, theirs = _ids(source.ids, target.ids)
+    ours, theirs = ids
     if ours.equals(theirs):
         return source, target
     _check_unique(ours, source.name)
@@ -96,8 +105,8 @@ def match_pairs(source: Rows, target: Rows) -> tuple[Rows, Rows]:
 
 def match_labels(rows: Rows, column: Column) -> Column:
     """Return the label of each of `rows`: by id if both have ids, else by position."""
-    if rows.ids is not None and column.ids is not None:
-        ours, theirs = _ids(rows.ids, column.ids)
+    if (ids := comparable_ids(rows, column)) is not None:
+        ours, theirs = ids
         if ours.equals(theirs):
             return column
         _check_unique(theirs, column.name)
@@ -118,9 +127,18 @@ def match_labels(rows: Rows, column: Column) -> Column:
             f"{rows.name} has {rows.n_rows} rows, but {column.name} has {column.n_rows}"
             + (". If a text file's first line was misjudged, pass --header or --no-header" if near else "")
         )
-    if column.ids is not None:
+    if has_named_ids(column) and not rows.ids:
         _warn(f"{rows.name} has no ids, so {column.name} is matched to it by position")
     return column
+
+
+def _as_numbers(names: tuple[str, ...]) -> tuple[str, ...] | None:
+    """Spell wavelengths in one way, so that 1100 is 1100.0, and single precision is as good as double."""
+    try:
+        values = [float(name.replace(",", ".")) for name in names]
+    except ValueError:
+        return None
+    return tuple(f"{value:.0f}" if value.is_integer() else f"{value:.6g}" for value in values)
 
 
 def _order_by_name(have: tuple[str, ...], wanted: tuple[str, ...], name: str, against: str) -> np.ndarray:
@@ -148,17 +166,6 @@ def _resized(rows: Rows, reader: Indexed, width: int, against: str) -> Rows:
     if rows.n_columns > width:
         raise InputError(f"{rows.name} uses {rows.n_columns} features, but {against} has only {width}")
     return replace(rows, reader=Indexed(reader.parts[0], reader.base, sure=True, width=width))
-
-
-def _ids(*columns: Column) -> list[pd.Index]:
-    """Read ids, as text if one file holds numbers where the other holds text."""
-    values = [column.read(0, column.n_rows) for column in columns]
-    values = [
-        ids.astype(np.int64) if ids.dtype.kind == "f" and not np.any(ids % 1) else ids for ids in values
-    ]
-    if any(ids.dtype.kind == "U" for ids in values):
-        values = [ids.astype(str) for ids in values]
-    return [pd.Index(ids) for ids in values]
 
 
 def _check_unique(ids: pd.Index, name: str) -> None:

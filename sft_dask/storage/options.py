@@ -22,7 +22,7 @@ class Input:
 
     Parameters
     ----------
-    data : array, DataFrame, path or URL
+    data : array, DataFrame, AnnData, xarray object, path or URL
     label_column, id_column : str or int, optional
         The columns that hold labels and row ids, by name or by position from 0. They are not features.
         "index" is the index of a DataFrame, or the unnamed column that pandas writes for it.
@@ -39,6 +39,11 @@ class Input:
     encoding : str, optional
     index_base : {0, 1}, optional
         The index of the first feature in an svmlight file.
+    transpose : bool
+        The data keeps one sample in each column. It is read as if its rows and columns were swapped.
+    array : str, optional
+        The part of an AnnData, a MuData or an xarray Dataset to read, such as "obsm/X_pca".
+        For a file, it means the same as the name after a colon.
 
     Examples
     --------
@@ -56,6 +61,8 @@ class Input:
     decimal: str | None = None
     encoding: str | None = None
     index_base: int | None = None
+    transpose: bool = False
+    array: str | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.ignore_columns, str | int):
@@ -64,6 +71,10 @@ class Input:
             raise InputError(f"missing_chunks must be 'warn', 'fill' or 'error', not {self.missing_chunks!r}")
         if self.header is not None and not isinstance(self.header, bool):
             raise InputError(f"header must be True, False or None, not {self.header!r}")
+        if not isinstance(self.transpose, bool):
+            raise InputError(f"transpose must be True or False, not {self.transpose!r}")
+        if self.array is not None and not isinstance(self.array, str):
+            raise InputError(f"array must be a name, such as 'layers/counts', not {self.array!r}")
         if self.index_base not in (None, 0, 1):
             raise InputError(f"index_base must be 0 or 1, not {self.index_base!r}")
         if self.decimal not in (None, ".", ","):

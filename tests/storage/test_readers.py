@@ -122,9 +122,9 @@ def test_derived_dask_arrays_watch_their_stores(store, inline):
 def test_dask_still_shows_what_an_array_reads(store, inline):
     plain = da.from_zarr(store, inline_array=inline)
     derived = da.concatenate([plain.rechunk(7)[::2] + 1, plain.map_blocks(np.sin)])
-    assert internals.is_plain_read(plain)
+    assert internals.plain_source(plain).shape == X.shape
     for array in (derived, *dask.optimize(derived)):
-        assert not internals.is_plain_read(array)
+        assert internals.plain_source(array) is None
         assert [source.shape for source in internals.zarr_sources(array)][:1] == [X.shape]
 
 

@@ -109,7 +109,7 @@ def test_text_that_looks_binary(table, content):
         ("a\tb\n1,234\t5\n", r"'1,234' in line 2.*--decimal", {"decimal": ","}, [1.234, 5]),
         ("0,1,2\n5,4,3\n7,7,7\n", "line 1 could be data.*--header", {"header": False}, [0, 1, 2]),
         (
-            ",".join(map(str, range(400, 480, 10))) + "\n" + "3,1,4,1,5,9,2,6\n" * 3,
+            ",".join(map(str, range(2, 10))) + "\n" + "3,1,4,1,5,9,2,6\n9,7,9,3,2,3,8,4\n" * 3,
             "line 1 could be data.*--header",
             {"header": True},
             [3, 1, 4, 1, 5, 9, 2, 6],

@@ -9,11 +9,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+from fsspec.utils import infer_compression
+
 from sft_dask.errors import DataWarning, InputError, StorageError
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.locations import filesystem, is_shared, listing
 from sft_dask.storage.options import IfPresent, Input
-from sft_dask.storage.rows import Reader
+from sft_dask.storage.rows import Reader, flat_values
 
 MAX_BYTES = 2**50
 """Metadata that claims more than a petabyte is taken as damaged."""
@@ -66,6 +69,11 @@ class Opened:
     feature_names: tuple[str, ...] | None = None
     labels: Reader | None = None
     ids: Reader | None = None
+    held_ids: Reader | None = None
+    held_name: str = "index"
+    """What `id_column` would have to be to ask for `held_ids`."""
+    oriented: bool = False
+    """The samples are known to be the rows, so that `transpose` has nothing left to do."""
 
 
 class FileReader(Reader):
@@ -95,6 +103,7 @@ class Derived(Reader):
         first = parts[0]
         self.shape, self.dtype, self.density = first.shape, first.dtype, first.density
         self.chunk_rows, self.origin = first.chunk_rows, first.origin
+        self.nullable = first.nullable
         self.url = first.url if all(part.url for part in parts) else None
 
     def fingerprint(self) -> str:
@@ -131,14 +140,32 @@ def open_file(url: str, **options: Any) -> Any:
     return fs.open(path, "rb", **options)
 
 
+def open_unpacked(url: str) -> Any:
+    return open_file(url, compression=infer_compression(url))
+
+
 def refuse_member(url: str, member: str) -> None:
     if member:
         raise InputError(f"{url} holds one array, so the name {member!r} does not apply")
 
 
+def given_names(names: Iterable[Any]) -> tuple[str, ...] | None:
+    """Return column names, unless they only count the columns, as pandas and AnnData do by default."""
+    text = tuple(map(str, names))
+    return None if text == tuple(map(str, range(len(text)))) else text
+
+
+def names_in(reader: Reader) -> tuple[str, ...] | None:
+    """Read feature names. Numbers, such as wavelengths, are spelt as a header would spell them."""
+    values = flat_values(reader.read(0, reader.shape[0]))
+    if values.dtype.kind == "f":
+        return given_names(np.format_float_positional(value, trim="-") for value in values)
+    return given_names(name.decode(errors="replace") if isinstance(name, bytes) else name for name in values)
+
+
 def some(names: Iterable[object], limit: int = 8) -> str:
     """List the first few names, for a message."""
-    quoted = [repr(name) for name in names]
+    quoted = [repr(name.item() if isinstance(name, np.generic) else name)[:80] for name in names]
     return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit} more" if len(quoted) > limit else "")
 
 

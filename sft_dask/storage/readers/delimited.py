@@ -2,106 +2,48 @@
 
 from __future__ import annotations
 
-import codecs
-import csv
 import io
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
-import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from fsspec.utils import infer_compression
 
 from sft_dask.errors import InputError
-from sft_dask.storage.readers import svmlight
-from sft_dask.storage.readers.base import BLOCK_BYTES, Opened, Request, open_file, refuse_member
+from sft_dask.storage.readers.base import BLOCK_BYTES, Opened, Request
 from sft_dask.storage.readers.columns import assign_roles, not_numbers, open_table
-from sft_dask.storage.readers.encoded import Integers
+from sft_dask.storage.readers.encoded import NO_INTEGER, Integers
 from sft_dask.storage.readers.layout import Layout, Record, find_layout, records
-from sft_dask.storage.readers.numbers import MISSING, decimal_shown, parse_number
+from sft_dask.storage.readers.lines import next_line, stretches
+from sft_dask.storage.readers.numbers import MISSING, decimal_shown, is_text, parse_number
 from sft_dask.storage.readers.spool import Spool
-from sft_dask.storage.rows import Reader
+from sft_dask.storage.rows import Reader, check_padding
 
-HEAD_BYTES = 2**20
-_LEGACY = "Windows-1252"
-# A table has too few words to tell one legacy code page from another.
-_ENCODINGS = (
-    "ascii",
-    "utf-8",
-    "utf-16",
-    "utf-16-le",
-    "utf-16-be",
-    "utf-32",
-    "utf-32-le",
-    "utf-32-be",
-    _LEGACY,
-)
-_NOT_TEXT = "it is not text, nor a Zarr, NumPy, MATLAB, HDF5 or Parquet file"
+_WIDEST_FOR_ARROW = 50_000  # it takes kilobytes for each column
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _INTEGER = r"0|-?[1-9]\d{0,17}"
 _WHOLE_FLOAT = r"-?(0|[1-9]\d{0,14})[.,]0+|-?\d\.\d+e\+0\d"
 
 
-def open_text(url: str, member: str, request: Request) -> Opened:
-    if member and request.want_labels:
-        request = request.with_options(label_column=member)
-    else:
-        refuse_member(url, member)
-    with open_file(url, compression=infer_compression(url)) as file:
-        encoding = request.options.encoding or _detected_encoding(file.read(HEAD_BYTES))
-    try:
-        with _decoded(url, encoding) as text:
-            head = next(_stretches(text, HEAD_BYTES), "")
-        if "\0" in head:
-            raise InputError(_NOT_TEXT)
-        if encoding == _LEGACY and not request.options.encoding:
-            request.warn(f"{url} is not UTF-8, and is read as {_LEGACY}. If that is wrong, pass --encoding")
-        with _decoded(url, encoding) as text:
-            if svmlight.is_svmlight(head):
-                return svmlight.open_svmlight(url, text, request)
-            return _Table(url, find_layout(head, request), request).read(text)
-    except InputError as error:
-        raise InputError(f"{url}: {error}") from error
-    except UnicodeError as error:
-        raise InputError(
-            f"{url}: {_NOT_TEXT}. If it is text, but not {encoding} ({error}), "
-            "name its encoding with --encoding (in Python, Input(data, encoding=...))"
-        ) from error
-
-
-def _detected_encoding(head: bytes) -> str:
-    # chardet names none for what it takes for another format, as it does a header that starts with ID3.
-    return chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-
-
-def _decoded(url: str, encoding: str) -> io.TextIOWrapper:
-    encoding = "utf-8-sig" if codecs.lookup(encoding).name in ("ascii", "utf-8") else encoding
-    return io.TextIOWrapper(open_file(url, compression=infer_compression(url)), encoding, newline="")
-
-
-def _stretches(text: Any, size: int) -> Iterator[str]:
-    """Cut text at line ends, and not within a quoted field unless it seems never to close."""
-    while stretch := text.read(size):
-        lines = [stretch, text.readline()]
-        quotes = sum(line.count('"') for line in lines if '"' in line)
-        while quotes % 2 and len(lines) < 1000:
-            lines.append(text.readline())
-            quotes += lines[-1].count('"')
-        yield "".join(lines).rstrip("\x1a")
+def open_delimited(url: str, head: str, text: IO[str], request: Request) -> Opened:
+    return _Table(url, find_layout(head, request), request).read(text)
 
 
 class _TextColumn:
     """Labels or ids. They are integers only if every one is written as an integer, so 007 stays text."""
 
-    def __init__(self, url: str, layout: Layout) -> None:
-        self.spool, self.layout = Spool(url), layout
-        self.integers = True
+    def __init__(self, url: str, layout: Layout, place: int) -> None:
+        self.spool, self.layout, self.name = Spool(url), layout, f"column {layout.names[place]!r}"
+        self.integers, self.longest = True, 0
 
-    def append(self, values: Any) -> None:
+    def append(self, values: Any, stretch: str) -> None:
+        self.longest = max(self.longest, pc.max(pc.utf8_length(values)).as_py() or 0)
+        check_padding(self.longest, self.spool.shape[0] + len(values), self.name)
+        if self.layout.exact_text and '"NA"' not in stretch:
+            values = pc.if_else(pc.equal(values, "NA"), "", values)  # R quotes all text but a missing value
         if not self.layout.exact_text:
             values = pc.utf8_trim_whitespace(values)
             values = pc.replace_substring_regex(values, r'^="(.*)"$', r"\1")  # how Excel keeps zeros
@@ -113,9 +55,9 @@ class _TextColumn:
 
     def _is_whole_or_missing(self, value: str) -> bool:
         if self.layout.exact_text:
-            return False
+            return not value
         whole = re.fullmatch(_WHOLE_FLOAT, value) and float(value.replace(",", ".")).is_integer()
-        return bool(whole) or value in ("", "NA", "NaN", "nan", "#N/A")
+        return bool(whole) or value in NO_INTEGER
 
     def reader(self) -> Reader:
         reader = Integers(self.spool) if self.integers else self.spool
@@ -129,21 +71,20 @@ class _Table:
         self.roles = assign_roles(layout.names, request)
         self.decimal = request.options.decimal
         self.features = Spool(url)
-        self.texts = {
-            at: _TextColumn(url, layout) for at in (self.roles.label, self.roles.id) if at is not None
-        }
+        places = self.roles.label, self.roles.id, self.roles.held_id
+        self.texts = {at: _TextColumn(url, layout, at) for at in places if at is not None}
 
-    def read(self, text: Any) -> Opened:
+    def read(self, text: IO[str]) -> Opened:
         for _ in range(self.layout.skipped_lines):
-            text.readline()
+            next_line(text)
         line = self.layout.skipped_lines + 1
         # Narrow tables have short lines, and each line costs far more as text in an array.
-        for stretch in _stretches(text, min(BLOCK_BYTES, 2**17 * self.layout.n_fields)):
+        for stretch in stretches(text, min(BLOCK_BYTES, 2**17 * self.layout.n_fields)):
             values, texts = self._parse_quickly(stretch) or self._parse_slowly(stretch, line)
             if self.roles.features:
                 self.features.append(values)
             for column, cells in zip(self.texts.values(), texts, strict=True):
-                column.append(cells)
+                column.append(cells, stretch)
             line += stretch.count("\n") or stretch.count("\r")
         opened = open_table(
             self.roles, self.request, lambda at: self.texts[at].reader(), lambda: self.features
@@ -156,6 +97,8 @@ class _Table:
 
     def _parse_quickly(self, stretch: str) -> tuple[np.ndarray, list[Any]] | None:
         layout, features = self.layout, self.roles.features
+        if layout.n_fields > _WIDEST_FOR_ARROW:
+            return None
         if self.decimal is None:
             head = stretch[: stretch.find("\n", 2**14) + 1 or None]
             rows = [row for row in records(head, layout.separator) if len(row.cells) == layout.n_fields]
@@ -192,6 +135,8 @@ class _Table:
         irregular = irregular or any(
             pc.any(pc.match_substring_regex(cells, r'^ +"|\n')).as_py() for cells in texts
         )
+        # So may rows vanish into a column that is not read.
+        irregular = irregular or ('"' in stretch and len(table) < stretch.count("\n"))
         return None if irregular else (values.T, texts)
 
     def _parse_slowly(self, stretch: str, line: int) -> tuple[np.ndarray, list[Any]]:
@@ -228,7 +173,7 @@ class _Table:
 
     def _rows(self, stretch: str, line: int) -> Iterator[Record]:
         layout, width = self.layout, len(self.layout.names)
-        lines = stretch.split("\n") if '"' in stretch else []
+        lines = list(io.StringIO(stretch, newline="")) if '"' in stretch else []
         for row in records(stretch, layout.separator, line):
             cells, at = row.cells, row.first_line - line
             # pandas writes "" for a missing value that is alone in its line.
@@ -250,7 +195,7 @@ class _Table:
                     f"{layout.separator.join(cells)[:60]!r}"
                 )
             if row.last_line > row.first_line:
-                self._check_quotes(stretch, row)
+                self._check_quotes(lines[at : row.last_line - line + 1], row)
             yield row
 
     def _is_header(self, cells: list[str]) -> bool:
@@ -260,12 +205,15 @@ class _Table:
             len(names) > 1 and cells[: len(names)] == names and not all(map(str.isdigit, filter(None, names)))
         )
 
-    def _check_quotes(self, stretch: str, row: Record) -> None:
+    def _check_quotes(self, lines: list[str], row: Record) -> None:
         """Refuse a quote left open, which would swallow the rows after it."""
-        swallowed = any(
-            len(next(csv.reader([part], delimiter=self.layout.separator), [])) >= self.layout.n_fields > 2
-            for cell in row.cells
-            for part in cell.splitlines()[1:]
-        )
-        if swallowed or (stretch.count('"') % 2 and row.cells[-1].endswith("\n")):
-            raise InputError(f"line {row.first_line} opens a quote that is not closed")
+        layout, features, swallowed = self.layout, self.roles.features, 0
+        for alone in records("".join(lines).replace('"', "'"), layout.separator):
+            cells = alone.cells
+            if len(cells) == layout.n_fields > 1 and not any(is_text(cells[at]) for at in features):
+                swallowed += 1
+        if swallowed > 1 or (sum(line.count('"') for line in lines) % 2 and row.cells[-1].endswith("\n")):
+            raise InputError(
+                f"line {row.first_line} opens a quote that it does not close. "
+                'Write a quote mark within a cell twice, and quote the whole cell: "a""b"'
+            )

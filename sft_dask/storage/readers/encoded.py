@@ -1,8 +1,8 @@
-"""Readers of values that are stored in code: packed, categorical, nullable or sparse."""
+"""Readers of values that are stored in code: sparse, or as integers in another type."""
 
 from __future__ import annotations
 
-import base64
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -10,56 +10,15 @@ from scipy import sparse
 
 from sft_dask.errors import StorageError
 from sft_dask.storage.readers.base import Derived, ranges
-from sft_dask.storage.rows import Reader
+from sft_dask.storage.rows import Reader, flat_values
+
+NO_INTEGER = ("", "NA", "NaN", "nan", "#N/A")
+"""How a text column of integers spells a missing one."""
 
 
-class Packed(Derived):
-    """The CF convention, as xarray and netCDF write it: a scale, an offset and marks for missing values."""
-
-    def __init__(self, stored: Reader, scale: float, offset: float, missing: list[float]) -> None:
-        super().__init__(stored, settings=(scale, offset, missing))
-        self.scale, self.offset, self.missing = scale, offset, missing
-        self.dtype = np.dtype(np.float64)
-
-    def read(self, start: int, stop: int) -> Any:
-        stored = self.parts[0].read(start, stop)
-        values = stored.astype(np.float64) * self.scale + self.offset
-        absent = np.isin(stored, np.array(self.missing).astype(stored.dtype))
-        return np.where(absent, np.nan, values) if absent.any() else values
-
-
-def unpacked(reader: Reader, attrs: dict[str, Any]) -> Reader:
-    if reader.dtype.kind not in "iuf":
-        return reader
-    missing = []
-    for mark in (attrs[key] for key in ("_FillValue", "missing_value") if attrs.get(key) is not None):
-        if isinstance(mark, str):  # xarray spells floats in base64 in Zarr format 3
-            mark = np.frombuffer(base64.b64decode(mark), "<f8") if mark.endswith("=") else float(mark)
-        missing += [value for value in np.ravel(mark).tolist() if value == value]
-    scale = float(np.ravel(attrs.get("scale_factor", 1))[0])
-    offset = float(np.ravel(attrs.get("add_offset", 0))[0])
-    return Packed(reader, scale, offset, missing) if missing or (scale, offset) != (1, 0) else reader
-
-
-class Categorical(Derived):
-    """Codes into a list of categories, with -1 for a missing value."""
-
-    def __init__(self, codes: Reader, categories: Reader) -> None:
-        super().__init__(codes, categories)
-        self.dtype = np.dtype(object)
-
-    def read(self, start: int, stop: int) -> Any:
-        codes, categories = self.parts
-        choices = np.array([*categories.read(0, categories.shape[0]).tolist(), None], object)
-        return choices[codes.read(start, stop)]
-
-
-class Nullable(Derived):
-    """Values with a mask of the missing ones."""
-
-    def read(self, start: int, stop: int) -> Any:
-        values, mask = (part.read(start, stop) for part in self.parts)
-        return np.where(mask, None, values.astype(object)) if mask.any() else values
+def with_gaps(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """Mark missing integers with None, since floats would round the others."""
+    return np.where(missing, None, values.astype(object)) if missing.any() else values
 
 
 class Csr(Derived):
@@ -72,13 +31,14 @@ class Csr(Derived):
                 f"{name}: the sparse matrix is damaged: its arrays do not fit the shape {shape}"
             )
         self.shape, self.name, self.chunk_rows = shape, name, 1
+        self.dtype = data.dtype.newbyteorder("=")
         self.density = data.shape[0] / max(1, shape[0] * shape[1])
 
     def read(self, start: int, stop: int) -> Any:
         data, indices, indptr = self.parts
         edges = indptr.read(start, stop + 1)
         span = int(edges[0]), int(edges[-1])
-        arrays = data.read(*span), indices.read(*span), edges - edges[0]
+        arrays = flat_values(data.read(*span)), indices.read(*span), edges - edges[0]
         return checked_sparse(sparse.csr_array, arrays, (len(edges) - 1, self.shape[1]), self.name)
 
 
@@ -106,16 +66,18 @@ class Integers(Derived):
 
     def __init__(self, stored: Reader) -> None:
         super().__init__(stored)
-        self.dtype = np.dtype(np.int64)
+        self.dtype, self.nullable = np.dtype(np.int64), True
 
     def read(self, start: int, stop: int) -> Any:
         values = self.parts[0].read(start, stop)
+        is_text = values.dtype.kind == "U"
+        missing = np.isin(values, NO_INTEGER) if is_text else np.isnan(values)
+        values = np.where(missing, "0" if is_text else 0, values)
         try:
-            return values.astype(np.int64)
-        except ValueError:
-            absent = np.isin(values, ("", "NA", "#N/A"))
-            values = np.char.replace(np.where(absent, "nan", values), ",", ".").astype(np.float64)
-            return values if np.isnan(values).any() else values.astype(np.int64)
+            return with_gaps(values.astype(np.int64), missing)
+        except ValueError:  # 3.0 or 3,0
+            whole = [int(Decimal(value.replace(",", "."))) for value in values.tolist()]
+            return with_gaps(np.array(whole, np.int64), missing)
 
 
 def whole_numbers(labels: Reader) -> Reader:
@@ -123,5 +85,7 @@ def whole_numbers(labels: Reader) -> Reader:
     if labels.dtype.kind != "f" or labels.density is not None:
         return labels
     blocks = (labels.read(*span) for span in ranges(labels))
-    whole = all(np.all((block == np.round(block)) & (np.abs(block) < 2**53)) for block in blocks)
+    whole = all(
+        np.all(np.isnan(block) | ((block == np.round(block)) & (np.abs(block) < 2**53))) for block in blocks
+    )
     return Integers(labels) if whole else labels

@@ -10,27 +10,30 @@ import zipfile
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from sft_dask.errors import InputError, PathError
+from sft_dask.errors import InputError, PathError, import_extra
 from sft_dask.storage.locations import absolute_url, filesystem
-from sft_dask.storage.readers import delimited, hdf5, matlab, numpy_files, parquet, zarr_stores
+from sft_dask.storage.readers import (
+    cell_ranger,
+    hdf5,
+    matlab,
+    numpy_files,
+    objects,
+    parquet,
+    text,
+    zarr_stores,
+)
 from sft_dask.storage.readers.base import DOWNLOADS, Opened, Request, open_file, reading
+from sft_dask.storage.readers.choosing import open_tree
 
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
-_OPENERS = {
-    b"\x93NUMPY": numpy_files.open_npy,
-    b"\x89HDF": hdf5.open_hdf5,
-    b"MATLAB 7.3": matlab.open_matlab_hdf5,
-    b"MATLAB 5": matlab.open_matlab,
-    b"PAR1\x15": parquet.open_parquet,
-}
 
 
 def open_path(path: str | os.PathLike[str], request: Request) -> Opened:
     given = absolute_url(path)
     with reading(given):
         url, member = locate(given)
-        url = _seekable(url)
+        url, member = _seekable(url), "/".join(filter(None, (member, request.options.array)))
         return _opener(url)(url, member, request)
 
 
@@ -43,7 +46,7 @@ def locate(given: str) -> tuple[str, str]:
     for cut in range(len(given) - 1, start if start >= 0 else len(given), -1):
         if given[cut] in ":/" and _exists(url := given[:cut]):
             fs, path = filesystem(url)
-            if zarr_stores.is_node(url) or (fs.isfile(path) and (given[cut] == ":" or "." in path[-8:])):
+            if zarr_stores.is_node(url) or given[cut] == ":" or (fs.isfile(path) and "." in path[-8:]):
                 return url, given[cut + 1 :].strip("/")
             break
     raise PathError(f"{given} does not exist")
@@ -80,10 +83,11 @@ def _opener(url: str) -> Callable[[str, str, Request], Opened]:
     """Tell the format from the content, since names mislead."""
     fs, path = filesystem(url)
     if _is_web_store(url):
-        return zarr_stores.open_folder
+        return _open_zarr
     if not url.startswith("http") and fs.isdir(path):
-        is_store = url.endswith(".zarr") or zarr_stores.is_node(url)
-        return zarr_stores.open_folder if is_store else parquet.open_parquet
+        if url.endswith(".zarr") or zarr_stores.is_node(url):
+            return _open_zarr
+        return cell_ranger.open_folder if cell_ranger.matrices_in(url) else parquet.open_parquet
     with open_file(url) as file:
         head = file.read(520)
         names = zipfile.ZipFile(file).namelist() if head.startswith(_ZIP) else []
@@ -96,16 +100,46 @@ def _opener(url: str) -> Callable[[str, str, Request], Opened]:
             f"{url} is a pickle, which could run code if opened. Save it as .npy, Parquet or Zarr"
         )
     if head.startswith(_ZIP):
-        return numpy_files.open_npz if all(name.endswith(".npy") for name in names) else zarr_stores.open_zip
+        return numpy_files.open_npz if all(name.endswith(".npy") for name in names) else _open_zipped_zarr
     for magic, opener in _OPENERS.items():
         if head.startswith(magic):
             return opener
     if head[512:].startswith(b"\x89HDF"):
-        return hdf5.open_hdf5
-    return (
-        parquet.open_parquet if head.startswith(b"PAR1") and url.endswith(".parquet") else delimited.open_text
-    )
+        return _open_hdf5
+    return parquet.open_parquet if head.startswith(b"PAR1") and url.endswith(".parquet") else text.open_text
 
 
 def _is_web_store(url: str) -> bool:
     return url.startswith("http") and "?" not in url and zarr_stores.is_node(url)
+
+
+def _open_zarr(url: str, member: str, request: Request) -> Opened:
+    return open_tree(*zarr_stores.in_folder(url, member, request), request)
+
+
+def _open_zipped_zarr(url: str, member: str, request: Request) -> Opened:
+    return open_tree(*zarr_stores.in_zip(url, member, request), request)
+
+
+def _open_hdf5(url: str, member: str, request: Request) -> Opened:
+    with hdf5.hdf5_file(url) as file:
+        tree = hdf5.Hdf5Tree(url, file, request)
+        if counts := cell_ranger.hdf5_group(tree, member):
+            return cell_ranger.open_hdf5(tree, counts, member, request)
+        return open_tree(tree, member, request)
+
+
+def _open_netcdf3(url: str, member: str, request: Request) -> Opened:
+    xarray = import_extra("xarray", "xarray")
+    with open_file(url) as file, xarray.open_dataset(file, engine="scipy", decode_cf=False) as dataset:
+        return open_tree(objects.XarrayTree(dataset, request, url), member, request)
+
+
+_OPENERS: dict[bytes | tuple[bytes, ...], Callable[[str, str, Request], Opened]] = {
+    b"\x93NUMPY": numpy_files.open_npy,
+    b"\x89HDF": _open_hdf5,
+    (b"CDF\x01", b"CDF\x02"): _open_netcdf3,
+    b"MATLAB 7.3": matlab.open_matlab_hdf5,
+    b"MATLAB 5": matlab.open_matlab,
+    b"PAR1\x15": parquet.open_parquet,
+}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -55,13 +56,17 @@ def open_dask_frame(frame: Any, request: Request) -> Opened:
 
     frame = frame.to_frame() if frame.ndim == 1 else frame
     roles = frame_roles(frame, request)
+    if roles.held_name == "index" and frame.index.dtype.kind in "iu":
+        roles = replace(roles, held_id=None)  # row numbers are not worth a pass over the frame
     lengths = tuple(int(length) for length in frame.map_partitions(len).compute())
 
     def lazy(convert: Any, places: Any) -> Reader:
         meta = convert(make_meta(frame), places)
         array = frame.map_partitions(convert, places, meta=meta)
         chunks = (lengths, *((width,) for width in meta.shape[1:]))
-        return DaskReader(da.Array(array.dask, array.name, chunks, meta=meta))
+        reader = DaskReader(da.Array(array.dask, array.name, chunks, meta=meta))
+        reader.nullable = not all(isinstance(dtype, np.dtype) for dtype in frame.dtypes)
+        return reader
 
     return open_table(
         roles, request, partial(lazy, column_values), partial(lazy, feature_values, roles.features)
@@ -69,7 +74,15 @@ def open_dask_frame(frame: Any, request: Request) -> Opened:
 
 
 def column_values(frame: Any, place: int) -> np.ndarray:
-    return np.asarray(frame.index if place == frame.shape[1] else frame.iloc[:, place])
+    return series_values(frame.index if place == frame.shape[1] else frame.iloc[:, place])
+
+
+def series_values(series: Any) -> np.ndarray:
+    """Integers among missing values become objects, since floats would round them."""
+    kind = getattr(series.dtype, "categories", series).dtype.kind
+    if kind in "biu" and series.hasnans:
+        return np.asarray(series.astype(object))
+    return np.asarray(series)
 
 
 def feature_values(frame: Any, places: tuple[int, ...]) -> Any:

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from sft_dask.errors import InputError, import_extra
+from sft_dask.silencing import ignoring
 from sft_dask.storage.locations import is_local
-from sft_dask.storage.readers.base import MAX_BYTES, FileReader, Opened, Request, open_file, reading
-from sft_dask.storage.readers.trees import Node, Tree, open_tree
+from sft_dask.storage.readers.base import MAX_BYTES, FileReader, Request, open_file, reading
+from sft_dask.storage.readers.trees import Node, Tree
 from sft_dask.storage.rows import Reader
+
+_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
 @contextmanager
@@ -47,18 +50,40 @@ class Hdf5Tree(Tree):
         self.name, self.file, self.request = url, file, request
 
     def node(self, path: str) -> Node | None:
-        found = self.file.get(path or "/")
-        if found is None:
-            return None
-        attrs = {}
-        for key in found.attrs:
-            with suppress(OSError, TypeError):  # an attribute of a type that NumPy lacks is not one we need
-                attrs[key] = _plain(found.attrs[key])
-        if hasattr(found, "shape"):
-            return Node(found.shape or (), found.dtype, attrs)
+        with reading(self.address(path)):
+            found = self.file.get(path or "/")
+            if found is None:
+                return None
+            if found.id.fileno != self.file.id.fileno:
+                raise InputError(
+                    f"{self.address(path)} is a link into another file. Name that one: "
+                    f"{found.file.filename}:{found.name}"
+                )
+            attrs = {}
+            for key in found.attrs:
+                with suppress(OSError, TypeError):  # of a type that NumPy lacks, so not one that we need
+                    attrs[key] = _plain(found.attrs[key])
+            if hasattr(found, "shape"):
+                return self._dataset_node(found, attrs)
         if "pandas_type" in attrs:
             raise InputError(f"{self.name} is a pandas HDFStore, which holds pickles. Save it as Parquet")
-        return Node(None, None, attrs)
+        return Node(attrs=attrs)
+
+    def _dataset_node(self, dataset: Any, attrs: dict[str, Any]) -> Node | None:
+        if str(attrs.get("NAME")).startswith(_BARE_DIMENSION):
+            return None
+        scales = [dataset] if dataset.is_scale else [axis[0] if len(axis) else None for axis in dataset.dims]
+        names = tuple(None if scale is None else scale.name.rpartition("/")[2] for scale in scales)
+        is_netcdf = "_NCProperties" in self.file.attrs or any("_Netcdf4Dimid" in s.attrs for s in scales if s)
+        return Node(dataset.shape or (), dataset.dtype, attrs, names if any(names) else (), is_netcdf)
+
+    def element(self, path: str) -> Any:
+        anndata, found = import_extra("anndata", "anndata"), self.file[path or "/"]
+        with reading(self.address(path)), ignoring(anndata.OldFormatWarning):
+            if path:
+                return anndata.io.read_elem(found)
+            with open_file(self.name) as file:
+                return anndata.read_h5ad(file)
 
     def children(self, path: str) -> list[str]:
         return [name for name in self.file[path or "/"] if not name.startswith("#")]
@@ -81,11 +106,6 @@ class Hdf5Tree(Tree):
             problem = f"{n_absent} of the {n_chunks} chunks of {name} are absent"
             self.request.absent_chunks(problem, n_absent / n_chunks, dataset.shape, dataset.fillvalue)
         return Hdf5Reader(self.name, dataset, transposed)
-
-
-def open_hdf5(url: str, member: str, request: Request) -> Opened:
-    with hdf5_file(url) as file:
-        return open_tree(Hdf5Tree(url, file, request), member, request)
 
 
 def _plain(value: Any) -> Any:

@@ -32,7 +32,8 @@ def zarr_sources(array: Any) -> list[Any]:
     return found
 
 
-def is_plain_read(array: Any) -> bool:
-    """Say whether a Dask array only reads its source. A wrong no costs speed, and no check."""
+def plain_source(array: Any) -> Any:
+    """Return the Zarr array that a Dask array only reads, or None. A wrong None costs speed, and no check."""
     names = {name.removeprefix("original-") for name in array.dask.layers}
-    return names == {array.name} and array.name.startswith(("from-zarr-", "array-"))
+    is_plain = names == {array.name} and array.name.startswith(("from-zarr-", "array-"))
+    return next(iter(zarr_sources(array)), None) if is_plain else None

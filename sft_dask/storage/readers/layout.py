@@ -6,20 +6,28 @@ csv.Sniffer, which pandas asks, misreads tables with titles, comments, aligned c
 from __future__ import annotations
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import islice
+
+import numpy as np
 
 from sft_dask.errors import InputError
 from sft_dask.storage.readers.base import Request
+from sft_dask.storage.readers.lines import MAX_FIELDS
 from sft_dask.storage.readers.numbers import is_number, is_text, parse_number
+from sft_dask.storage.readers.wavelengths import Verdict, judge_first_row
 
 _USUAL_NAME = re.compile(r"(.*[ _.])?(labels?|class(es)?|target|category|y|id)", re.IGNORECASE)
 _HEADER_FLAGS = "Pass --header or --no-header (in Python, Input(data, header=...))"
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+
+
+class TooWideError(InputError):
+    """No other separator can help."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,20 @@ class Record:
     @cached_property
     def filled(self) -> list[str]:
         return [cell for cell in self.cells if cell.strip()]
+
+
+@dataclass(frozen=True)
+class Body:
+    """The start of a table, below its titles."""
+
+    separator: str
+    first: Record
+    cells: list[str]
+    """Those of the first record, in line with the rest."""
+    rest: list[Record]
+    n_fields: int
+    width: int
+    numeric: list[int]
 
 
 @dataclass(frozen=True)
@@ -48,9 +70,7 @@ class Layout:
 
 def records(text: str, separator: str, first_line: int = 1) -> Iterator[Record]:
     """Parse text, leaving out blank lines. A space as the separator means any run of blanks."""
-    lines = io.StringIO(text, newline="")
-    source = (line.replace("\t", " ").strip(" \r\n") for line in lines) if separator == " " else lines
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(_lines(text, separator), delimiter=separator, skipinitialspace=True)
     done = first_line - 1
     try:
         for cells in reader:
@@ -60,11 +80,22 @@ def records(text: str, separator: str, first_line: int = 1) -> Iterator[Record]:
             done = last
     except csv.Error as error:
         raise InputError(
-            f"line {done + 1} cannot be parsed, perhaps for an unclosed quote: {error}"
+            f"line {done + 1} has an unclosed quote, or a cell longer than the limit of "
+            f"{csv.field_size_limit():,} characters ({error})"
         ) from error
 
 
-def find_layout(head: str, request: Request) -> Layout:
+def _lines(text: str, separator: str) -> Iterator[str]:
+    for match in _LINE.finditer(text):
+        line = match[0]
+        if separator == " ":
+            line = line.replace("\t", " ").strip(" \r\n") + "\n"
+        if len(line) >= MAX_FIELDS and line.count(separator) >= MAX_FIELDS:
+            raise TooWideError(f"a line has more fields than the limit of {MAX_FIELDS:,}")
+        yield line
+
+
+def find_body(head: str, request: Request) -> Body:
     hint = re.match(r'"?sep=(.)"?\s*?[\r\n]', head)  # Excel's way to name the separator
     separator = request.options.separator or (hint[1] if hint else _find_separator(head, request))
     rows = [row for row in _sample(head, separator, 100_000) if row.filled][bool(hint) :]
@@ -77,7 +108,7 @@ def find_layout(head: str, request: Request) -> Layout:
     numeric = [at for at in range(width) if _mostly_numbers([row.cells[at] for row in later])]
 
     start = 0
-    while start < len(rows) - 1 and _is_title(rows[start:], n_fields, width, numeric, request):
+    while start < len(rows) - 1 and _is_title(rows, start, n_fields, width, numeric, request):
         start += 1
     first, rest = rows[start], [row for row in rows[start + 1 :] if len(row.cells) == n_fields]
     cells = first.cells
@@ -85,22 +116,26 @@ def find_layout(head: str, request: Request) -> Layout:
         cells = cells[1:]  # numpy.savetxt's header, between spaces
     elif len(cells) == width - 1 and _has_row_names(rest):
         cells = ["", *cells]  # R leaves the first column out of the header
-    has_header = request.options.header
-    if has_header is None:
-        has_header = _is_header(first, cells, rest, width, numeric, request)
+    return Body(separator, first, cells, rest, n_fields, width, numeric)
+
+
+def find_layout(head: str, request: Request) -> Layout:
+    body = find_body(head, request)
+    first, cells, width = body.first, body.cells, body.width
+    has_header = _is_header(body, request) if request.options.header is None else request.options.header
     if has_header and (len(cells) < width or any(cell.strip() for cell in cells[width:])):
         raise InputError(
             f"the header in line {first.first_line} has {len(cells)} fields, but the rows have {width}. "
             "If that line is a title, pass --no-header"
         )
     names = _names(cells[:width]) if has_header else tuple(map(str, range(width)))
-    line = next(islice(io.StringIO(head, newline=""), first.first_line - 1, None))
+    line = next(islice(_LINE.finditer(head), first.first_line - 1, None))[0]
     return Layout(
-        separator,
+        body.separator,
         first.last_line if has_header else first.first_line - 1,
         names,
         has_header,
-        n_fields,
+        body.n_fields,
         exact_text=line.startswith('"'),
         may_have_header=request.options.header is None and not has_header and cells == ["0"],
     )
@@ -126,6 +161,8 @@ def _find_separator(head: str, request: Request) -> str:
     for separator in "\t;,| ":
         try:
             rows = [row for row in _sample(head, separator, 2000) if row.filled]
+        except TooWideError:
+            raise
         except InputError:
             continue
         width = _usual_width(rows) if rows else 1
@@ -151,7 +188,10 @@ def _mostly_numbers(cells: list[str]) -> bool:
     return sum(map(is_number, cells)) > sum(map(is_text, cells))
 
 
-def _is_title(rows: list[Record], n_fields: int, width: int, numeric: list[int], request: Request) -> bool:
+def _is_title(
+    sample: list[Record], start: int, n_fields: int, width: int, numeric: list[int], request: Request
+) -> bool:
+    rows = sample[start : start + 60]
     row, following = rows[0], rows[1]
     cells, filled = row.cells, row.filled
     if cells[0].startswith("#") and (len(cells) != n_fields or following.cells[0].startswith("#")):
@@ -161,7 +201,7 @@ def _is_title(rows: list[Record], n_fields: int, width: int, numeric: list[int],
     gap = following.first_line > row.last_line + 1
     if width == 1 and len(filled) == 1 and not numeric:
         # Among text labels, a title is a line that never recurs, above a gap or a usual header.
-        values = [other.cells[0] for other in rows]
+        values = [other.cells[0] for other in sample[start:]]
         spaced = len(rows) > 2 and rows[2].first_line > following.last_line + 1
         above = any(_USUAL_NAME.fullmatch(value) and values.count(value) == 1 for value in values[1:5])
         usual = _USUAL_NAME.fullmatch(cells[0]) and values.count(values[1]) > 1
@@ -183,16 +223,14 @@ def _has_words(row: Record, numeric: list[int]) -> bool:
     return any(is_text(row.cells[at]) for at in numeric if at < len(row.cells))
 
 
-def _has_row_names(rows: list[Record]) -> bool:
+def _has_row_names(rows: list[Record], base: int = 1) -> bool:
     firsts = [row.cells[0] for row in rows[:50]]
-    counted = firsts == [str(number) for number in range(1, len(firsts) + 1)]
+    counted = firsts == [str(number) for number in range(base, len(firsts) + base)]
     return len(set(firsts)) == len(firsts) and (counted or all(map(is_text, firsts)))
 
 
-def _is_header(
-    first: Record, cells: list[str], rest: list[Record], width: int, numeric: list[int], request: Request
-) -> bool:
-    options = request.options
+def _is_header(body: Body, request: Request) -> bool:
+    cells, rest, width, numeric, options = body.cells, body.rest, body.width, body.numeric, request.options
     named = {str(name).casefold() for name in (options.label_column, options.id_column) if name is not None}
     if any(cell.strip().casefold() in named and is_text(cell) for cell in cells):
         return True
@@ -204,7 +242,7 @@ def _is_header(
         return width > 1 or all(row.cells[0] != cells[0] for row in rest)
     if not numbers:
         return _is_header_of_text(cells, rest, width)
-    where = f"line {first.first_line}"
+    where = f"line {body.first.first_line}"
     if numbers == [str(count) for count in range(len(numbers))]:
         # The header that pandas gives an array, unless these are ordinary values here.
         unusual = any(not row.cells[at].strip().lstrip("-").isdigit() for row in rest[:20] for at in numeric)
@@ -213,20 +251,26 @@ def _is_header(
         if len(numbers) > 1 and all(row.cells != cells for row in rest):
             raise InputError(f"{where} could be data, or a header that counts the columns. {_HEADER_FLAGS}")
         return False
-    if len(numbers) >= 8 and _is_sorted(numbers):
-        others = ([row.cells[at] for at in numeric if is_number(cells[at])] for row in rest[:20])
-        if words or not cells[0].strip():
-            return True
-        if not any(map(_is_sorted, others)):
-            raise InputError(f"{where} could be data, or a header of numbers such as years. {_HEADER_FLAGS}")
+    if not cells[0].strip() and len(rest) > 2 and (_has_row_names(rest) or _has_row_names(rest, 0)):
+        return True  # an index, as pandas writes it
+    places = [at for at in numeric if is_number(cells[at])][:5000]
+    table = [[_value(row[at]) for at in places] for row in (cells, *(row.cells for row in rest[:20]))]
+    verdict = judge_first_row(np.array(table), is_named=bool(words) or not cells[0].strip())
+    if verdict is Verdict.UNCLEAR:
+        raise InputError(f"{where} could be data, or a header of numbers such as years. {_HEADER_FLAGS}")
+    if verdict is Verdict.LIKELY_HEADER:
+        request.warn(f"{where} is taken as a header of numbers, such as wavelengths. {_HEADER_FLAGS}")
+    if verdict in (Verdict.HEADER, Verdict.LIKELY_HEADER):
+        return True
+    if verdict is Verdict.ODD_DATA and not words:
+        request.warn(f"{where} is taken as data, though it is unlike the other lines. {_HEADER_FLAGS}")
     if words:
         raise InputError(f"{where} has numbers and the text {words[0]!r}. Is it a header? {_HEADER_FLAGS}")
     return False
 
 
-def _is_sorted(cells: list[str]) -> bool:
-    values = [parse_number(cell.replace(",", "."), ".") or 0.0 for cell in cells]
-    return all(a < b for a, b in pairwise(values)) or all(a > b for a, b in pairwise(values))
+def _value(cell: str) -> float:
+    return parse_number(cell.replace(",", "."), ".") or parse_number(cell, ".") or 0.0
 
 
 def _is_header_of_text(cells: list[str], rest: list[Record], width: int) -> bool:

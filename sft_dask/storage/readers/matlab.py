@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,22 +11,33 @@ from scipy import sparse
 from sft_dask.errors import InputError
 from sft_dask.storage.memory import ArrayReader
 from sft_dask.storage.readers.base import Opened, Request, open_file
+from sft_dask.storage.readers.choosing import open_tree
 from sft_dask.storage.readers.encoded import checked_sparse, whole_numbers
 from sft_dask.storage.readers.hdf5 import Hdf5Tree, hdf5_file
-from sft_dask.storage.readers.trees import Node, Tree, open_tree
+from sft_dask.storage.readers.trees import Node, Tree
 from sft_dask.storage.rows import Reader
+
+_PLAIN_VARIABLES = "Save numbers as a matrix, and text with cellstr, each as a variable of its own"
 
 
 class _Variables(Tree):
     def __init__(self, url: str) -> None:
-        from scipy.io import whosmat
+        from scipy.io import matlab
 
         self.name = url
+        self.nodes: dict[str, Node] = {}
         with open_file(url) as file:
-            self.nodes = {name: _node(shape, kind) for name, shape, kind in whosmat(file)}
+            try:
+                listed = matlab.whosmat(file)
+            except TypeError:  # SciPy cannot list an object, such as a string or a table, and calls it None
+                parts = [part for name, part in matlab.varmats_from_mat(file) if name not in ("None", "")]
+                listed = [matlab.whosmat(part)[0] for part in parts]
+        for name, shape, kind in listed:
+            is_numeric = kind in ("double", "single", "logical", "sparse") or "int" in kind
+            self.nodes[name] = Node(_vector_shape(shape), np.dtype(float if is_numeric else object))
 
     def node(self, path: str) -> Node | None:
-        return self.nodes.get(path) if path else Node(None, None, {})
+        return self.nodes.get(path) if path else Node()
 
     def children(self, path: str) -> list[str]:
         return list(self.nodes)
@@ -40,9 +52,7 @@ class _Variables(Tree):
         if array.dtype.kind == "U":
             array = np.char.rstrip(array)  # rows of a character matrix are padded
         elif array.dtype.kind in "OV":
-            if array.dtype.kind == "V" or any(np.size(cell) > 1 for cell in array.flat):
-                raise InputError(f"{self.name}:{path} nests other arrays. Save each as a variable of its own")
-            array = np.array([cell.item() if cell.size else "" for cell in array.flat]).reshape(array.shape)
+            array = _from_cells(list(array.flat), self.address(path)).reshape(array.shape)
         return ArrayReader(array.reshape(_vector_shape(array.shape)), self.name)
 
 
@@ -54,29 +64,45 @@ class _Hdf5Variables(Hdf5Tree):
         if node is None or (node.shape is None and "MATLAB_sparse" not in node.attrs):
             return node
         if node.shape is None:
-            return Node(
-                (int(node.attrs["MATLAB_sparse"]), len(self.file[path]["jc"]) - 1), np.dtype(float), {}
-            )
+            return Node((int(node.attrs["MATLAB_sparse"]), len(self.file[path]["jc"]) - 1), np.dtype(float))
+        if node.attrs.get("MATLAB_object_decode") or node.attrs.get("MATLAB_empty"):
+            return Node((), np.dtype(object))
         if node.attrs.get("MATLAB_class") == "char":
-            return Node(node.shape[-1:], np.dtype(str), {})
-        if node.attrs.get("MATLAB_object_decode"):
-            return Node((), np.dtype(object), {})
-        return Node(_vector_shape(node.shape[::-1]), node.dtype, {})
+            return Node(node.shape[-1:], np.dtype(str))
+        return Node(_vector_shape(node.shape[::-1]), node.dtype)
 
     def array(self, path: str, transposed: bool = True) -> Reader:
         found, node = self.file[path], self.node(path)
         if node is None or node.dtype is None or not node.shape:
-            raise InputError(f"{self.name}:{path} is a MATLAB object. Save it as a matrix or with cellstr")
+            raise InputError(f"{self.address(path)} is empty, or a MATLAB object. {_PLAIN_VARIABLES}")
         if "MATLAB_sparse" in found.attrs:
-            arrays = found["data"][:], found["ir"][:].astype(np.int64), found["jc"][:].astype(np.int64)
+            data, rows, starts = (
+                found[name][:] if name in found else np.empty(0) for name in ("data", "ir", "jc")
+            )
+            arrays = data, rows.astype(np.int64), starts.astype(np.int64)
             return ArrayReader(checked_sparse(sparse.csc_array, arrays, node.shape, self.name), self.name)
-        if node.dtype.kind == "U":
-            return ArrayReader(np.array([_text(codes) for codes in found[:].T]), self.name)
-        if node.dtype.kind == "O":
-            return ArrayReader(np.array([_text(self.file[cell][:]) for cell in found[:].ravel()]), self.name)
-        if len(node.shape) == 1:
-            return ArrayReader(found[:].T.reshape(node.shape), self.name)
+        if node.dtype.names:
+            raise InputError(f"{self.address(path)} holds complex numbers. Complex data not supported")
+        if node.dtype.kind in "UO" or (len(node.shape) == 1 < found.ndim and found.shape[0] > 1):
+            return ArrayReader(self._values(found).reshape(node.shape), self.name)
         return super().array(path, transposed)
+
+    def _values(self, found: Any, is_cell: bool = False) -> np.ndarray:
+        kind = found.attrs.get("MATLAB_class")
+        if found.attrs.get("MATLAB_empty"):
+            return np.empty(0)
+        if (
+            found.attrs.get("MATLAB_object_decode")
+            or not hasattr(found, "shape")
+            or (is_cell and found.dtype == object)
+        ):
+            raise InputError(f"{self.name} has a cell that nests other arrays. {_PLAIN_VARIABLES}")
+        values = found[...].T
+        if kind in (b"char", "char"):
+            return np.array([row.astype("<u2").tobytes().decode("utf-16-le").rstrip(" \0") for row in values])
+        if values.dtype == object:
+            return _from_cells([self._values(self.file[cell], True) for cell in values.flat], self.name)
+        return values
 
 
 def open_matlab(url: str, member: str, request: Request) -> Opened:
@@ -100,10 +126,13 @@ def _vector_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape[1:] if len(shape) == 2 and shape[0] == 1 else shape
 
 
-def _node(shape: tuple[int, ...], kind: str) -> Node:
-    is_numeric = kind in ("double", "single", "logical", "sparse") or "int" in kind
-    return Node(_vector_shape(shape), np.dtype(float if is_numeric else object), {})
-
-
-def _text(codes: np.ndarray) -> str:
-    return codes.astype("<u2").tobytes().decode("utf-16-le").rstrip(" \0")
+def _from_cells(cells: list[Any], name: str) -> np.ndarray:
+    """Return the one value in each cell. An empty cell is a missing value."""
+    if not all(
+        isinstance(cell, np.ndarray) and cell.size <= 1 and cell.dtype.kind in "biufU" for cell in cells
+    ):
+        raise InputError(f"{name} nests other arrays. {_PLAIN_VARIABLES}")
+    values = [cell.item() if cell.size else None for cell in cells]
+    if any(isinstance(value, str) for value in values):
+        return np.array(["" if value is None else value for value in values])
+    return np.array([np.nan if value is None else value for value in values])

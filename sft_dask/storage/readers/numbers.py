@@ -32,6 +32,8 @@ def parse_number(cell: str, decimal: str) -> float | None:
     text = cell.translate(_PLAIN).strip()
     if text in MISSING:
         return math.nan
+    if len(text) > 400:  # no number is, and patterns are slow on long text
+        return None
     if text.lower() in _TRUTH:
         return _TRUTH[text.lower()]
     text = _ORNAMENTS.sub("", text)

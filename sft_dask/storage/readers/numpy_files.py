@@ -22,9 +22,10 @@ from sft_dask.storage.readers.base import (
     reading,
     refuse_member,
 )
+from sft_dask.storage.readers.choosing import open_tree
 from sft_dask.storage.readers.encoded import Csr, checked_sparse
 from sft_dask.storage.readers.spool import MEMORY_BYTES, Spool
-from sft_dask.storage.readers.trees import Node, Tree, open_tree
+from sft_dask.storage.readers.trees import Node, Tree
 from sft_dask.storage.rows import Reader
 
 Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
@@ -92,8 +93,8 @@ class _Archive(Tree):
 
     def node(self, path: str) -> Node | None:
         if path in self.headers:
-            return Node(self.headers[path][0], self.headers[path][2], {})
-        return None if path else Node(None, None, {})
+            return Node(self.headers[path][0], self.headers[path][2])
+        return None if path else Node()
 
     def children(self, path: str) -> list[str]:
         return list(self.headers)

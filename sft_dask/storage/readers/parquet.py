@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -29,6 +30,8 @@ class _RowGroup:
     file: str
     index: int
     n_rows: int
+    implied: dict[str, str | range]
+    """The columns that the file does not store: those in folders' names, and a pandas RangeIndex."""
 
 
 @contextmanager
@@ -46,6 +49,8 @@ class ParquetReader(FileReader):
         self.starts = [0, *accumulate(group.n_rows for group in groups)]
         self.shape = (self.starts[-1],) if width is None else (self.starts[-1], width)
         self.chunk_rows = max(group.n_rows for group in groups)
+        self.nullable = width is None
+        self.unlabelled: int | None = None
 
     def read(self, start: int, stop: int) -> Any:
         stop = min(stop, self.shape[0])
@@ -63,8 +68,12 @@ class ParquetReader(FileReader):
 
     def _blocks(self, index: int, start: int, stop: int) -> Iterator[np.ndarray]:
         group, first = self.groups[index], self.starts[index]
-        if (value := _partitions(group.file).get(self.columns[0])) is not None:
-            yield np.full(min(stop, first + group.n_rows) - max(start, first), value).astype(self.dtype)
+        if (implied := group.implied.get(self.columns[0])) is not None:
+            low, high = max(start - first, 0), min(stop - first, group.n_rows)
+            if isinstance(implied, range):
+                yield np.array(implied[low:high])
+            else:
+                yield np.full(high - low, implied).astype(self.dtype if implied else object)
             return
         size = max(1, BLOCK_BYTES // (8 * (self.width or 8)))
         with _opened(f"{self.origin}/{group.file}".rstrip("/")) as file:
@@ -82,13 +91,17 @@ class ParquetReader(FileReader):
         column = batch.column(self.columns[0])
         if self.width is None:
             column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+            if self.unlabelled is not None:
+                column = pc.if_else(pc.equal(column, self.unlabelled), None, column)
+            if column.null_count and pa.types.is_integer(column.type):
+                return np.array(column.to_pylist(), object)  # floats would round them
             return column.to_numpy(zero_copy_only=False)
         if _is_vector(column.type):
             wrong = pc.list_value_length(column).fill_null(-1).to_numpy() != self.width
             if wrong.any():
                 raise InputError(
                     f"{self.origin}: row {first + int(wrong.argmax())} of {self.columns[0]!r} "
-                    f"is not a vector of {self.width} numbers, as the first is"
+                    f"is not a vector of {self.width} numbers, as others are"
                 )
             return self._numbers(column.flatten()).reshape(-1, self.width)
         return np.stack([self._numbers(batch.column(name)) for name in self.columns], axis=1)
@@ -99,21 +112,27 @@ class ParquetReader(FileReader):
 
 def open_parquet(url: str, member: str, request: Request) -> Opened:
     schema, groups = _survey(url)
-    partitions = [name for name in _partitions(groups[0].file) if name not in schema.names]
-    names = [*schema.names, *partitions]
+    names = [*schema.names, *groups[0].implied]
     if len(set(names)) < len(names):
         raise InputError(f"{url} repeats the name of a column")
     if member and member not in names:
         raise InputError(f"{url} has no column {member!r}. It has {some(names)}")
-    index = [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if name in names]
+    index = [_index_name(entry) for entry in _index_entries(schema)]
     if member and request.want_labels:
         request = request.with_options(label_column=member)
-    aside = [name for name in names if name != member] if member else [*index, *partitions]
-    roles = assign_roles(names, request, [names.index(name) for name in aside])
+    aside = [name for name in names if name != member] if member else groups[0].implied
+    roles = assign_roles(
+        names,
+        request,
+        index=[names.index(name) for name in index if name in names and name != member],
+        aside=[at for at, name in enumerate(names) if name in aside],
+    )
+    if stray := [names[at] for at in roles.features if at >= len(schema.names)]:
+        raise InputError(f"{url}: {stray[0]!r} is a partition or an index, which can be labels or ids only")
     opened = open_table(
         roles,
         request,
-        lambda at: ParquetReader(url, groups, [names[at]], None, _side_dtype(schema, groups, names[at])),
+        lambda at: _column(url, groups, schema, names[at]),
         lambda: _features(url, groups, [schema.field(at) for at in roles.features]),
     )
     of_vectors = any(_is_vector(schema.field(at).type) for at in roles.features)
@@ -129,7 +148,7 @@ def _features(url: str, groups: list[_RowGroup], fields: list[Any]) -> Reader:
         if not any(test(kind) for test in _NUMERIC):
             raise not_numbers(field.name, f"its type is {field.type}")
     single = all(pa.types.is_floating(kind) and kind.bit_width <= 32 for kind in types)
-    width = _vector_width(url, groups[0], vectors[0]) if vectors else len(fields)
+    width = _vector_width(url, groups, vectors[0]) if vectors else len(fields)
     reader = ParquetReader(url, groups, [field.name for field in fields], width, "f4" if single else "f8")
     return reader.staged() if reader.chunk_rows * width * reader.dtype.itemsize > MEMORY_BYTES else reader
 
@@ -142,7 +161,7 @@ def _survey(url: str) -> tuple[Any, list[_RowGroup]]:
     files = [name for name in listing(url) if not re.search(r"(^|/)(\.|_[^=/]*(/|$))", name)]
     files.sort(key=lambda name: [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)])
     if not files or (files[0] and not _is_parquet(f"{url}/{files[0]}")):
-        raise InputError(f"{url} is a folder, but not a Zarr store or a folder of Parquet files")
+        raise InputError(f"{url} is a folder, but not a Zarr store, a 10x folder or one of Parquet files")
     schema, groups = None, []
     for name in files:
         with _opened(f"{url}/{name}".rstrip("/")) as file:
@@ -151,9 +170,17 @@ def _survey(url: str) -> tuple[Any, list[_RowGroup]]:
                 raise InputError(f"{url}: the columns of {name} are not those of {files[0]}")
             schema = pa.unify_schemas([schema, file.schema_arrow], promote_options="permissive")
             sizes = [file.metadata.row_group(index).num_rows for index in range(file.num_row_groups)]
-        groups += [_RowGroup(name, index, size) for index, size in enumerate(sizes) if size]
+            folders = {key: value for key, value in _partitions(name).items() if key not in schema.names}
+            counted = _range_index(file.schema_arrow, sum(sizes))
+        for index, (size, first) in enumerate(zip(sizes, accumulate(sizes, initial=0), strict=False)):
+            implied = folders | {key: values[first : first + size] for key, values in counted.items()}
+            groups += [_RowGroup(name, index, size, implied)] if size else []
     if not groups:
         raise InputError(f"{url} has no rows")
+    shared = set.intersection(*(set(group.implied) for group in groups))
+    for group in groups:
+        for name in set(group.implied) - shared:
+            del group.implied[name]
     return schema, groups
 
 
@@ -162,16 +189,44 @@ def _is_parquet(url: str) -> bool:
         return bool(file.read(4) == b"PAR1")
 
 
-def _partitions(file: str) -> dict[str, str]:
-    """The columns that folder names such as label=cat stand for."""
-    pairs = re.findall(r"([^/=]+)=([^/]*)/", file)
-    return {unquote(key): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for key, value in pairs}
+def _partitions(file: str) -> dict[str, Any]:
+    """The columns that folder names such as label=cat stand for, as text: Arrow would read 007 as 7."""
+    from pyarrow import dataset
+
+    keys = [unquote(folder.partition("=")[0]) for folder in file.split("/")[:-1] if "=" in folder]
+    hive = dataset.HivePartitioning(pa.schema(dict.fromkeys(keys, pa.string())))
+    return {key: dataset.get_partition_keys(hive.parse(file)).get(key) or "" for key in keys}
 
 
-def _side_dtype(schema: Any, groups: list[_RowGroup], name: str) -> Any:
+def _index_entries(schema: Any) -> list[Any]:
+    return list((schema.pandas_metadata or {}).get("index_columns", []))
+
+
+def _index_name(entry: Any) -> str:
+    return entry if isinstance(entry, str) else str(entry["name"] or "__index_level_0__")
+
+
+def _range_index(schema: Any, n_rows: int) -> dict[str, Any]:
+    """pandas keeps evenly spaced ids in the metadata alone. Like Arrow, pass over them if they do not fit."""
+    entries = [entry for entry in _index_entries(schema) if isinstance(entry, dict)]
+    found = {_index_name(entry): range(entry["start"], entry["stop"], entry["step"]) for entry in entries}
+    return {name: ids for name, ids in found.items() if len(ids) == n_rows and name not in schema.names}
+
+
+def _column(url: str, groups: list[_RowGroup], schema: Any, name: str) -> Reader:
+    reader = ParquetReader(url, groups, [name], None, _column_dtype(schema, groups, name))
+    described = (
+        json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    )
+    if isinstance(described.get(name), dict) and described[name].get("_type") == "ClassLabel":
+        reader.unlabelled = -1 if reader.dtype.kind == "i" else None  # as Hugging Face defines it
+    return reader
+
+
+def _column_dtype(schema: Any, groups: list[_RowGroup], name: str) -> Any:
     if name not in schema.names:
-        values = {_partitions(group.file).get(name, "") for group in groups}
-        return np.int64 if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", value) for value in values) else object
+        texts = {value for group in groups if isinstance(value := group.implied[name], str)}
+        return np.int64 if all(re.fullmatch(r"0|-?[1-9]\d{0,17}|", text) for text in texts) else object
     kind = schema.field(name).type
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     if pa.types.is_nested(kind):
@@ -183,6 +238,11 @@ def _is_vector(kind: Any) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
-def _vector_width(url: str, group: _RowGroup, column: str) -> int:
-    with _opened(f"{url}/{group.file}".rstrip("/")) as file:
-        return len(next(file.iter_batches(1, [group.index], [column])).column(0)[0].as_py() or ())
+def _vector_width(url: str, groups: list[_RowGroup], column: str) -> int:
+    """Return the length of the first vector that has one."""
+    for group in groups:
+        with _opened(f"{url}/{group.file}".rstrip("/")) as file:
+            for batch in file.iter_batches(16, [group.index], [column]):
+                if width := next(filter(None, pc.list_value_length(batch.column(0)).to_pylist()), 0):
+                    return int(width)
+    raise InputError(f"{url}: every vector of {column!r} is null or empty")

@@ -12,6 +12,7 @@ from scipy import sparse
 from sft_dask.errors import InputError
 from sft_dask.storage.readers.base import BLOCK_BYTES, Derived, Opened, Request
 from sft_dask.storage.readers.encoded import whole_numbers
+from sft_dask.storage.readers.lines import stretches
 from sft_dask.storage.readers.spool import Spool
 from sft_dask.storage.rows import Reader
 
@@ -44,13 +45,14 @@ def open_svmlight(url: str, text: Any, request: Request) -> Opened:
     request.refuse_columns("an svmlight file")
     features, labels = Spool(url), Spool(url)
     uses_zero, line = False, 1
-    while lines := text.readlines(BLOCK_BYTES):
+    for stretch in stretches(text, BLOCK_BYTES, quoted=False):
+        last = line + stretch.rstrip().count("\n")
         try:
-            block, values = load_svmlight_file(io.BytesIO("".join(lines).encode()), zero_based=True)
+            block, values = load_svmlight_file(io.BytesIO(stretch.encode()), zero_based=True)
         except (ValueError, OverflowError) as error:
-            raise InputError(f"lines {line} to {line + len(lines) - 1}: {error}") from error
+            raise InputError(f"lines {line} to {last}: {error}") from error
         uses_zero = uses_zero or bool(np.any(block.indices == 0))
-        line += len(lines)
+        line += stretch.count("\n")
         labels.append(values)
         if not request.want_labels:
             features.append(sparse.csr_array(block))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 import zarr
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from sft_dask.errors import InputError, PathError
+from sft_dask.errors import InputError, PathError, import_extra
+from sft_dask.silencing import ignoring
 from sft_dask.storage.locations import absolute_url, filesystem, listing
-from sft_dask.storage.readers.base import Opened, Request, reading, some
+from sft_dask.storage.readers.base import Request, reading, some
+from sft_dask.storage.readers.cf import PACKING
 from sft_dask.storage.readers.internals import listed
-from sft_dask.storage.readers.trees import Node, Tree, open_tree
+from sft_dask.storage.readers.trees import Node, Tree
 from sft_dask.storage.readers.zarr_arrays import MARK, METADATA, Place, ZarrReader, check_mark
 from sft_dask.storage.rows import Reader
 
@@ -21,8 +24,8 @@ _NODE_FILES = ("zarr.json", ".zarray", ".zgroup")
 
 
 class ZarrTree(Tree):
-    def __init__(self, place: Place, request: Request) -> None:
-        self.place, self.request, self.name = place, request, place.name("")
+    def __init__(self, place: Place, request: Request, unpack: bool = True) -> None:
+        self.place, self.request, self.name, self.unpack = place, request, place.name(""), unpack
         self.store = place.store()
         self.opened: dict[str, Any] = {}
 
@@ -54,12 +57,12 @@ class ZarrTree(Tree):
         attrs = dict(found.attrs)
         check_mark(attrs.get(MARK), self.place.name(path))
         if isinstance(found, zarr.Group):
-            return Node(None, None, attrs)
-        if "_ARRAY_DIMENSIONS" in attrs and found.metadata.fill_value is not None:
+            return Node(attrs=attrs)
+        dimensions = getattr(found.metadata, "dimension_names", None) or attrs.get("_ARRAY_DIMENSIONS", ())
+        if dimensions and found.metadata.zarr_format == 2 and found.metadata.fill_value is not None:
             attrs.setdefault("_FillValue", found.metadata.fill_value)  # where xarray keeps it in format 2
-        if getattr(found.metadata, "dimension_names", None):
-            attrs["_ARRAY_DIMENSIONS"] = found.metadata.dimension_names
-        return Node(found.shape, found.dtype, attrs)
+        attrs = {key: value for key, value in attrs.items() if self.unpack or key not in PACKING}
+        return Node(found.shape, found.dtype, attrs, tuple(dimensions))
 
     def children(self, path: str) -> list[str]:
         with reading(self.place.name(path)):
@@ -74,24 +77,29 @@ class ZarrTree(Tree):
         with reading(self.place.name(path)):
             return ZarrReader(self.place, path, self._open(path), request)
 
+    def element(self, path: str) -> Any:
+        anndata, found = import_extra("anndata", "anndata"), self._open(path)
+        with reading(self.place.name(path)), ignoring(anndata.OldFormatWarning):
+            return anndata.io.read_elem(found) if "encoding-type" in found.attrs else anndata.read_zarr(found)
+
 
 def is_node(url: str) -> bool:
     fs, path = filesystem(url)
     return any(fs.exists(f"{path}/{name}") for name in _NODE_FILES)
 
 
-def open_folder(url: str, member: str, request: Request) -> Opened:
+def in_folder(url: str, member: str, request: Request) -> tuple[Tree, str]:
     if not member and not is_node(url):
         inner = [key.rpartition("/")[0] for key in listing(url) if key.endswith(_NODE_FILES)]
         inner = sorted({name for name in inner if name.rpartition("/")[0] not in inner})
         if len(inner) != 1:
             raise PathError(f"{url} has no Zarr metadata" + (f". Name one of {some(inner)}" if inner else ""))
         url = f"{url}/{inner[0]}"
-    place, path = _with_parent(url, member)
-    return open_tree(ZarrTree(place, request), path, request)
+    place, path = _from_root(url, member)
+    return ZarrTree(place, request), path
 
 
-def open_zip(url: str, member: str, request: Request) -> Opened:
+def in_zip(url: str, member: str, request: Request) -> tuple[Tree, str]:
     place = Place(url, zipped=True)
     nodes = [key for key in place.listing("") if key.rpartition("/")[2] in _NODE_FILES]
     if not nodes:
@@ -99,15 +107,15 @@ def open_zip(url: str, member: str, request: Request) -> Opened:
     # Zipping a folder puts the store one level down.
     top = min(nodes, key=lambda key: key.count("/")).rpartition("/")[0]
     path = member if f"{member}/".startswith(f"{top}/") else f"{top}/{member}".strip("/")
-    return open_tree(ZarrTree(place, request), path, request)
+    return ZarrTree(place, request), path
 
 
-def open_object(node: Any, request: Request) -> Opened:
+def of_object(node: Any, request: Request, unpack: bool = True) -> tuple[Tree, str]:
     place, path = _place_of(node)
-    return open_tree(ZarrTree(place, request), path, request)
+    return ZarrTree(place, request, unpack), path
 
 
-def open_stored(array: Any, request: Request) -> Reader:
+def stored_reader(array: Any, request: Request) -> Reader:
     """Return the reader of an array's values as they are stored."""
     place, path = _place_of(array)
     with reading(place.name(path)):
@@ -117,23 +125,22 @@ def open_stored(array: Any, request: Request) -> Reader:
 def _place_of(node: Any) -> tuple[Place, str]:
     store = node.store
     if type(store) is LocalStore:
-        return _with_parent(absolute_url(store.root), node.path)
+        return _from_root(absolute_url(store.root), node.path)
     if type(store) is ZipStore and store.read_only:
         return Place(absolute_url(store.path), zipped=True), node.path
     if type(store) is FsspecStore:
         fs = getattr(store.fs, "sync_fs", store.fs)
         # A filesystem with settings of its own may not be the one that its URL gives elsewhere.
         if not {key for key, value in fs.storage_options.items() if value} - {"asynchronous", "auto_mkdir"}:
-            return _with_parent(absolute_url(fs.unstrip_protocol(store.path)), node.path)
+            return _from_root(absolute_url(fs.unstrip_protocol(store.path)), node.path)
     return Place(None, store=store), node.path
 
 
-def _with_parent(url: str, path: str) -> tuple[Place, str]:
-    """Start from the enclosing group, if there is one: it holds the names of rows and columns."""
+def _from_root(url: str, path: str) -> tuple[Place, str]:
+    """Start from the outermost enclosing group, which may hold the names of rows and columns."""
     parent, _, last = url.rpartition("/")
-    try:
-        if not path and parent and not parent.endswith("/") and "::" not in url and is_node(parent):
-            return Place(parent), last
-    except OSError:
-        pass  # the right to read an array need not extend to its parent
+    # The right to read an array need not extend to its parent.
+    with suppress(OSError):
+        if parent and not parent.endswith("/") and "::" not in url and is_node(parent):
+            return _from_root(parent, f"{last}/{path}".rstrip("/"))
     return Place(url), path

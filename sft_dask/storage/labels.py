@@ -1,0 +1,74 @@
+"""What labels mean beyond their values: which are missing, and which look like slips."""
+
+from __future__ import annotations
+
+import unicodedata
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from sft_dask.errors import DataWarning, InputError
+from sft_dask.storage.readers.base import ranges
+from sft_dask.storage.readers.taken import take_column, take_rows
+from sft_dask.storage.rows import Column, Rows, flat_values, is_missing
+
+_SPELLINGS_OF_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "?", "")
+_BLANK_LETTERS = "\u034f\u115f\u1160\u2800\u3164\uffa0\ufe0e\ufe0f"
+
+
+def missing_labels(labels: Column) -> np.ndarray | None:
+    """Return a mask of the rows with no label, or None if every row has one."""
+    reader = labels.reader
+    if reader.dtype.kind in "biu" and not reader.nullable:
+        return None
+    missing = np.concatenate([is_missing(flat_values(reader.read(*span))) for span in ranges(reader)])
+    if missing.all():
+        raise InputError(f"{labels.name} has no labels: every value is missing (NaN, None or empty)")
+    return missing if missing.any() else None
+
+
+def split_by_labels(rows: Rows, labels: Column, use: str) -> tuple[Rows, Column, Rows | None]:
+    """Return the rows that have a label, their labels, and the others. `use` says what becomes of those."""
+    if (missing := missing_labels(labels)) is None:
+        return rows, labels, None
+    _warn(
+        f"{labels.name} has no label for {missing.sum():,} of its {len(missing):,} rows, "
+        f"the first being row {missing.argmax()}. They are {use}"
+    )
+    rest = take_rows(replace(rows, labels=None), missing, f"{rows.name} (its unlabelled rows)")
+    return take_rows(rows, ~missing, f"{rows.name} (its labelled rows)"), take_column(labels, ~missing), rest
+
+
+def warn_of_odd_classes(classes: np.ndarray, name: str) -> None:
+    found = classes.tolist()
+    numbers = {str(label).removesuffix(".0") for label in found}
+    if len(numbers) > 2 and [label for label in numbers if label.startswith("-")] == ["-1"]:
+        _warn(f"{name} has the class -1. If it marks rows with no label, make those values missing")
+    if classes.dtype.kind != "U":
+        return
+    seen: dict[str, str] = {}
+    for label in found:
+        if (plain := _as_seen(label)) in _SPELLINGS_OF_MISSING:
+            _warn(f"{name} has the class {label!r}. If it marks rows with no label, leave those cells empty")
+        if (twin := seen.setdefault(plain, label)) != label:
+            _warn(
+                f"{name} has the classes {twin!a} and {label!a}, "
+                "which differ only in case or spaces, or in invisible characters"
+            )
+            return
+
+
+def _as_seen(label: str) -> str:
+    letters = unicodedata.normalize("NFKC", label).casefold()
+    shown = (
+        letter
+        for letter in letters
+        if letter.isspace()
+        or (unicodedata.category(letter) not in ("Cc", "Cf") and letter not in _BLANK_LETTERS)
+    )
+    return " ".join("".join(shown).split())
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=3)

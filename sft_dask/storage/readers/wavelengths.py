@@ -1,0 +1,50 @@
+"""Tell a header of numbers, such as wavelengths, from a first row of data."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+
+import numpy as np
+
+
+class Verdict(Enum):
+    HEADER = auto()
+    LIKELY_HEADER = auto()
+    UNCLEAR = auto()
+    ODD_DATA = auto()
+    DATA = auto()
+
+
+def judge_first_row(table: np.ndarray, is_named: bool) -> Verdict:
+    """`is_named` says that the first row also has words or an empty corner, as a header would.
+
+    An axis runs one way, but for a step back where two detectors overlap. Spectra can rise steadily too,
+    so it must also lie apart from the rows below it, or be evenly spaced while they are not.
+    """
+    first, rest = table[0], table[1:]
+    if len(first) < 3 or not np.isfinite(first).all():
+        return Verdict.DATA
+    with np.errstate(all="ignore"):
+        rest = np.nan_to_num(rest)
+        low, high = rest.min(axis=0), rest.max(axis=0)
+        margin = np.maximum(3 * (high - low), np.ptp(rest) * (len(rest) < 5))
+        is_apart = np.mean((first < low - margin) | (first > high + margin)) >= 0.9
+        steps = np.diff(table, axis=1)
+        one_way = np.maximum((steps > 0).mean(axis=1), (steps < 0).mean(axis=1))
+        roughness = np.median(np.abs(np.diff(steps, axis=1)), axis=1) / np.median(np.abs(steps), axis=1)
+    is_even = roughness[0] <= 0.02 and not np.any(roughness[1:] <= 5 * max(roughness[0], 0.004))
+    is_long, is_sorted = len(first) >= 8, one_way[0] == 1
+    if not is_long:
+        if not is_apart or len(rest) < 5 or np.any(first % 1):
+            return Verdict.DATA
+        return Verdict.LIKELY_HEADER if is_sorted else Verdict.ODD_DATA
+    if one_way[0] < 0.85:
+        return Verdict.ODD_DATA if is_apart and len(rest) >= 5 else Verdict.DATA
+    is_alone = not np.any(one_way[1:] == 1)
+    if (is_named and (is_sorted or is_even or is_apart)) or (is_apart and (is_even or is_alone)):
+        return Verdict.HEADER
+    if is_even and len(first) >= 16 and len(rest) >= 5:
+        return Verdict.LIKELY_HEADER
+    if is_sorted and is_alone:
+        return Verdict.UNCLEAR
+    return Verdict.LIKELY_HEADER if is_apart and len(rest) >= 5 else Verdict.DATA
