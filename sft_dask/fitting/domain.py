@@ -8,7 +8,7 @@ from typing import Any
 from sft_dask.core.moments import Moments
 from sft_dask.errors import InputError
 from sft_dask.fitting.preparation import Preparation, open_for
-from sft_dask.storage.matching import match_features
+from sft_dask.storage.aligning import match_features
 from sft_dask.storage.rows import Rows
 
 

@@ -12,9 +12,9 @@ from sft_dask.errors import InputError
 from sft_dask.fitting.preparation import open_for
 from sft_dask.fitting.settings import FitSettings
 from sft_dask.storage import archive
+from sft_dask.storage.aligning import match_domain, match_labels, match_pairs
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.inputs import Input, open_column
-from sft_dask.storage.matching import match_domain, match_labels, match_pairs
 from sft_dask.storage.rows import Column, Rows
 
 MOMENTS = "moments"

@@ -10,7 +10,7 @@ import numpy as np
 
 from sft_dask.errors import InputError
 from sft_dask.parallel.passes import fold
-from sft_dask.storage.matching import match_labels, match_pairs
+from sft_dask.storage.aligning import match_labels, match_pairs
 from sft_dask.storage.rows import Block, Column, Rows, dense
 
 

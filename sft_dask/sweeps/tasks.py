@@ -13,8 +13,8 @@ from sft_dask.errors import InputError, suggestion
 from sft_dask.fitting.inputs import Inputs, open_inputs
 from sft_dask.fitting.settings import FitSettings
 from sft_dask.fitting.statistics import Statistics
+from sft_dask.storage.aligning import match_labels
 from sft_dask.storage.inputs import open_column
-from sft_dask.storage.matching import match_labels
 from sft_dask.storage.readers.base import ranges
 from sft_dask.storage.rows import Column, Rows
 

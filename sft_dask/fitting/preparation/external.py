@@ -12,9 +12,9 @@ from scipy import sparse
 
 from sft_dask.errors import InputError
 from sft_dask.fitting.preparation.steps import Step
+from sft_dask.storage.aligning import match_features
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.inputs import Input, open_column, open_rows
-from sft_dask.storage.matching import match_features
 from sft_dask.storage.memory import DaskReader
 from sft_dask.storage.options import IfPresent
 from sft_dask.storage.readers.frames import is_dask_frame
