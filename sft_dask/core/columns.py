@@ -8,68 +8,94 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from sft_dask.core.linalg import THIN_RANK_SHARE, Gram, inner, outline, row_squares
-from sft_dask.core.penalties import Penalty, column_sums, make_penalty
+from sft_dask.core.devices import Array, beside, into, namespace, to_device
+from sft_dask.core.linalg import THIN_RANK_SHARE, Gram, inner, outline
+from sft_dask.core.penalties import Penalty, make_penalty
 from sft_dask.core.problem import Problem
+from sft_dask.core.sketch import Sketch
 
 OUTLINE_RANK = 64
 
 
 @dataclass(frozen=True)
+class Covariances:
+    """What a block needs for the covariance term."""
+
+    source: Gram
+    target: Gram  # Ct[:, J], or the thin factor of the whole of Ct
+    expanded: bool  # whether (M M') A - M Ct is cheaper than M (M' A - Ct)
+    constant: float  # the block's part of |Ct|^2, which the expanded form leaves out
+    outline: tuple[Array, np.ndarray] | None = None  # stands for a wide Cs in the damping, to keep H thin
+
+    def lift(self, exchanged: Array, buffer: Array | None = None) -> Array:
+        """Turn what blocks exchange into M."""
+        if not self.source.thin:
+            return exchanged
+        return into(buffer, namespace(exchanged).matmul, self.source.array, exchanged)
+
+    def times_target(self, matrix: Array, span: slice, buffer: Array | None = None) -> Array:
+        """Return matrix @ Ct[:, J]."""
+        left, right = matrix, self.target.array
+        if self.target.thin:
+            left, right = matrix @ right, right[span, :].T
+        return into(buffer, namespace(matrix).matmul, left, right)
+
+
+@dataclass(frozen=True)
 class Columns:
-    """The fixed data that one block of columns needs. `source` and `target` are None when w is 0."""
+    """The fixed data that one block of columns needs."""
 
     span: slice
-    source: Gram | None
-    target: Gram | None  # Ct[:, J], or the thin factor of the whole of Ct
+    covariances: Covariances | None  # None when w is 0
     pairs: Gram  # alpha Ps' Ps
-    cross: np.ndarray  # alpha Ps' Pt[:, J]
+    cross: Array  # alpha Ps' Pt[:, J]
+    constant: float  # the block's part of alpha |Pt|^2
     weight: float
     ridge: float
     penalty: Penalty
-    expanded: bool  # whether (M M') A - M Ct is cheaper than M (M' A - Ct)
-    outline: tuple[np.ndarray, np.ndarray] | None  # stands for a wide Cs in the damping, to keep H thin
+    sketched: Covariances | None = None
 
-    def astype(self, dtype: Any) -> Columns:
+    def at(self, precision: str, device: str) -> Columns:
+        """Return the data on `device`, for the precision "sketch", "float32" or "float64"."""
+
+        def convert(array: np.ndarray) -> Array:
+            dtype = np.float64 if precision == "float64" else np.float32
+            return to_device(array.astype(dtype, copy=False), device)
+
+        held = self.sketched if precision == "sketch" else self.covariances
         return replace(
             self,
-            source=self.source and self.source.astype(dtype),
-            target=self.target and self.target.astype(dtype),
-            pairs=self.pairs.astype(dtype),
-            cross=self.cross.astype(dtype, copy=False),
+            covariances=held
+            and replace(
+                held,
+                source=held.source.converted(convert),
+                target=held.target.converted(convert),
+                outline=held.outline and (convert(held.outline[0]), held.outline[1]),
+            ),
+            pairs=self.pairs.converted(convert),
+            cross=convert(self.cross),
+            penalty=self.penalty.converted(convert),
+            sketched=None,
         )
-
-    def lift(self, exchanged: np.ndarray) -> np.ndarray:
-        """Turn what blocks exchange into M."""
-        return self.source.array @ exchanged if self.source and self.source.thin else exchanged
-
-    def times_target(self, matrix: np.ndarray) -> np.ndarray:
-        """Return matrix @ Ct[:, J]."""
-        assert self.target is not None
-        product = matrix @ self.target.array
-        return product @ self.target.array[self.span].T if self.target.thin else product
 
 
 @dataclass(frozen=True)
 class Share:
     """What a block sends to the others: its columns of M, and their Gram matrix where that is used."""
 
-    exchanged: np.ndarray | None
-    gram: np.ndarray | None = None
+    exchanged: Array | None
+    gram: Array | None = None
 
 
-@dataclass(frozen=True)
-class Point:
-    """A block of the map with its gradient, and its parts of F and of the squared residual."""
+class Point(NamedTuple):
+    """A block's gradient, and its parts of F and of the squared residual."""
 
-    A: np.ndarray
-    gradient: np.ndarray
-    smooth: float
-    sparsity: float
+    gradient: Array
+    objective: float
     residual_squares: float
 
 
@@ -82,125 +108,98 @@ def has_thin_curvature(source_width: int, target_width: int, n_pairs: int) -> bo
     return target_width + n_pairs + OUTLINE_RANK < THIN_RANK_SHARE * source_width
 
 
-def split(problem: Problem, n_blocks: int) -> tuple[list[Columns], float]:
-    """Return the blocks, and the constant that completes the sum of their parts of F."""
-    source_width, width = problem.shape
-    pairs = Gram.of(problem.pair_gram, problem.n_pairs)
-    if problem.alpha != 1:
-        pairs = Gram(pairs.array * problem.alpha ** (0.5 if pairs.thin else 1), pairs.thin)
-    constant = problem.alpha * problem.pair_target_squares / 2
-    source = target = source_outline = None
-    expanded = False
-    if problem.covariance_weight:
-        source = Gram.of(problem.source_covariance, problem.n_source)
-        target = Gram.of(problem.target_covariance, problem.n_target)
-        if not source.thin and pairs.thin and has_thin_curvature(source_width, width, pairs.array.shape[1]):
-            source_outline = outline(source.array, OUTLINE_RANK)
-        height = source.array.shape[1] if source.thin else source_width
-        expanded = 3 * height + (4 * target.array.shape[1] if target.thin else 2 * width) < 3.6 * width
-        if expanded:
-            squares = inner(problem.target_covariance, problem.target_covariance)
-            constant += problem.covariance_weight * squares / 2
-        else:
-            target = Gram(problem.target_covariance)
-    blocks = [
+def split(problem: Problem, n_blocks: int, sketch: Sketch | None = None) -> list[Columns]:
+    spans, weights = column_spans(problem.shape[1], n_blocks), problem.entry_weights
+    pairs = Gram.of(problem.pair_gram, problem.n_pairs).scaled(problem.alpha)
+    cross = problem.pair_cross if problem.alpha == 1 else problem.alpha * problem.pair_cross
+    covariances = _covariances(problem, pairs, spans) if problem.covariance_weight else [None] * len(spans)
+    return [
         Columns(
             span,
-            source,
-            Gram(np.ascontiguousarray(target.array[:, span])) if target and not target.thin else target,
+            held,
             pairs,
-            problem.alpha * problem.pair_cross[:, span],
+            np.ascontiguousarray(cross[:, span]),
+            problem.alpha * problem.pair_target_squares / len(spans),
             float(problem.covariance_weight),
             float(problem.ridge),
-            make_penalty(problem.penalty, problem.gamma),
+            make_penalty(problem.penalty, problem.gamma, None if weights is None else weights[:, span]),
+            held
+            and sketch
+            and Covariances(Gram(sketch.source, True), Gram(sketch.target, True), True, held.constant),
+        )
+        for span, held in zip(spans, covariances, strict=True)
+    ]
+
+
+def _covariances(problem: Problem, pairs: Gram, spans: list[slice]) -> Sequence[Covariances | None]:
+    source_width, width = problem.shape
+    source = Gram.of(problem.source_covariance, problem.n_source)
+    target = Gram.of(problem.target_covariance, problem.n_target)
+    source_outline = None
+    if not source.thin and pairs.thin and has_thin_curvature(source_width, width, pairs.array.shape[1]):
+        source_outline = outline(source.array, OUTLINE_RANK)
+    height = source.array.shape[1]
+    expanded = 3 * height + (4 * target.array.shape[1] if target.thin else 2 * width) < 3.6 * width
+    constant = problem.target_squares / len(spans)
+    return [
+        Covariances(
+            source,
+            # Ct is symmetric, and its rows need no copy.
+            target if target.thin and expanded else Gram(problem.target_covariance[span].T),
             expanded,
+            constant,
             source_outline,
         )
-        for span in column_spans(width, n_blocks)
+        for span in spans
     ]
-    return blocks, float(constant)
 
 
-def share(columns: Columns, A: np.ndarray) -> Share:
-    if columns.source is None:
+def share(columns: Columns, A: Array) -> Share:
+    if columns.covariances is None:
         return Share(None)
-    exchanged = columns.source.array.T @ A
-    return Share(exchanged, exchanged @ exchanged.T if columns.expanded else None)
+    exchanged = columns.covariances.source.array.T @ A
+    return Share(exchanged, exchanged @ exchanged.T if columns.covariances.expanded else None)
 
 
-def joined(shares: Sequence[Share]) -> np.ndarray:
-    parts: list[Any] = [part.exchanged for part in shares]
-    return parts[0] if len(parts) == 1 else np.hstack(parts)
+def side_by_side(parts: Sequence[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else namespace(parts[0]).concat(parts, axis=1)
 
 
-def _summed_gram(shares: Sequence[Share]) -> np.ndarray:
+def joined(shares: Sequence[Share]) -> Array:
+    return side_by_side([part.exchanged for part in shares])
+
+
+def shared_gram(shares: Sequence[Share]) -> Gram:
+    """Return the Gram matrix of all that the blocks exchange."""
     if shares[0].gram is None:
-        exchanged = joined(shares)
-        return exchanged @ exchanged.T
-    parts: list[Any] = [part.gram for part in shares]
-    return sum(parts[1:], parts[0])
+        return Gram(joined(shares), thin=True)
+    parts: list[Array] = [part.gram for part in shares]
+    return Gram(sum(parts[1:], parts[0]))
 
 
-def evaluate(columns: Columns, A: np.ndarray, *shares: Share) -> Point:
+def evaluate(columns: Columns, A: Array, *shares: Share) -> Point:
     """Find G = 2w Cs A (A' Cs A - Ct) + alpha Ps'(Ps A - Pt) + ridge A on the block, and F."""
-    gradient = columns.pairs @ A
+    xp, held = namespace(A), columns.covariances
+    gradient, work = columns.pairs @ A, xp.empty_like(A)
     if columns.ridge:
-        gradient += columns.ridge * A
+        gradient += into(work, xp.multiply, A, beside(columns.ridge, A))
     gradient -= columns.cross
-    smooth = (inner(A, gradient) - inner(A, columns.cross)) / 2
-    if columns.source is not None and columns.target is not None:
+    smooth = inner(A, gradient) - inner(A, columns.cross) + columns.constant
+    if held is not None:
         exchanged = joined(shares)
-        own = exchanged[:, columns.span] if columns.source.thin else A
-        if columns.expanded:
-            pull, aimed = _summed_gram(shares) @ own, columns.times_target(exchanged)
+        own, buffer = (exchanged[:, columns.span], None) if held.source.thin else (A, work)
+        if held.expanded:
+            pull, aimed = shared_gram(shares) @ own, held.times_target(exchanged, columns.span, buffer)
             pull -= aimed
-            smooth += columns.weight * (inner(own, pull) - inner(own, aimed)) / 2
+            smooth += columns.weight * (inner(own, pull) - inner(own, aimed) + held.constant)
         else:
-            mismatch = exchanged.T @ own
-            mismatch -= columns.target.array
-            smooth += columns.weight * inner(mismatch, mismatch) / 2
-            pull = exchanged @ mismatch
+            mismatch = own.T @ exchanged
+            mismatch -= held.target.array.T
+            smooth += columns.weight * inner(mismatch, mismatch)
+            pull = into(buffer, xp.matmul, exchanged, mismatch.T)
         pull *= 2 * columns.weight
-        gradient += columns.lift(pull)
-    sums = column_sums(A)
-    gap = columns.penalty.nearest_subgradient(A, gradient, sums)
+        gradient += held.lift(pull, work)
+    objective = smooth / 2 + columns.penalty.value(A, work)
+    gap = columns.penalty.nearest_subgradient(A, gradient, work)
     gap += gradient
-    return Point(A, gradient, smooth, columns.penalty.value(sums), inner(gap, gap))
-
-
-def curvature(
-    columns: Columns, shares: Sequence[Share], factor: float, damping: float = 0.0, pairs: bool = True
-) -> Gram:
-    """Return factor w M M' + damping Cs + alpha Ps' Ps, thin when its rank is well under its width.
-
-    With an outline of Cs, the caller adds `damping` times the outline's diagonal.
-    """
-    terms = [columns.pairs] if pairs else []
-    if columns.outline is not None:
-        M = joined(shares)
-        parts = (factor * columns.weight) ** 0.5 * M, damping**0.5 * columns.outline[0].astype(M.dtype)
-        terms.append(Gram(np.hstack(parts), thin=True))
-    elif columns.source is not None:
-        terms.append(_covariance_curvature(columns.source, shares, factor * columns.weight, damping))
-    if not terms:
-        return Gram(np.zeros_like(columns.cross[:, :1]), thin=True)
-    rank = sum(term.array.shape[1] for term in terms)
-    if all(term.thin for term in terms) and rank < THIN_RANK_SHARE * len(columns.cross):
-        return Gram(np.hstack([term.array for term in terms]), thin=True)
-    return Gram(sum((term.dense() for term in terms[1:]), terms[0].dense()))
-
-
-def _covariance_curvature(source: Gram, shares: Sequence[Share], weight: float, damping: float) -> Gram:
-    gram = weight * _summed_gram(shares)
-    if not source.thin:
-        gram += damping * source.array
-        return Gram(gram)
-    values, vectors = np.linalg.eigh(gram)
-    return Gram(source.array @ (vectors * np.sqrt(np.maximum(values, 0) + damping)), thin=True)
-
-
-def curvature_diagonal(columns: Columns, part: Share) -> np.ndarray:
-    """Return this block's part of the diagonal of w M M'."""
-    if part.exchanged is None:
-        return np.zeros(len(columns.cross))
-    return columns.weight * row_squares(columns.lift(part.exchanged).astype(np.float64))
+    return Point(gradient, objective, inner(gap, gap))

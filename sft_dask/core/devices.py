@@ -7,6 +7,7 @@ send work to workers that have one.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -67,6 +68,14 @@ def to_numpy(array: Array) -> np.ndarray:
     if compat.is_array_api_strict_namespace(xp := namespace(array)):
         return np.asarray(compat.to_device(array, xp.Device("CPU_DEVICE")))
     return np.asarray(compat.to_device(array, "cpu"))
+
+
+def into(buffer: Array | None, function: Callable[..., Array], *arguments: Any) -> Array:
+    """Return `function(*arguments)`, in `buffer` if that is NumPy's.
+
+    Fresh pages cost many times the arithmetic that fills them. The GPU libraries pool their memory.
+    """
+    return function(*arguments, out=buffer) if isinstance(buffer, np.ndarray) else function(*arguments)
 
 
 def _shareable(array: np.ndarray) -> np.ndarray:

@@ -8,35 +8,34 @@ one product each and need no exchange between blocks.
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from sft_dask.core.columns import Columns, Point, Share, curvature, evaluate
-from sft_dask.core.linalg import Inverse, inner, row_squares
-from sft_dask.core.penalties import clip, column_sums
+from sft_dask.core.columns import Columns, Point, Share, evaluate
+from sft_dask.core.devices import Array, beside, into, namespace
+from sft_dask.core.linalg import Inverse, add_to_diagonal, inner, row_squares, total
+from sft_dask.core.penalties import clip
 
-INNER_STEPS = 4
-RELAXATION = 1.5
+RELAXATION = 1.7
 CURVATURE = 4.0
 """4w M M' bounds the Gauss-Newton Hessian of the covariance term, and acts on each column alone."""
 
 
 class Iterate(NamedTuple):
-    """A block's state. The two moves are the changes since the previous accepted iterate."""
+    """A block's state, with the map and the gradient of the accepted iterate before it."""
 
-    A: np.ndarray
-    gradient: np.ndarray
-    dual: np.ndarray
-    move: np.ndarray
-    gradient_move: np.ndarray
+    A: Array
+    gradient: Array
+    dual: Array
+    last_A: Array
+    last_gradient: Array
 
 
 class Proposal(NamedTuple):
-    A: np.ndarray
-    dual: np.ndarray
+    A: Array
+    dual: Array
 
 
 class Reading(NamedTuple):
@@ -44,9 +43,10 @@ class Reading(NamedTuple):
 
     objective: float
     residual_squares: float
-    change: float  # of F, by the trapezoid rule, which does not cancel as a difference of values does
     map_squares: float
     dual_squares: float
+    share_squares: float
+    drift_squares: float  # of the block's share, since H was built
 
 
 @dataclass(frozen=True)
@@ -55,82 +55,120 @@ class Judged:
     reading: Reading
 
 
-def factorise(columns: Columns, rho: np.ndarray, damping: float, *shares: Share) -> Inverse:
-    """Invert H + diag(rho), with a larger diagonal if rounding leaves that indefinite."""
-    model = curvature(columns, shares, CURVATURE, damping)
-    shift = columns.ridge + (damping * columns.outline[1] if columns.outline else 0)
-    for power in range(12):
-        with suppress(np.linalg.LinAlgError):
-            return Inverse.of(model, 10.0**power * rho + shift)
-    raise FloatingPointError("the curvature is not finite")
+@dataclass(frozen=True)
+class Stepper:
+    """The A-solve and the relaxation r in one matrix: K = r diag(rho) (H + diag(rho))^-1 + (1 - r) I.
+
+    K is `left`, or `diag(diagonal) + left @ right.T`.
+    """
+
+    rho: Array  # a column
+    relaxation: float
+    left: Array
+    right: Array | None = None
+    diagonal: Array | None = None
+
+    def times(self, spent: Array, buffer: Array) -> Array:
+        """Return K @ spent, and leave rubbish in `spent`."""
+        matmul = namespace(spent).matmul
+        if self.right is None:
+            return into(buffer, matmul, self.left, spent)
+        buffer = into(buffer, matmul, self.left, self.right.T @ spent)
+        spent *= self.diagonal
+        buffer += spent
+        return buffer
 
 
-def pair_inverse(columns: Columns, shift: np.ndarray) -> Inverse:
-    return Inverse.of(columns.pairs, shift)
-
-
-def ridge_start(columns: Columns, inverse: Inverse) -> np.ndarray:
+def ridge_start(columns: Columns, inverse: Inverse) -> Array:
     return inverse.times(columns.cross)
 
 
+def stepper(columns: Columns, inverse: Inverse, rho: np.ndarray, relaxation: float) -> Stepper:
+    column = beside(rho, inverse.array)[:, None]
+    if inverse.diagonal is None:
+        matrix = relaxation * column * inverse.array
+        add_to_diagonal(matrix, 1 - relaxation)
+        return Stepper(column, relaxation, matrix)
+    diagonal = relaxation * column * inverse.diagonal + (1 - relaxation)
+    return Stepper(column, relaxation, -relaxation * column * inverse.array, inverse.array, diagonal)
+
+
 def propose(
-    columns: Columns, at: Iterate, inverse: Inverse, rho: np.ndarray, momentum: float, fresh_dual: bool
+    columns: Columns, at: Iterate, K: Stepper, momentum: float, n_steps: int, fresh: bool
 ) -> Proposal:
-    """Run the A-solve, the proximal step and the dual update. `rho` has one entry for each row.
+    """Run ADMM on the model, in the one variable V = rho Z + dual, of which the dual is the clipped part.
 
-    With `fresh_dual` it takes one plain step from the best-fitting dual, which descends once rho is large.
+    With `fresh` it starts from the best-fitting dual. One plain step from there descends once rho is large.
     """
-    Y, gradient = at.A, at.gradient
-    if momentum:
-        Y, gradient = momentum * at.move, momentum * at.gradient_move
-        Y += at.A
-        gradient += at.gradient
-    penalty = columns.penalty
-    if not penalty.gamma:
-        return Proposal(Y - inverse.times(gradient), at.dual)
-    rho = rho.astype(Y.dtype)[:, None]
-    steps = 1 / rho
-    sums = column_sums(at.A)
-    level = penalty.slope(sums)
-    U = steps * (penalty.nearest_subgradient(at.A, gradient, sums) if fresh_dual else at.dual)
-    Z, V, work = Y.copy(), np.empty_like(Y), np.empty_like(Y)
-    for _ in range(1 if fresh_dual else INNER_STEPS):
-        np.subtract(Y, Z, out=work)
-        work += U
-        work *= rho
-        work += gradient
-        inverse.times(work, out=V)  # Y - V is the A-solve's result
-        np.subtract(Y, V, out=V)
-        if not fresh_dual:
-            V -= Z
-            V *= RELAXATION
-            V += Z
-        V += U
-        level = penalty.level(V, steps, level)
-        clip(V, steps * level, out=U)
-        np.subtract(V, U, out=Z)
-    U *= rho
-    return Proposal(Z, U)
+    xp, penalty, r = namespace(at.A), columns.penalty, K.relaxation
+    Y, G = _extrapolated(at.A, at.last_A, momentum), _extrapolated(at.gradient, at.last_gradient, momentum)
+    Y *= K.rho
+    dual = penalty.nearest_subgradient(at.A, G) if fresh else xp.asarray(at.dual, copy=True)
+    V, spare = Y + dual, xp.empty_like(Y)
+    level, steps = penalty.slope(at.A, spare), 1 / K.rho[:, 0]
+    # A step is V = K (V - 2 dual - rho Y - G) + (2 - r) dual + rho Y + (1 - r) G.
+    # Its two constants take the places of Y and G.
+    Y += G
+    G *= -r
+    G += Y
+    for step in range(1, n_steps + 1):
+        V -= dual
+        V -= dual
+        V -= Y
+        V, spare = K.times(V, spare), V
+        dual *= 2 - r
+        V += dual
+        V += G
+        level = penalty.level(V, steps, level, None if fresh else 1 + (step in (1, n_steps)), spare)
+        dual = clip(V, level, dual)
+    V -= dual
+    V /= K.rho
+    return Proposal(V, dual)
 
 
-def begin(columns: Columns, A: np.ndarray, metric: np.ndarray, *shares: Share) -> Judged:
+def begin(columns: Columns, A: Array, metric: np.ndarray, *shares: Share) -> Judged:
     """Start at A, at rest, with the dual that fits it best."""
     point = evaluate(columns, A, *shares)
-    dual = columns.penalty.nearest_subgradient(A, point.gradient, column_sums(A))
-    rest = np.zeros_like(A)
-    return _judged(point, Iterate(A, point.gradient, dual, rest, rest), 0.0, metric)
+    dual = columns.penalty.nearest_subgradient(A, point.gradient)
+    iterate = Iterate(A, point.gradient, dual, A, point.gradient)
+    return Judged(iterate, Reading(*_read(point, iterate, metric), 0.0, 0.0))
 
 
-def judge(columns: Columns, last: Iterate, proposal: Proposal, metric: np.ndarray, *shares: Share) -> Judged:
-    point = evaluate(columns, proposal.A, *shares)
-    move, gradient_move = point.A - last.A, point.gradient - last.gradient
-    change = inner(move, last.gradient) + inner(move, gradient_move) / 2
-    change += point.sparsity - columns.penalty.value(column_sums(last.A))
-    return _judged(
-        point, Iterate(point.A, point.gradient, proposal.dual, move, gradient_move), change, metric
-    )
+def judge(
+    columns: Columns,
+    last: Iterate,
+    new: Proposal,
+    own: Share,
+    built: Share,
+    metric: np.ndarray,
+    *shares: Share,
+) -> Judged:
+    """Evaluate a proposal, whose share is `own`. H was built from the share `built`."""
+    point = evaluate(columns, new.A, *shares)
+    iterate = Iterate(new.A, point.gradient, new.dual, last.A, last.gradient)
+    size = drift = 0.0
+    if own.exchanged is not None:
+        size = inner(own.exchanged, own.exchanged)
+        drift = size - 2 * inner(own.exchanged, built.exchanged) + inner(built.exchanged, built.exchanged)
+    return Judged(iterate, Reading(*_read(point, iterate, metric), size, drift))
 
 
-def _judged(point: Point, iterate: Iterate, change: float, metric: np.ndarray) -> Judged:
-    sizes = float(row_squares(iterate.A) @ metric), float(row_squares(iterate.dual) @ (1 / metric))
-    return Judged(iterate, Reading(point.smooth + point.sparsity, point.residual_squares, change, *sizes))
+def change(columns: Columns, judged: Judged) -> float:
+    """Return the last step's change of F by the trapezoid rule, which cancels less than a difference does."""
+    at, penalty = judged.iterate, columns.penalty
+    xp, move = namespace(at.A), at.A - at.last_A
+    sparsity = [penalty.value(xp.astype(A, xp.float64)) for A in (at.A, at.last_A)]
+    return (inner(move, at.gradient) + inner(move, at.last_gradient)) / 2 + (sparsity[0] - sparsity[1])
+
+
+def _extrapolated(now: Array, last: Array, momentum: float) -> Array:
+    point = now - last
+    point *= momentum
+    point += now
+    return point
+
+
+def _read(point: Point, at: Iterate, metric: np.ndarray) -> tuple[float, float, float, float]:
+    weights = beside(metric, at.A)
+    sizes = total(row_squares(at.A) * weights), total(row_squares(at.dual) / weights)
+    return point.objective, point.residual_squares, *sizes

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.linalg import get_lapack_funcs
+
+from sft_dask.core.devices import Array, beside, into, namespace, to_numpy
 
 THIN_RANK_SHARE = 0.4
 """A thin factor takes two products, so it pays below half the width."""
@@ -16,7 +18,7 @@ THIN_RANK_SHARE = 0.4
 class Gram:
     """The matrix `array`, or `array @ array.T` when `thin`."""
 
-    array: np.ndarray
+    array: Array
     thin: bool = False
 
     @classmethod
@@ -27,26 +29,43 @@ class Gram:
                 return cls(factor, thin=True)
         return cls(matrix)
 
-    def __matmul__(self, other: np.ndarray) -> np.ndarray:
+    def __matmul__(self, other: Array) -> Array:
         return self.array @ (self.array.T @ other) if self.thin else self.array @ other
 
-    def astype(self, dtype: Any) -> Gram:
-        return Gram(self.array.astype(dtype, copy=False), self.thin)
+    def converted(self, convert: Callable[[Array], Array]) -> Gram:
+        return Gram(convert(self.array), self.thin)
 
-    def dense(self) -> np.ndarray:
-        return self.array @ self.array.T if self.thin else self.array
+    def scaled(self, factor: float) -> Gram:
+        return self if factor == 1 else Gram(self.array * factor ** (0.5 if self.thin else 1), self.thin)
 
-    def diagonal(self) -> np.ndarray:
-        return row_squares(self.array) if self.thin else self.array.diagonal()
+    def columns(self, span: slice) -> Array:
+        return self.array @ self.array[span, :].T if self.thin else self.array[:, span]
+
+    def dense(self) -> Array:
+        return self.columns(slice(None))
 
 
-def row_squares(matrix: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", matrix, matrix)
+def row_squares(matrix: Array) -> Array:
+    return namespace(matrix).vecdot(matrix, matrix)
 
 
-def inner(left: np.ndarray, right: np.ndarray) -> float:
+def total(values: Array) -> float:
+    xp = namespace(values)
+    return float(xp.sum(values, dtype=xp.float64))
+
+
+def inner(left: Array, right: Array) -> float:
     """Sum the entrywise product, row by row, so that float32 rounding does not grow with the size."""
-    return float(np.vecdot(left, right).sum(dtype=np.float64))
+    return total(namespace(left).vecdot(left, right))
+
+
+def add_to_diagonal(matrix: Array, values: Array | float) -> None:
+    """Add to the diagonal of a square matrix, in place."""
+    values = beside(values, matrix)
+    if isinstance(matrix, np.ndarray):
+        matrix[np.diag_indices_from(matrix)] += values
+    else:  # the array API can assign neither to a list of entries nor through a view
+        matrix += namespace(matrix).eye(matrix.shape[0], dtype=matrix.dtype, device=matrix.device) * values
 
 
 def thin_factor(matrix: np.ndarray, rank_bound: int, tolerance: float = 1e-11) -> np.ndarray | None:
@@ -77,21 +96,22 @@ def outline(matrix: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
     return scale * vectors * np.sqrt(values), values[-1] * matrix.diagonal()
 
 
-def inverse_root(matrix: np.ndarray) -> np.ndarray:
+def inverse_root(matrix: Array) -> Array:
     """Return the inverse W of the Cholesky factor, so that W'W inverts `matrix`.
 
-    Halving turns nearly all the work into NumPy products. They keep float32, which `numpy.linalg`
-    does not, and release the GIL, which SciPy's wrappers do not.
+    Halving turns nearly all the work into products. They run on any device and keep float32, which
+    `numpy.linalg` does not, and they release the GIL, which SciPy's wrappers do not.
     """
-    size = len(matrix)
+    size = matrix.shape[0]
     if size <= 64:
-        factorise, invert = get_lapack_funcs(("potrf", "trtri"), (matrix,))
-        factor, failed = factorise(matrix, lower=True)
+        small = to_numpy(matrix)
+        factorise, invert = get_lapack_funcs(("potrf", "trtri"), (small,))
+        factor, failed = factorise(small, lower=True)
         if failed:
             raise np.linalg.LinAlgError("the matrix is not positive definite")
-        return invert(factor, lower=True)[0]
+        return beside(invert(factor, lower=True)[0], matrix)
     half = size // 2
-    root = np.zeros_like(matrix)
+    root = namespace(matrix).zeros_like(matrix)
     root[:half, :half] = top = inverse_root(matrix[:half, :half])
     below = matrix[half:, :half] @ top.T
     root[half:, half:] = bottom = inverse_root(matrix[half:, half:] - below @ below.T)
@@ -106,28 +126,28 @@ class Inverse:
     It is `array`, or by Woodbury's identity `diag(diagonal) - array @ array.T`.
     """
 
-    array: np.ndarray
-    diagonal: np.ndarray | None = None
+    array: Array
+    diagonal: Array | None = None
 
     @classmethod
     def of(cls, gram: Gram, shift: np.ndarray) -> Inverse:
-        shift = shift.astype(gram.array.dtype)
         if gram.thin and gram.array.shape[1] < THIN_RANK_SHARE * len(shift):
-            scaled = gram.array / shift[:, None]
+            diagonal = 1 / beside(shift, gram.array)[:, None]
+            scaled = gram.array * diagonal
             small = gram.array.T @ scaled
-            small[np.diag_indices_from(small)] += 1
-            return cls(scaled @ inverse_root(small).T, 1 / shift[:, None])
-        matrix = gram.dense() if gram.thin else gram.array.copy()
-        matrix[np.diag_indices_from(matrix)] += shift
+            add_to_diagonal(small, 1.0)
+            return cls(scaled @ inverse_root(small).T, diagonal)
+        matrix = gram.dense() if gram.thin else namespace(gram.array).asarray(gram.array, copy=True)
+        add_to_diagonal(matrix, shift)
         root = inverse_root(matrix)
         del matrix
         return cls(root.T @ root)
 
-    def times(self, other: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    def times(self, other: Array) -> Array:
         if self.diagonal is None:
-            return np.matmul(self.array, other, out=out)
-        out = np.matmul(self.array, self.array.T @ other, out=out)
-        return np.subtract(self.diagonal * other, out, out=out)
+            return self.array @ other
+        product = self.array @ (self.array.T @ other)
+        return into(product, namespace(other).subtract, self.diagonal * other, product)
 
 
 def ridge_map(gram: np.ndarray, cross: np.ndarray, penalty: float, rank: int | None = None) -> np.ndarray:

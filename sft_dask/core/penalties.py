@@ -3,96 +3,133 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from sft_dask.core.devices import Array, beside, into, namespace
+from sft_dask.core.linalg import total
+
 
 @dataclass(frozen=True)
 class Penalty(ABC):
-    """gamma R(A). Its proximal step is a soft threshold, at one level for each column."""
+    """gamma R(A). Its proximal step is a soft threshold. `work` is a spare array of the map's shape."""
 
     gamma: float
 
     @abstractmethod
-    def value(self, column_sums: np.ndarray) -> float:
-        """Return gamma R(A), from the sum of magnitudes in each column."""
+    def value(self, A: Array, work: Array | None = None) -> float:
+        """Return gamma R(A)."""
 
     @abstractmethod
-    def slope(self, column_sums: np.ndarray) -> np.ndarray | float:
-        """Return the derivative of gamma R with respect to the magnitude of an entry."""
+    def slope(self, A: Array, work: Array | None = None) -> Array | float:
+        """Return the derivative of gamma R with respect to the magnitude of each entry."""
 
-    @abstractmethod
-    def level(self, point: np.ndarray, steps: np.ndarray, guess: np.ndarray | float) -> np.ndarray | float:
-        """Return the slope at the proximal step's result. `guess` only speeds the search."""
+    def level(
+        self, pull: Array, steps: Array, guess: Array | float, attempts: int | None, work: Array | None = None
+    ) -> Array | float:
+        """Return the slope at the proximal step from the point `steps * pull`, with one step for each row.
 
-    def prox(self, point: np.ndarray, steps: np.ndarray | float) -> np.ndarray:
+        A penalty that must search for it starts at `guess`, and is exact unless it runs out of `attempts`.
+        """
+        return self.slope(pull)
+
+    def converted(self, convert: Callable[[Array], Array]) -> Penalty:
+        return self
+
+    def prox(self, point: Array, steps: Array | float) -> Array:
         """Minimise sum((Z - point)^2 / (2 steps)) + gamma R(Z). `steps` is one number or one a row."""
-        steps = np.broadcast_to(np.asarray(steps, point.dtype).reshape(-1, 1), (len(point), 1))
-        return point - clip(point, steps * self.level(point, steps, 0.0))
+        steps = beside(np.ones(point.shape[0]), point) * steps
+        pull = point / steps[:, None]
+        pull -= clip(pull, self.level(pull, steps, 0.0, None))
+        pull *= steps[:, None]
+        return pull
 
-    def nearest_subgradient(self, A: np.ndarray, gradient: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    def nearest_subgradient(self, A: Array, gradient: Array, work: Array | None = None) -> Array:
         """Return the subgradient of gamma R at A that comes nearest to cancelling `gradient`."""
-        slope = np.asarray(self.slope(sums), A.dtype)
-        nearest = clip(-gradient, slope)
-        nearest *= A == 0
-        nearest += np.sign(A) * slope
-        return nearest
+        xp, slope = namespace(A), self.slope(A, work)
+        # Blown up, an entry that is not zero is clipped to its sign, whatever its gradient.
+        with np.errstate(over="ignore"):
+            nearest = into(work, xp.multiply, A, beside(xp.finfo(A.dtype).max, A))
+        nearest -= gradient
+        return clip(nearest, slope, nearest)
 
 
 class L1(Penalty):
     """The sum of magnitudes (Eq. 6)."""
 
-    def value(self, column_sums: np.ndarray) -> float:
-        return self.gamma * float(column_sums.sum())
+    def value(self, A: Array, work: Array | None = None) -> float:
+        return self.gamma * total(_column_sums(A, work))
 
-    def slope(self, column_sums: np.ndarray) -> float:
+    def slope(self, A: Array, work: Array | None = None) -> float:
         return self.gamma
 
-    def level(self, point: np.ndarray, steps: np.ndarray, guess: np.ndarray | float) -> float:
-        return self.gamma
+
+@dataclass(frozen=True)
+class WeightedL1(Penalty):
+    """The sum of magnitudes, each with a weight of its own."""
+
+    slopes: Array  # gamma times the weights
+
+    def value(self, A: Array, work: Array | None = None) -> float:
+        xp = namespace(A)
+        return total(xp.vecdot(into(work, xp.abs, A), self.slopes))
+
+    def slope(self, A: Array, work: Array | None = None) -> Array:
+        return self.slopes
+
+    def converted(self, convert: Callable[[Array], Array]) -> WeightedL1:
+        return WeightedL1(self.gamma, convert(self.slopes))
 
 
 class L12(Penalty):
     """Half the sum of each column's squared sum of magnitudes: the exclusive lasso (Eq. 7)."""
 
-    def value(self, column_sums: np.ndarray) -> float:
-        return self.gamma * float(column_sums @ column_sums) / 2
+    def value(self, A: Array, work: Array | None = None) -> float:
+        return self.gamma * total(_column_sums(A, work) ** 2) / 2
 
-    def slope(self, column_sums: np.ndarray) -> np.ndarray:
-        return self.gamma * column_sums
+    def slope(self, A: Array, work: Array | None = None) -> Array:
+        return self.gamma * _column_sums(A, work)
 
-    def level(self, point: np.ndarray, steps: np.ndarray, guess: np.ndarray | float) -> np.ndarray:
-        # The level t solves t = gamma sum_i max(|v_i| - t step_i, 0). That is convex and piecewise
+    def level(
+        self, pull: Array, steps: Array, guess: Array | float, attempts: int | None, work: Array | None = None
+    ) -> Array:
+        # The level t solves t = gamma sum_i step_i max(|v_i| - t, 0). That is convex and piecewise
         # linear in t, so after one step Newton's method rises to the exact root, with no sort.
-        weights = steps.ravel()
-        breakpoints = np.abs(point)
-        breakpoints /= steps
-        active = np.empty_like(point)
-        level = np.zeros(point.shape[1], point.dtype) + np.asarray(guess, point.dtype)
-        for attempt in range(len(point) + 2):
-            np.greater(breakpoints, level, out=active, casting="unsafe")
-            divisor = 1 + self.gamma * (weights @ active)
-            active *= breakpoints
-            root = self.gamma * (weights @ active) / divisor
-            if attempt and not (root > level).any():
+        xp, level = namespace(pull), beside(guess, pull)
+        for attempt in range(attempts or pull.shape[0] + 2):
+            work = into(work, xp.abs, pull)
+            active = xp.astype(work > level, pull.dtype)
+            work *= active
+            root = self.gamma * (steps @ work) / (1 + self.gamma * (steps @ active))
+            if attempt and not xp.any(root > level):
                 break
-            level = np.maximum(root, level) if attempt else root
+            level = xp.maximum(root, level) if attempt else root
         return level
 
 
 PENALTIES: dict[str, type[Penalty]] = {"l1": L1, "l12": L12}
 
 
-def make_penalty(name: str | None, gamma: float) -> Penalty:
-    return L1(0.0) if name is None else PENALTIES[name](float(gamma))
+def make_penalty(name: str | None, gamma: float, entry_weights: np.ndarray | None = None) -> Penalty:
+    if name is None:
+        return L1(0.0)
+    if entry_weights is None:
+        return PENALTIES[name](float(gamma))
+    if name != "l1":
+        raise ValueError(f"only the penalty 'l1' takes a weight for each entry, not {name!r}")
+    return WeightedL1(float(gamma), gamma * entry_weights)
 
 
-def clip(values: np.ndarray, bound: np.ndarray | float, out: np.ndarray | None = None) -> np.ndarray:
+def clip(values: Array, bound: Array | float, buffer: Array | None = None) -> Array:
     """Limit to [-bound, bound]. Taking the result from `values` soft-thresholds to exact zeros."""
-    out = np.minimum(values, bound, out=out)
-    return np.maximum(out, -bound, out=out)
+    if isinstance(values, np.ndarray) and isinstance(bound, float):
+        return np.clip(values, -bound, bound, out=buffer)  # one pass, but slow with an array of bounds
+    xp, bound = namespace(values), beside(bound, values)
+    buffer = into(buffer, xp.minimum, values, bound)
+    return into(buffer, xp.maximum, buffer, -bound)
 
 
-def column_sums(A: np.ndarray) -> np.ndarray:
-    return np.abs(A).sum(axis=0, dtype=np.float64)
+def _column_sums(A: Array, work: Array | None) -> Array:
+    return beside(np.ones(A.shape[0]), A) @ into(work, namespace(A).abs, A)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+
+from sft_dask.core.linalg import inner
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,7 @@ class Problem:
     F(A) = w/2 |A' Cs A - Ct|^2 + alpha/2 |Ps A - Pt|^2 + ridge/2 |A|^2 + gamma R(A)
 
     The row counts are optional. They bound ranks, and so let the solver use thin factors.
+    With `entry_weights` W, the l1 penalty is R(A) = sum W_ij |A_ij|.
     """
 
     source_covariance: np.ndarray  # Cs, (d_s, d_s)
@@ -29,18 +33,25 @@ class Problem:
     n_source: int | None = None
     n_target: int | None = None
     n_pairs: int | None = None
+    entry_weights: np.ndarray | None = None  # (d_s, d_t), none negative
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.pair_cross.shape[0], self.pair_cross.shape[1]
+
+    @cached_property
+    def target_squares(self) -> float:
+        """|Ct|^2"""
+        return inner(self.target_covariance, self.target_covariance)
 
     def entry_scale(self) -> float:
         """Return the size of entries at which a random map gives the target's total variance."""
         source, target = np.trace(self.source_covariance), np.trace(self.target_covariance)
         return float(np.sqrt(target / source / self.shape[1])) if source > 0 else 0.0
 
+    @cached_property
     def residual_scale(self) -> float:
-        """Return |alpha Ps' Pt|, or without pairs the size of 2w Cs A Ct at a random map."""
+        """|alpha Ps' Pt|, or without pairs the size of 2w Cs A Ct at a random map."""
         if scale := self.alpha * float(np.linalg.norm(self.pair_cross)):
             return scale
         sizes = np.linalg.norm(self.source_covariance) * np.linalg.norm(self.target_covariance)

@@ -40,11 +40,18 @@ class ClusterExecutor(Executor):
             home: max(1, workers[home]["nthreads"] // self.homes.count(home)) for home in self.homes
         }
 
-    def send(self, block: int, value: Any) -> Handle:
+    def send(self, values: Sequence[Any]) -> list[Handle]:
+        async def send_all() -> list[Any]:
+            options = {"hash": False, "timeout": POLL_SECONDS, "asynchronous": True}
+            return await asyncio.gather(
+                *(
+                    self.client.scatter([value], workers=[home], **options)
+                    for value, home in zip(values, self.homes, strict=True)
+                )
+            )
+
         with self._watching(OSError, KeyError):
-            return self.client.scatter(
-                [value], workers=[self.homes[block]], hash=False, timeout=POLL_SECONDS
-            )[0]
+            return [futures[0] for futures in self.client.sync(send_all)]
 
     def run(self, block: int, kernel: Callable[..., Any], *arguments: Any) -> Handle:
         home, key = self.homes[block], f"{kernel.__name__.strip('_')}-{uuid4().hex}"

@@ -5,11 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from sft_dask.core.problem import Problem
+from sft_dask.core.sketch import Sketch
 from sft_dask.solver.executor import Blocks
 from sft_dask.solver.state import Iteration, Settings, State
 
@@ -21,12 +21,8 @@ class Driver(ABC):
     problem: Problem
     settings: Settings
     blocks: Blocks
-    constant: float  # completes the sum of the blocks' parts of F
+    sketch: Sketch | None
     on_iteration: Callable[[int, Iteration], None]
-
-    @cached_property
-    def scale(self) -> float:
-        return self.problem.residual_scale()
 
     @abstractmethod
     def begin(self, start: np.ndarray | None) -> State:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from sft_dask.core.columns import Columns, Share, share
+from sft_dask.core.columns import Columns, Share, share, side_by_side
+from sft_dask.core.devices import Array, beside, to_numpy
 from sft_dask.errors import ClusterError
 
 Handle: TypeAlias = Any
@@ -24,8 +26,9 @@ class Executor:
     def place(self, n_blocks: int) -> None:
         """Decide where each block lives from now on."""
 
-    def send(self, block: int, value: Any) -> Handle:
-        return value
+    def send(self, values: Sequence[Any]) -> list[Handle]:
+        """Put one value where each block lives."""
+        return list(values)
 
     def run(self, block: int, kernel: Callable[..., Any], *arguments: Any) -> Handle:
         """Call `kernel` where `block` lives. It must not change its arguments."""
@@ -36,39 +39,48 @@ class Executor:
 
 
 class Blocks:
-    """A problem's column blocks on an executor, and the moves that both drivers make with them."""
+    """A problem's column blocks on an executor, and the moves that both drivers make with them.
 
-    def __init__(self, columns: Sequence[Columns], executor: Executor) -> None:
+    Arrays go to `device` where their block lives, and come back as NumPy's, so the driver needs no GPU.
+    """
+
+    def __init__(self, columns: Sequence[Columns], executor: Executor, device: str = "cpu") -> None:
         self.executor = executor
         self.columns = columns
-        self._resident: dict[Any, list[Handle]] = {}
-        self._data: list[Handle] = []
-
-    def load(self, dtype: Any) -> None:
-        """Make the fixed data resident, in the precision that the next kernels use."""
-        self.executor.place(len(self.columns))
-        self._resident = {key: held for key, held in self._resident.items() if key in (dtype, np.float64)}
-        if np.float64 not in self._resident:
-            self._resident[np.float64] = [self.executor.send(*item) for item in enumerate(self.columns)]
-        self._data = self._resident[np.float64]
-        if dtype not in self._resident:
-            self._resident[dtype] = self.each(Columns.astype, common=[dtype])
-        self._data = self._resident[dtype]
+        self.device = device
+        self.forget()
 
     def forget(self) -> None:
-        self._resident, self._data = {}, []
+        self._sent: list[Handle] = []
+        self._data: list[Handle] = []
+        self._precision: str | None = None
+
+    def place(self) -> None:
+        """Give the blocks to the present workers. It must come before a segment's first kernel."""
+        self.executor.place(len(self.columns))
+        self._sent = self._sent or self.executor.send(self.columns)
+
+    def load(self, precision: str) -> None:
+        """Put the fixed data on the device, in the precision that the next kernels use."""
+        if precision != self._precision:
+            self._data, self._precision = self._sent, precision
+            self._data = self.each(Columns.at, common=[precision, self.device])
+
+    def run(self, block: int, kernel: Callable[..., Any], *arguments: Any) -> Handle:
+        """Call `kernel(columns, *arguments)` for one block."""
+        return self.executor.run(block, kernel, self._data[block], *arguments)
 
     def each(
         self, kernel: Callable[..., Any], *own: Sequence[Handle], common: Sequence[Any] = ()
     ) -> list[Handle]:
         """Call `kernel(columns, *own arguments, *common)` for every block."""
         return [
-            self.executor.run(block, kernel, *arguments, *common)
-            for block, arguments in enumerate(zip(self._data, *own, strict=True))
+            self.run(block, kernel, *(values[block] for values in own), *common)
+            for block in range(len(self.columns))
         ]
 
     def once(self, kernel: Callable[..., Any], *arguments: Any) -> Handle:
-        return self.executor.run(0, kernel, self._data[0], *arguments)
+        return self.run(0, kernel, *arguments)
 
     def shares(self, holders: Sequence[Handle], field: str = "A") -> list[Handle]:
         return self.each(_share_of, holders, common=[field])
@@ -77,26 +89,36 @@ class Blocks:
         return [self.executor.run(block, getattr, holder, field) for block, holder in enumerate(holders)]
 
     def scatter(self, whole: Any) -> list[Handle]:
-        """Split an array, or a named tuple of arrays, by columns."""
-
-        def cut(value: Any, span: slice) -> Any:
-            if isinstance(value, np.ndarray):
-                return np.ascontiguousarray(value[:, span])
-            return type(value)(*(cut(array, span) for array in value))
-
-        return [self.executor.send(block, cut(whole, part.span)) for block, part in enumerate(self.columns)]
+        """Split an array, or a named tuple of arrays, by columns. The parts get the loaded precision."""
+        parts = [_mapped(whole, itemgetter((slice(None), block.span))) for block in self.columns]
+        return self.each(placed, self.executor.send(parts))
 
     def gather(self, handles: Sequence[Handle]) -> Any:
-        parts = self.executor.fetch(handles)
-        if len(parts) == 1:
-            return parts[0]
+        parts = self.executor.fetch(handles if self.device == "cpu" else self.each(_on_host, handles))
         if isinstance(parts[0], np.ndarray):
-            return np.hstack(parts)
-        return type(parts[0])(*(np.hstack(arrays) for arrays in zip(*parts, strict=True)))
+            return side_by_side(parts)
+        return type(parts[0])(*map(side_by_side, zip(*parts, strict=True)))
 
     def total(self, handles: Sequence[Handle]) -> np.ndarray:
         return np.sum(self.executor.fetch(handles), axis=0)
 
 
+def placed(columns: Columns, value: Any) -> Any:
+    """Return an array, or a named tuple of arrays, on the device of `columns` and in its precision."""
+
+    def place(array: Array) -> Array:
+        return beside(np.ascontiguousarray(array) if isinstance(array, np.ndarray) else array, columns.cross)
+
+    return _mapped(value, place)
+
+
+def _on_host(columns: Columns, value: Any) -> Any:
+    return _mapped(value, to_numpy)
+
+
+def _mapped(value: Any, function: Callable[[Array], Array]) -> Any:
+    return type(value)(*map(function, value)) if isinstance(value, tuple) else function(value)
+
+
 def _share_of(columns: Columns, holder: Any, field: str) -> Share:
-    return share(columns, holder if isinstance(holder, np.ndarray) else getattr(holder, field))
+    return share(columns, getattr(holder, field) if isinstance(holder, tuple) else holder)

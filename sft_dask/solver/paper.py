@@ -28,7 +28,8 @@ class PaperAdmm(Driver):
 
     def advance(self, state: State) -> State:
         blocks, rho, history = self.blocks, self.rho, list(state.history)
-        blocks.load(np.float64)
+        blocks.place()
+        blocks.load("float64")
         iterates = blocks.scatter(Iterate(**state.arrays))
         status: Status = "running" if len(history) < self.settings.max_iter else "max_iter"
         while status == "running":
@@ -41,7 +42,7 @@ class PaperAdmm(Driver):
             objective, squares, gap = blocks.total(blocks.each(_read, iterates, common=shares)).tolist()
             if not np.isfinite([objective, squares, gap]).all():
                 raise FloatingPointError("the iterates are not finite")
-            history.append(Iteration(objective + self.constant, squares**0.5 / self.scale, rho))
+            history.append(Iteration(objective, squares**0.5 / self.problem.residual_scale, rho))
             self.on_iteration(len(history), history[-1])
             if gap**0.5 < EPSILON:
                 status = "constraint_met"
@@ -57,4 +58,4 @@ class PaperAdmm(Driver):
 
 def _read(columns: Columns, at: Iterate, *shares: Share) -> tuple[float, float, float]:
     point, gap = evaluate(columns, at.B, *shares), at.A - at.B
-    return point.smooth + point.sparsity, point.residual_squares, inner(gap, gap)
+    return point.objective, point.residual_squares, inner(gap, gap)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sft_dask.core.columns import split
 from sft_dask.core.problem import Problem
+from sft_dask.core.sketch import sketch
 from sft_dask.errors import InputError
+from sft_dask.solver.controls import single_is_safe
 from sft_dask.solver.driver import Driver
 from sft_dask.solver.executor import Blocks, Executor, WorkLost
 from sft_dask.solver.fast import FastAdmm
@@ -34,9 +37,6 @@ def solve(
     on_iteration: Callable[[int, Iteration], None] = lambda iteration, record: None,
 ) -> Solution:
     """Minimise F from `start`, or from the ridge map, or go on from a state that `on_segment` saw."""
-    columns, constant = split(problem, settings.n_blocks)
-    blocks = Blocks(columns, executor or Executor())
-    driver = DRIVERS[settings.solver](problem, settings, blocks, constant, on_iteration)
     if start is None and not (problem.alpha and problem.pair_cross.any()):
         # The ridge start would read the pairs that alpha = 0 drops, and zero is a stationary point.
         start = problem.random_map(settings.seed)
@@ -46,13 +46,14 @@ def solve(
             try:
                 return segment(argument)
             except WorkLost:
-                blocks.forget()
+                driver.blocks.forget()
                 if not attempts_left:
                     raise
         raise AssertionError
 
     try:
         with np.errstate(over="ignore", invalid="ignore"):
+            driver = _driver(problem, settings, executor or Executor(), on_iteration)
             state = resume or attempt(driver.begin, start)
             while state.status == "running":
                 state = attempt(driver.advance, state)
@@ -67,5 +68,21 @@ def solve(
             "use scaling='standard' or 'global'"
         ) from error
     return Solution(
-        mapping + 0.0, max(objective, 0.0), residual, residual <= settings.tol, state.status, state.history
+        np.add(mapping, 0.0, dtype=np.float64),
+        max(objective, 0.0),
+        residual,
+        residual <= settings.tol,
+        state.status,
+        state.history,
     )
+
+
+def _driver(
+    problem: Problem, settings: Settings, executor: Executor, on_iteration: Callable[[int, Iteration], None]
+) -> Driver:
+    sketched = sketch(problem) if settings.solver == "auto" and single_is_safe(problem) else None
+    columns = split(problem, settings.n_blocks, sketched)
+    if settings.rough and sketched and sketched.error <= settings.tol:
+        columns = [replace(block, covariances=block.sketched) for block in columns]  # far less to send
+    blocks = Blocks(columns, executor, settings.device)
+    return DRIVERS[settings.solver](problem, settings, blocks, sketched, on_iteration)

@@ -21,6 +21,8 @@ class Settings:
     max_iter: int = 1000
     n_blocks: int = 1
     seed: int = 0  # of the random start, which only a problem without pairs needs
+    device: str = "cpu"
+    rough: bool = False  # skips the check in float64, so the objective and the residual are estimates
 
 
 class Iteration(NamedTuple):

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 from sft_dask.core.linalg import Gram, Inverse, thin_factor
-from sft_dask.core.penalties import column_sums, make_penalty
+from sft_dask.core.penalties import make_penalty
 
 
 def test_l12_step_reaches_the_minimum_that_the_printed_formula_misses():
     column = np.array([[3.0], [2.0], [0.5]])
     penalty = make_penalty("l12", 0.5)
     result = penalty.prox(column, 1.0)
-    assert ((result - column) ** 2).sum() / 2 + penalty.value(column_sums(result)) == pytest.approx(3.25)
+    assert ((result - column) ** 2).sum() / 2 + penalty.value(result) == pytest.approx(3.25)
     assert result[2, 0] == 0
 
 
@@ -31,7 +31,7 @@ def test_prox_with_a_step_for_each_row_equals_a_numerical_minimiser(name):
     point, steps, penalty = rng.standard_normal(8), rng.uniform(0.1, 3, 8), make_penalty(name, 0.4)
 
     def cost(sizes):
-        return ((sizes - np.abs(point)) ** 2 / steps).sum() / 2 + penalty.value(sizes.sum(keepdims=True))
+        return ((sizes - np.abs(point)) ** 2 / steps).sum() / 2 + penalty.value(sizes[:, None])
 
     best = minimize(cost, np.abs(point), bounds=[(0, None)] * 8, tol=1e-14).x * np.sign(point)
     np.testing.assert_allclose(penalty.prox(point[:, None], steps).ravel(), best, atol=1e-5)
@@ -39,9 +39,11 @@ def test_prox_with_a_step_for_each_row_equals_a_numerical_minimiser(name):
 
 @given(st.integers(0, 10**6), st.floats(0, 50))
 def test_l12_level_does_not_depend_on_its_guess(seed, guess):
-    point, steps = np.random.default_rng(seed).standard_normal((30, 5)), np.ones((30, 1))
+    point, steps = np.random.default_rng(seed).standard_normal((30, 5)), np.ones(30)
     penalty = make_penalty("l12", 0.3)
-    np.testing.assert_allclose(penalty.level(point, steps, guess), penalty.level(point, steps, 0.0))
+    np.testing.assert_allclose(
+        penalty.level(point, steps, guess, None), penalty.level(point, steps, 0.0, None)
+    )
 
 
 @pytest.mark.parametrize("rank", [5, 100, 200])

@@ -1,0 +1,107 @@
+"""The numbers that steer the fast ADMM, and the rules that set them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sft_dask.core.fast_steps import Reading
+from sft_dask.core.problem import Problem
+
+START_DAMPING = 5.0
+DAMPING_DECAY = 0.95
+"""For each accepted step."""
+MOST_DRIFT, MOST_RHO_CHANGE = 0.1, 1.6
+"""H is rebuilt once M has moved by this share of its size, or the best rho has changed by this factor."""
+SINGLE_PRECISION_WORK = 2e6
+"""Below this many multiplications in a product, float32 saves nothing."""
+RHO_FACTOR = 0.5
+
+
+@dataclass
+class Controls:
+    """`rho` multiplies the metric, a weight for each row with mean 1. Checkpoints store these fields."""
+
+    curvature: float  # the mean diagonal of H at the start
+    magnitude: float  # of the terms that cancel in F
+    variance: float  # w times the mean target variance: the unit of damping
+    single: bool
+    damping: float
+    objective: float = 0.0
+    residual: float = 0.0
+    rho: float = 0.0
+    balanced_rho: float = 0.0
+    boost: float = 1.0  # the safeguard's factor on rho
+    streak: int = 0  # accepted steps since momentum was reset
+    failures: int = 0  # refused steps in a row that had no momentum to blame
+    sketched: bool = False
+    drift: float = 0.0  # of M since H was built, as a share of its size
+    age: int = 0  # accepted steps since H was built
+
+    @property
+    def precision(self) -> str:
+        return "sketch" if self.sketched else "float32" if self.single else "float64"
+
+    @property
+    def momentum(self) -> float:
+        return self.streak / (self.streak + 3)
+
+    def take(self, reading: Reading, scale: float) -> None:
+        self.objective = reading.objective
+        self.residual = reading.residual_squares**0.5 / scale
+        self.drift = (max(reading.drift_squares, 0) / (reading.share_squares or 1.0)) ** 0.5
+        # ADMM does best near the geometric mean of the extreme curvatures. The penalty's own,
+        # |dual| / |A|, stands in for the least.
+        least = (reading.dual_squares / reading.map_squares) ** 0.5 if reading.map_squares else np.inf
+        self.balanced_rho = min((least * self.curvature) ** 0.5 * RHO_FACTOR, self.curvature)
+
+    def accept(self, reading: Reading, scale: float) -> None:
+        self.take(reading, scale)
+        self.streak, self.failures, self.age = self.streak + 1, 0, self.age + 1
+
+    def refuse(self) -> None:
+        self.streak, self.failures = 0, self.failures + (not self.streak)
+
+    def rest(self) -> None:
+        self.streak, self.failures, self.boost = 0, 0, 1.0
+        self.damping = min(self.damping, 100 * self.variance)
+
+    def is_stale(self, fixed_rho: float | None) -> bool:
+        """Say whether H is worth building again."""
+        change = self._wanted_rho(fixed_rho) / self.rho
+        return bool(self.failures) or self.drift > MOST_DRIFT or max(change, 1 / change) > MOST_RHO_CHANGE
+
+    def retune(self, fixed_rho: float | None) -> None:
+        """Shorten the steps after a failure, and otherwise let them grow back."""
+        if self.failures:
+            self.damping = max(4 * self.damping, self.variance / 10)
+            self.boost *= 2
+        elif self.age:
+            self.damping *= DAMPING_DECAY**self.age / min(self.boost, 2)
+            self.boost = max(self.boost / 2, 1.0)
+        self.rho, self.drift, self.age = self.boost * self._wanted_rho(fixed_rho), 0.0, 0
+
+    def _wanted_rho(self, fixed_rho: float | None) -> float:
+        return fixed_rho or max(self.balanced_rho, (1e-3 if self.single else 1e-7) * self.curvature)
+
+
+def row_metric(diagonal: np.ndarray) -> np.ndarray:
+    """Weigh rows by the root of their curvature, so that features in any units converge alike."""
+    positive = diagonal[diagonal > 0]
+    if not positive.size:
+        return np.ones_like(diagonal)
+    weights = np.sqrt(np.maximum(diagonal, 1e-3 * np.median(positive)))
+    return weights / weights.mean()
+
+
+def single_is_safe(problem: Problem) -> bool:
+    """Float32 needs enough work to pay, and terms whose squares stay far inside its range."""
+    rows, columns = problem.shape
+    if rows * columns * max(rows, columns) < SINGLE_PRECISION_WORK:
+        return False
+    matrices = [problem.pair_gram, problem.source_covariance, problem.target_covariance]
+    sizes = [matrix.diagonal().mean() for matrix in matrices]
+    sizes.append(problem.residual_scale / (rows * columns) ** 0.5)
+    weights = [problem.alpha, problem.covariance_weight, problem.gamma, problem.ridge]
+    return all(1e-5 < size < 1e8 for size in sizes) and all(not w or 1e-8 < w < 1e8 for w in weights)
