@@ -81,7 +81,8 @@ def checked_positions(given: np.ndarray, rows: Rows, name: str) -> np.ndarray:
         raise InputError(f"{name} must be a list of row positions, as whole numbers, or of ids, as text")
     if (outside := (given < 0) | (given >= rows.n_rows)).any():
         raise InputError(
-            f"{name} has the position {given[outside][0]}, but those of {rows.name} run from 0 to {rows.n_rows - 1}"
+            f"{name} has the position {given[outside][0]}, "
+            f"but those of {rows.name} run from 0 to {rows.n_rows - 1}"
         )
     return np.unique(given.astype(np.int64))
 
