@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from numbers import Real
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sft_dask.clusters.context import current_resources
 from sft_dask.core.scaling import SCALINGS
+from sft_dask.errors import TransferWarning
 from sft_dask.fitting.applying import RowMap
 from sft_dask.fitting.inputs import ARGUMENTS, labelled_roles, open_inputs
 from sft_dask.fitting.needs import Needs
@@ -77,6 +79,8 @@ class BaselineClassifier(ClassifierMixin, BaseEstimator):
         inputs = open_inputs(labelled_roles(X_source, y, X_target, paired, X_unlabeled), ARGUMENTS, settings)
         plan_memory(inputs, needs, settings, current_resources()).check()
         statistics = gather_statistics(inputs, needs, self.random_state).with_labels()
+        for doubt in statistics.doubts(settings):
+            warnings.warn(doubt.text, TransferWarning, stacklevel=2)
         choices = self.scaling, self.random_state, self.regularization
         self._labeller = fit_baseline(self.method, statistics.evidence, statistics.labelled, *choices)
         self._source, self._target = statistics.source, statistics.target

@@ -14,9 +14,10 @@ from sft_dask.fitting import refinement
 from sft_dask.fitting.applying import RowMap
 from sft_dask.fitting.maps import FittedMap, JudgedMap
 from sft_dask.fitting.picture import draw
+from sft_dask.fitting.screening import missed_classes
 from sft_dask.fitting.settings import ClassifierSettings
 from sft_dask.fitting.statistics import LabelledStatistics
-from sft_dask.fitting.verdict import Verdict, judge_labels, measure_agreement
+from sft_dask.fitting.verdict import SKILLED, Verdict, judge_labels, measure_agreement
 from sft_dask.progress import report
 from sft_dask.transfer.blending import blend
 from sft_dask.transfer.discriminant import mapped_discriminant
@@ -110,6 +111,12 @@ def _taught(
     # Scalings that treat all features alike differ by one factor, which the classifiers ignore.
     scalings = {"auto": SCALINGS, "standard": ("standard",)}.get(settings.map.scaling, ("global",))
     lesson = teach(labelled, evidence.pairs.source, scalings)
+    missed, doubts = missed_classes(
+        lesson.probabilities.argmax(axis=1), labelled.classes, statistics.screening.coverage
+    )
+    # A source classifier that guesses, or is shown rows unlike its own, cannot say what the pairs miss.
+    if lesson.skill >= SKILLED and verdict.unchecked < 1:
+        verdict = replace(verdict.doubting(doubts), missed_classes=missed)
     if settings.refines:
         means, divisor = affine.source.apply(labelled.classes.means), affine.target.divisor
         of_folds = [(fold.held, fold.sparse(means) * divisor) for fold in judged.folds]

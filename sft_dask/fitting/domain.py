@@ -8,8 +8,10 @@ from typing import Any
 from sft_dask.core.moments import Moments
 from sft_dask.errors import InputError
 from sft_dask.fitting.preparation import Preparation, open_for
+from sft_dask.fitting.watching import WatchedRows
 from sft_dask.storage.aligning import match_features
 from sft_dask.storage.rows import Rows
+from sft_dask.transfer.extent import Extent, Outline
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Domain:
     feature_names: tuple[str, ...] | None
     preparation: Preparation
     prepared_names: tuple[str, ...] | None
+    extent: Extent | Outline | None = None  # of the fit's prepared rows, which new ones are compared with
 
     def open(self, data: Any, name: str, owner: str, other: Domain, side: str) -> Rows:
         """Open new rows of this domain, in the fitted order of features, prepared."""
@@ -25,9 +28,10 @@ class Domain:
             raise InputError(f"{name} must be rows, not moments")
         rows = open_for(self.preparation, data, name)
         try:
-            return self.preparation.apply(match_features(rows, self.feature_names, self.width, owner))
+            rows = self.preparation.apply(match_features(rows, self.feature_names, self.width, owner))
         except InputError as error:
             names = rows.feature_names and other.feature_names
             if rows.n_columns == other.width != self.width and (not names or rows.feature_names == names):
                 raise InputError(f"{error}. That is the other domain's width: give {side} rows") from error
             raise
+        return rows if self.extent is None else WatchedRows(**vars(rows), extent=self.extent)

@@ -77,9 +77,10 @@ def fit_map(
     statistics: Statistics, settings: MapSettings, stages: Stages = UNKEPT, n_classes: int = 0
 ) -> JudgedMap:
     """Solve for the map, and judge it on held-out pairs. More classes ask for more pairs."""
+    statistics = statistics.under(settings)
     fitted, evidence = solve_map(statistics, settings, stages), with_few_pairs(statistics.evidence)
     held = hold_out(evidence, vars(fitted.choice), settings)
-    verdict = judge_map(evidence.pairs.count, held, n_classes)
+    verdict = judge_map(evidence.pairs.count, held, n_classes, statistics.doubts(settings))
     return JudgedMap(replace(fitted, verdict=verdict), verdict, held.folds)
 
 
@@ -87,9 +88,11 @@ def solve_map(
     statistics: Statistics, settings: MapSettings, stages: Stages = UNKEPT, start: np.ndarray | None = None
 ) -> FittedMap:
     """Choose the settings that are "auto", and solve for the map, from `start` if given."""
-    evidence = statistics.evidence
+    evidence = statistics.under(settings).evidence
     choice = stages.result("choice", lambda: choose(evidence, settings))
-    problem = evidence.problem(penalty=settings.penalty, alpha=settings.alpha, **vars(choice))
+    problem = statistics.objective(settings).problem(
+        penalty=settings.penalty, alpha=settings.alpha, **vars(choice)
+    )
     solution = solve_here_or_on_workers(problem, settings, stages, start)
     source, target = evidence.scales(choice.scaling)
     affine = AffineMap(source, solution.mapping, target)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 SAMPLE_ROWS, SAMPLE_BYTES, LEAST_SAMPLE = 5000, 64 * 2**20, 1000
 TRAINING_ROWS, TRAINING_BYTES = 100_000, 64 * 2**20
+SCREENED_ROWS = 128
+"""Every fit draws this many rows, to tell an outlier by."""
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class Needs:
     def sample(self, width: int, labelled: bool = False) -> int:
         if labelled and self.training_rows:
             return bounded_rows(width, TRAINING_ROWS, TRAINING_BYTES)
-        return bounded_rows(width) if self.samples or labelled else 0
+        return bounded_rows(width) if self.samples or labelled else SCREENED_ROWS
 
 
 def bounded_rows(width: int, rows: int = SAMPLE_ROWS, size: int = SAMPLE_BYTES) -> int:

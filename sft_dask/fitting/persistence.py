@@ -83,6 +83,7 @@ def _domain_content(domain: Domain) -> dict[str, Any]:
         "feature_names": domain.feature_names,
         "preparation": domain.preparation.state(),
         "prepared_names": domain.prepared_names,
+        "extent": domain.extent,
     }
 
 

@@ -47,6 +47,7 @@ def checkpoint_of(inputs: Inputs, settings: FitSettings) -> Stages:
 
 def learn(statistics: Statistics, settings: FitSettings, stages: Stages = UNKEPT) -> Fitted:
     """Learn the model that `settings` describe, with its verdict."""
+    statistics = statistics.under(settings.map)
     if isinstance(settings, MapSettings) and not settings.selects:
         return solve_map(statistics, settings, stages)
     with one_blas_pool():
@@ -69,5 +70,6 @@ def warn_of_doubts(fitted: Fitted, statistics: Statistics) -> None:
                 f"{len(labelled.rows):,} of the {labelled.moments.count:,} labelled rows"
             )
             warnings.warn(text, DataWarning, USERS_FRAME)
-    for text in fitted.verdict.warnings if fitted.verdict else ():
+    doubts = [doubt.text for doubt in statistics.doubts(fitted.map.settings)]
+    for text in fitted.verdict.warnings if fitted.verdict else doubts:
         warnings.warn(text, TransferWarning, USERS_FRAME)

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from sft_dask.core.linalg import inner
 from sft_dask.core.moments import Moments
-from sft_dask.core.sampling import Sample
 from sft_dask.core.summary import Evidence, Labelled, Summary
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.fitting.domain import Domain
 from sft_dask.fitting.inputs import Inputs, Side
 from sft_dask.fitting.needs import Needs, bounded_rows
+from sft_dask.fitting.outlier_passes import Sifted, sift, sift_pairs
 from sft_dask.fitting.preparation import Preparation
+from sft_dask.fitting.screening import Doubt, Screening, distinct_labelled, screen
+from sft_dask.fitting.settings import MapSettings
 from sft_dask.parallel.summaries import summarise, summarise_pairs
 from sft_dask.storage.rows import Column, Rows
 from sft_dask.storage.stages import UNKEPT, Stages
@@ -23,12 +26,28 @@ from sft_dask.storage.stages import UNKEPT, Stages
 
 @dataclass(frozen=True)
 class Statistics:
-    """All that a map is learnt from. `target_rows` are prepared, for further passes, if rows were given."""
+    """All that a map is learnt from. `target_rows` are prepared, for further passes, if rows were given.
+
+    `evidence` lacks outliers and repeated pairs. If there were any, `given` is the same with them.
+    """
 
     evidence: Evidence
     source: Domain
     target: Domain
     target_rows: Rows | None
+    screening: Screening
+    given: Evidence | None
+
+    def objective(self, settings: MapSettings) -> Evidence:
+        """Return what the map is solved on. Explicit weights ask for the objective on the data as given."""
+        return self.evidence if settings.selects_gamma or self.given is None else self.given
+
+    def under(self, settings: MapSettings) -> Self:
+        """Return statistics with the moments, and so the scales, of the objective."""
+        return replace(self, evidence=replace(self.objective(settings), pairs=self.evidence.pairs))
+
+    def doubts(self, settings: MapSettings) -> tuple[Doubt, ...]:
+        return self.screening.doubts(outliers_kept=not settings.selects_gamma)
 
     def with_labels(self) -> LabelledStatistics:
         raise InputError("a classifier needs labelled source rows")
@@ -45,39 +64,40 @@ class LabelledStatistics(Statistics):
 def gather_statistics(inputs: Inputs, needs: Needs, seed: int, stages: Stages = UNKEPT) -> Statistics:
     """Fit the preparation, then read each input once. Each result is kept as soon as it is known."""
 
-    def summary(name: str, data: Rows | Moments, domain: Domain, labels: Column | None = None) -> Summary:
+    read: dict[str, Sifted[Summary]] = {}
+
+    def summary(name: str, data: Rows | Moments | None, domain: Domain, labels: Column | None = None) -> None:
         if isinstance(data, Moments):
-            return Summary(data)
-        rows = domain.preparation.apply(data)
-        size = needs.sample(rows.n_columns, labels is not None)
-        return stages.result(name, lambda: summarise(rows, labels, size, seed))
+            read[name] = Sifted(f"the {name}'s moments", Summary(data), Summary(data))
+        elif data is not None:
+            rows = domain.preparation.apply(data)
+            size = needs.sample(rows.n_columns, labels is not None)
+            found = stages.result(name, lambda: summarise(rows, labels, size, seed))
+            read[name] = sift(found, rows, labels, stages, name)
 
     source, target = _domain(inputs.source, "source", stages), _domain(inputs.target, "target", stages)
     paired = source.preparation.apply(inputs.source.paired), target.preparation.apply(inputs.target.paired)
     most_pairs = bounded_rows(paired[0].n_columns + paired[1].n_columns)
-    pairs = stages.result("pairs", lambda: summarise_pairs(*paired, most_pairs, seed))
+    pairs = sift_pairs(
+        stages.result("pairs", lambda: summarise_pairs(*paired, most_pairs, seed)), paired, stages
+    )
     labelled = None
     if given := inputs.source.labelled:
-        labelled = _labelled(summary("labelled", given.rows, source, given.labels), given.labels.name)
-    of_source = inputs.source.unpaired and summary("source", inputs.source.unpaired, source)
-    if labelled:
-        of_source = (
-            replace(of_source, moments=labelled.moments + of_source.moments)
-            if of_source
-            else labelled.summary
-        )
-    of_target = inputs.target.unpaired and summary("target", inputs.target.unpaired, target)
-    evidence = Evidence(
-        of_source or _of_pairs(pairs.source_moments(paired[0].feature_names), pairs.source),
-        of_target or _of_pairs(pairs.target_moments(paired[1].feature_names), pairs.target),
-        pairs,
-    )
+        summary("labelled", given.rows, source, given.labels)
+        labelled = _labelled(read["labelled"].kept, given.labels.name)
+    summary("source", inputs.source.unpaired, source)
+    summary("target", inputs.target.unpaired, target)
+
+    evidence, as_given, screening, extents = screen(pairs, paired, read, thorough=needs.samples)
     _refuse_crossed_pairs(evidence, paired[0].name, paired[1].name)
-    unpaired = inputs.target.unpaired
-    target_rows = target.preparation.apply(unpaired) if isinstance(unpaired, Rows) else None
+    source, target = replace(source, extent=extents[0]), replace(target, extent=extents[1])
+    target_rows = None
+    if isinstance(inputs.target.unpaired, Rows):
+        target_rows = read["target"].tamed(target.preparation.apply(inputs.target.unpaired))
+    common = evidence, source, target, target_rows, screening, as_given
     if labelled:
-        return LabelledStatistics(evidence, source, target, target_rows, labelled)
-    return Statistics(evidence, source, target, target_rows)
+        return LabelledStatistics(*common, distinct_labelled(labelled, evidence.pairs.source))
+    return Statistics(*common)
 
 
 def _domain(side: Side, name: str, stages: Stages) -> Domain:
@@ -98,10 +118,6 @@ def _labelled(summary: Summary, name: str) -> Labelled:
     assert classes is not None and sample is not None and sample.labels is not None
     _check_classes(classes.labels, name)
     return Labelled(summary.moments, classes, sample.rows, sample.labels)
-
-
-def _of_pairs(moments: Moments, rows: np.ndarray) -> Summary:
-    return Summary(moments, Sample(np.arange(len(rows)), rows))
 
 
 def _check_classes(labels: np.ndarray, name: str) -> None:

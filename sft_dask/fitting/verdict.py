@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sft_dask.fitting.folds import HeldOut
+from sft_dask.fitting.screening import NAMED_CLASSES, Doubt
+from sft_dask.storage.readers.base import some
 from sft_dask.transfer.validation import MapScore, alignment, score_map
 
 ENOUGH_PAIRS, PAIRS_PER_CLASS = 20, 2
@@ -62,6 +65,10 @@ class Verdict:
     refinement : float
         The share of self-training that its guard kept, from 0 to 1.
     warnings : tuple of str
+    unchecked : float
+        The share of the target for which the pairs do not speak, as a check of the inputs failed.
+    missed_classes : tuple
+        The classes of which there is no pair, or next to none.
     """
 
     n_pairs: int
@@ -74,6 +81,15 @@ class Verdict:
     agreement: Agreement | None = None
     refinement: float | None = None
     warnings: tuple[str, ...] = ()
+    unchecked: float = 0.0
+    missed_classes: tuple[object, ...] = ()
+
+    def doubting(self, doubts: Sequence[Doubt]) -> Verdict:
+        """Return the verdict with these failed checks. It is for this package's use."""
+        unchecked = max([self.unchecked, *(doubt.unchecked for doubt in doubts)])
+        return replace(
+            self, warnings=(*self.warnings, *(doubt.text for doubt in doubts)), unchecked=unchecked
+        )
 
     def lines(self) -> list[tuple[str, str]]:
         """Return the verdict as labelled sentences."""
@@ -95,13 +111,15 @@ class Verdict:
         if self.refinement is not None:
             kept = f"{self.refinement:.0%} kept, as it lowered the agreement"
             lines.append(("Self-training", "kept" if self.refinement == 1 else kept))
+        if self.missed_classes:
+            lines.append(("Without pairs", some(self.missed_classes, NAMED_CLASSES)))
         return lines + [("Warning", text) for text in self.warnings]
 
     def __str__(self) -> str:
         return "\n".join(f"{label + ':':17}{text}" for label, text in self.lines())
 
 
-def judge_map(n_pairs: int, held: HeldOut, n_classes: int = 0) -> Verdict:
+def judge_map(n_pairs: int, held: HeldOut, n_classes: int = 0, doubts: Sequence[Doubt] = ()) -> Verdict:
     verdict, problems = Verdict(n_pairs), []
     if n_pairs < (enough := max(ENOUGH_PAIRS, PAIRS_PER_CLASS * n_classes)):
         problems.append(
@@ -116,13 +134,16 @@ def judge_map(n_pairs: int, held: HeldOut, n_classes: int = 0) -> Verdict:
         aligned = alignment(mapped[1], held.target, groups)
         verdict = Verdict(n_pairs, count, maps[0], maps[1], maps[2], len(groups) / count, aligned)
         bar = max(ALIGNED, ALIGNED_PER_ROOT_PAIR * count**0.5)
-        if aligned < bar and maps[1].r2 < CLEARLY_MAPPED and n_pairs >= ENOUGH_PAIRS:
+        # Scales that were taken from rows unlike the pairs would hide any link between them.
+        fair = all(doubt.unchecked < 1 for doubt in doubts) and n_pairs >= ENOUGH_PAIRS
+        if aligned < bar and maps[1].r2 < CLEARLY_MAPPED and fair:
             problems.append(
                 f"The {n_pairs:,} pairs are no better than shuffled ones. Check that each row of "
                 "paired_source is the same object as that row of paired_target, or name an id column "
                 "to match them by. If they do match, the two spaces share too little for this many pairs"
             )
-    return replace(verdict, warnings=tuple(problems))
+    verdict = verdict.doubting(doubts)
+    return replace(verdict, warnings=(*verdict.warnings, *problems))
 
 
 def measure_agreement(

@@ -18,6 +18,7 @@ from sft_dask.errors import InputError
 from sft_dask.parallel.budget import covariance_bands
 from sft_dask.parallel.passes import fold, runs_on_workers
 from sft_dask.storage.rows import Column, Rows, dense
+from sft_dask.transfer.outliers import Fence, Outliers
 
 SINGLE_PRECISION_WORK = 4e9
 """Below this many multiplications, float32 data is multiplied in float64 too, as that costs little."""
@@ -35,7 +36,9 @@ class _Summing:
         sample: int,
         seed: int,
         labels: str | None,
+        fences: Sequence[Fence] = (),
     ) -> None:
+        self.fences, self.outliers = fences, [Outliers() for _ in fences]
         self.moments = MomentAccumulator(width, band) if band else None
         self.sampler = Sampler(sample, n_rows, seed) if sample else None
         self.classes: ClassMeans | None = None
@@ -43,6 +46,8 @@ class _Summing:
         self.labels, self.single = labels, n_rows * width**2 > SINGLE_PRECISION_WORK
 
     def add(self, start: int, *blocks: Any) -> None:
+        if self.fences and (blocks := self._inside_fences(start, blocks))[0].shape[0] == 0:
+            return
         labels = blocks[-1] if self.labels else None
         block = _side_by_side(blocks[:-1] if self.labels else blocks)
         if self.moments:
@@ -54,7 +59,16 @@ class _Summing:
         if self.sampler:
             self.sampler.add(start, block, labels)
 
+    def _inside_fences(self, start: int, blocks: tuple[Any, ...]) -> tuple[Any, ...]:
+        inside = np.ones(blocks[0].shape[0], bool)
+        for place, fence in enumerate(self.fences):
+            outside = fence.outside(blocks[place])
+            self.outliers[place] += fence.outliers(blocks[place], outside, start)
+            inside &= ~outside
+        return blocks if inside.all() else tuple(block[np.flatnonzero(inside)] for block in blocks)
+
     def merge(self, other: _Summing) -> None:
+        self.outliers = [ours + theirs for ours, theirs in zip(self.outliers, other.outliers, strict=True)]
         if self.moments and other.moments:
             self.moments.merge(other.moments)
         if self.sampler and other.sampler:
@@ -80,7 +94,14 @@ class _Summing:
 
 def summarise(rows: Rows, labels: Column | None = None, sample: int = 0, seed: int = 0) -> Summary:
     """Read `rows` once, or once for each band when the covariance is too wide for a worker."""
-    return _summarise([rows], labels, sample, seed, rows.feature_names)
+    return _summarise([rows], labels, sample, seed, rows.feature_names)[0]
+
+
+def summarise_inliers(
+    parts: Sequence[Rows], fences: Sequence[Fence], labels: Column | None = None
+) -> tuple[Summary, list[Outliers]]:
+    """Leave out each row that is beyond the fence of its part, and list those. No sample is drawn."""
+    return _summarise(parts, labels, 0, 0, parts[0].feature_names if len(parts) == 1 else None, fences)
 
 
 def summarise_pairs(source: Rows, target: Rows, sample: int, seed: int = 0) -> Pairs:
@@ -91,15 +112,20 @@ def summarise_pairs(source: Rows, target: Rows, sample: int, seed: int = 0) -> P
         sampler = fold([source, target], make, "Reading the pairs").sampler
         drawn = sampler.finish() if sampler else None
     else:
-        summary = _summarise([source, target], None, sample, seed, None)
+        summary = _summarise([source, target], None, sample, seed, None)[0]
         drawn, joint = summary.sample, summary.moments
     assert drawn is not None
     return Pairs(drawn.rows[:, :width].astype(np.float64), drawn.rows[:, width:].astype(np.float64), joint)
 
 
 def _summarise(
-    parts: Sequence[Rows], labels: Column | None, sample: int, seed: int, names: tuple[str, ...] | None
-) -> Summary:
+    parts: Sequence[Rows],
+    labels: Column | None,
+    sample: int,
+    seed: int,
+    names: tuple[str, ...] | None,
+    fences: Sequence[Fence] = (),
+) -> tuple[Summary, list[Outliers]]:
     name, n_rows = " and ".join(rows.name for rows in parts), parts[0].n_rows
     width = sum(rows.n_columns for rows in parts)
     resources = current_resources() if runs_on_workers(parts) else None
@@ -108,7 +134,7 @@ def _summarise(
     for number, band in enumerate(bands):
         extra = labels if number == 0 else None
         make = partial(
-            _Summing, n_rows, width, band, sample * (number == 0), seed, extra.name if extra else None
+            _Summing, n_rows, width, band, sample * (number == 0), seed, extra.name if extra else None, fences
         )
         stage = f"Reading {name}" + (f", band {number + 1} of {len(bands)}" if len(bands) > 1 else "")
         total = fold([*parts, extra] if extra else parts, make, stage, band_bytes(width, band))
@@ -116,13 +142,14 @@ def _summarise(
         total.moments.write_covariance(covariance)
         if number == 0:
             mean, classes, sampler = total.moments.mean, total.classes, total.sampler
+            count, outliers = total.moments.count, total.outliers
         del total
     if not (finite := np.isfinite(covariance.diagonal())).all():
         raise InputError(
             f"{name}: the values in column {finite.argmin()} are too large to square. Rescale them"
         )
     drawn = sampler.finish(classes.counts if classes else None) if sampler else None
-    return Summary(Moments(n_rows, mean, covariance, names), drawn, classes)
+    return Summary(Moments(count, mean, covariance, names), drawn, classes), outliers
 
 
 def _side_by_side(blocks: Sequence[Any]) -> Any:

@@ -43,11 +43,19 @@ RECORDS = {
     "Choice": Record("fitting.selection.Choice", "scaling gamma covariance_weight ridge"),
     "LinearHead": Record("transfer.heads.LinearHead", "scale weights bias"),
     "KernelHead": Record("transfer.heads.KernelHead", "scale weights bias landmarks landmark_weights"),
+    "Fence": Record("transfer.outliers.Fence", "centre unit limit"),
+    "Outliers": Record("transfer.outliers.Outliers", "count named"),
+    "Outline": Record("transfer.extent.Outline", "mean deviation count"),
+    "Extent": Record(
+        "transfer.extent.Extent",
+        "fence outline low high narrowest axes axis_deviations points sizes least_remainder rare",
+    ),
     "MapScore": Record("transfer.validation.MapScore", "r2 retrieval"),
     "Agreement": Record("fitting.verdict.Agreement", "rate low high chance source_accuracy ridge procrustes"),
     "Verdict": Record(
         "fitting.verdict.Verdict",
-        "n_pairs n_held_out sparse ridge procrustes retrieval_chance alignment agreement refinement warnings",
+        "n_pairs n_held_out sparse ridge procrustes retrieval_chance alignment agreement refinement warnings "
+        "unchecked missed_classes",
     ),
     "Picture": Record(
         "fitting.picture.Picture", "source target variance_share source_deviation source_codes target_codes"

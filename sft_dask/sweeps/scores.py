@@ -102,11 +102,12 @@ def _held_out(
     settings: FitSettings, measure: Callable[..., np.ndarray], folds: int, bench: Bench
 ) -> np.ndarray:
     """Return the measure of each pair, by a model that did not see it. One seed gives the same folds."""
-    evidence = bench.statistics.evidence
+    statistics = replace(bench.statistics.under(settings.map), given=None)
+    evidence = statistics.evidence
     order = np.random.default_rng(settings.map.random_state).permutation(len(evidence.pairs.source))
     values: list[np.ndarray] = []
     for held in np.array_split(order, folds):
-        training = replace(bench.statistics, evidence=replace(evidence, pairs=evidence.pairs.without(held)))
+        training = replace(statistics, evidence=replace(evidence, pairs=evidence.pairs.without(held)))
         values.append(measure(settings, training, held, bench))
         if sum(map(len, values)) >= ENOUGH_PAIRS:
             break

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sft_dask.transfer.extent import MOST, SEVERAL, Extent, Outline
+from sft_dask.transfer.outliers import Outliers
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,18 @@ def _outside_outline(rows: np.ndarray, outline: Outline, bars: Bars) -> tuple[np
     return out, columns.nonzero()[0]
 
 
-def column_name(column: int, names: Names) -> str:
+def describe_outliers(outliers: Outliers, name: str, names: Names) -> str:
+    """Return a sentence that names the first rows, less its full stop."""
+    listed = ", ".join(
+        f"row {row} ({_column_name(column, names)} is {_number(value, 6)})"
+        for row, column, value in outliers.named
+    )
+    more = f", and {outliers.count - len(outliers.named):,} more" * (outliers.count > len(outliers.named))
+    how_many = "an outlier" if outliers.count == 1 else f"{outliers.count:,} outliers"
+    return f"{name} has {how_many}, counting from 0: {listed}{more}"
+
+
+def _column_name(column: int, names: Names) -> str:
     return f"column {names[column]!r}" if names else f"column {column}"
 
 
@@ -139,7 +151,7 @@ class _Comparison:
             offset = np.median(np.abs(self.ours[0] - self.theirs[0]))
             return (
                 f"they have an offset of typically {_number(offset)}, or {np.median(self.gaps):.1f} standard "
-                f"deviations, and most in {column_name(int(self.gaps.argmax()), names)}. "
+                f"deviations, and most in {_column_name(int(self.gaps.argmax()), names)}. "
                 "Check the baseline, the centring and the order of the columns"
             )
         return (
@@ -154,7 +166,7 @@ class _Comparison:
 
     def _column(self, column: int, names: Names) -> str:
         (mean, deviation), usual = self.ours[:, column], _number(self.theirs[0, column])
-        name = column_name(column, names)
+        name = _column_name(column, names)
         if self.count < LEAST_FOR_SPREAD or deviation <= 1e-12 * abs(mean):
             how = "always" if self.count >= LEAST_FOR_SPREAD else "about"
             return f"{name} is {how} {_number(mean)}, against a mean of {usual}"
@@ -186,8 +198,8 @@ def _is_scaled(ratio: float) -> bool:
     return not 1 / SCALED < ratio < SCALED
 
 
-def _number(value: float) -> str:
-    return f"{float(f'{value:.3g}'):,.10g}"
+def _number(value: float, digits: int = 3) -> str:
+    return f"{float(f'{value:.{digits}g}'):,.10g}"
 
 
 def _times(ratio: float) -> str:

@@ -14,6 +14,7 @@ from sft_dask.core.summary import Evidence
 from sft_dask.transfer.blending import blend
 from sft_dask.transfer.discriminant import Precision
 from sft_dask.transfer.kernels import KernelFeatures, Ridge, spread
+from sft_dask.transfer.repeats import copies_among
 from sft_dask.transfer.space import Member, Space, combine
 
 SHRINKAGES = (0.5, 0.97)
@@ -54,7 +55,10 @@ def _unpaired_rows(evidence: Evidence) -> np.ndarray:
     if sample is None:
         return paired[:0]
     seen = {row.tobytes() for row in paired.astype(sample.rows.dtype)}
-    return sample.rows[[row.tobytes() not in seen for row in sample.rows]]
+    rows = sample.rows[[row.tobytes() not in seen for row in sample.rows]]
+    copies = copies_among(rows, paired)
+    # A few rows are close to a pair by nature, and hardly flatter the verdict.
+    return rows[~copies] if copies.sum() >= len(paired) / 10 else rows
 
 
 def distil(

@@ -26,6 +26,8 @@ RARE = 1.5
 MOST = 0.7
 """The share of the rows that must be out, for the fault to be that of the data and not of some rows."""
 SEVERAL = 8
+WILD = 100.0
+"""Where only moments are known, an outlier is this many deviations out, on average over its columns."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class Outline:
     def unit(self) -> np.ndarray:
         """Return the deviations, with the largest standing in for those of constant columns."""
         return np.where(self.varies, self.deviation, self.deviation.max() if self.varies.any() else np.inf)
+
+    @cached_property
+    def fence(self) -> Fence:
+        return Fence(self.mean, self.unit, WILD * (1 + 20 / self.count))
 
 
 @dataclass(frozen=True)

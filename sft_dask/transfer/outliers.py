@@ -16,15 +16,21 @@ LEAST_GAP = 8.0
 TAIL_LENGTHS = 7.0
 """A heavy tail leaves a gap this many times its mean step, on a log scale, about once in a thousand."""
 STEP_VALUES = 2**18
+NAMED = 5
 
 
 @dataclass(frozen=True)
-class Outlier:
-    """The row's number, and the column and the value in which it is farthest out."""
+class Outliers:
+    """How many there are, and for the first few: the row, its farthest column, and the value there."""
 
-    row: int
-    column: int
-    value: float
+    count: int = 0
+    named: tuple[tuple[int, int, float], ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+    def __add__(self, later: Outliers) -> Outliers:
+        return Outliers(self.count + later.count, (self.named + later.named)[:NAMED])
 
 
 @dataclass(frozen=True)
@@ -70,12 +76,21 @@ class Fence:
     def outside(self, block: Block) -> np.ndarray:
         return self.distances(block) > self.limit
 
-    def outlier(self, number: int, row: Block) -> Outlier:
-        """Describe the row with that number, given as a block of one row."""
-        values = dense(row)[0]
+    def outliers(self, block: Block, outside: np.ndarray, start: int = 0) -> Outliers:
+        """Describe the rows of a block that are `outside`. Its first row has the number `start`."""
+        places = np.flatnonzero(outside)[:NAMED]
+        rows = dense(block[places])
         with np.errstate(over="ignore"):
-            column = int(np.abs(self.scaled(values)).argmax())
-        return Outlier(int(number), column, float(values[column]))
+            columns = np.abs(self.scaled(rows)).argmax(axis=1)
+        values = rows[np.arange(len(rows)), columns]
+        named = zip((start + places).tolist(), columns.tolist(), values.tolist(), strict=True)
+        return Outliers(int(outside.sum()), tuple(named))
+
+    def tamed(self, block: Block) -> Block:
+        """Return the block with the centre in place of each outlier, for a pass that must keep its rows."""
+        if not (outside := self.outside(block)).any():
+            return block
+        return np.where(outside[:, None], self.centre, dense(block))
 
     def may_be_crossed(self, mean: np.ndarray, variance: np.ndarray, n_rows: int, sample: np.ndarray) -> bool:
         """Say whether rows with these moments hold an outlier, or far more spread than their sample."""

@@ -1,0 +1,187 @@
+"""Check what a verdict assumes: that the pairs are distinct objects, drawn from the same data as the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sft_dask.core.classes import ClassMeans
+from sft_dask.core.moments import Centred, Moments, moments_of
+from sft_dask.core.sampling import Sample
+from sft_dask.core.summary import Evidence, Labelled, Pairs, Summary
+from sft_dask.fitting.outlier_passes import Sifted
+from sft_dask.storage.readers.base import some
+from sft_dask.storage.rows import Rows
+from sft_dask.transfer.coverage import Coverage, MissedClasses
+from sft_dask.transfer.differences import A_SAMPLE, find_difference
+from sft_dask.transfer.extent import Extent, Outline
+from sft_dask.transfer.kernels import spread
+from sft_dask.transfer.repeats import first_copies
+
+PROBE_ROWS = 200
+MANY_REPEATS = 0.1
+"""The share of repeated rows from which the user is told. Fewer are left out in silence."""
+SAMPLE_HOLDS = 0.7
+"""If a sample of the pairs has a copy of this share of them, it stands in for them all."""
+UNCOVERED = 0.45
+"""The share of the target with no pair near, from which the user is told. Skewed classes give less."""
+NAMED_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A warning, and the share of the target for which held-out pairs therefore do not speak."""
+
+    text: str
+    unchecked: float = 0.0
+
+
+@dataclass(frozen=True)
+class Screening:
+    """`outliers` has a sentence on each input that has any, and `coverage` is of the target by the pairs."""
+
+    outliers: tuple[str, ...] = ()
+    others: tuple[Doubt, ...] = ()
+    coverage: Coverage | None = None
+
+    def doubts(self, outliers_kept: bool) -> tuple[Doubt, ...]:
+        if outliers_kept:
+            ending = "Explicit weights let outliers spoil the scaling. Remove them, or use gamma='auto'"
+        else:
+            ending = "Outliers are left out of the fit. Check the values and their units"
+        return *(Doubt(f"{text}. {ending}", float(outliers_kept)) for text in self.outliers), *self.others
+
+
+def screen(
+    pairs: Sifted[Pairs], paired: tuple[Rows, Rows], read: Mapping[str, Sifted[Summary]], thorough: bool
+) -> tuple[Evidence, Evidence | None, Screening, list[Extent | Outline]]:
+    """Return the evidence to learn from, the same as given if that differs, the doubts, and both extents.
+
+    `read` has any of "labelled", "source" and "target". A fit that is not `thorough` holds no pairs out, and
+    is so quick that it can afford to compare moments only.
+    """
+    kept = {role: sifted.kept for role, sifted in read.items()}
+    distinct, doubts = pairs.kept, []
+    if thorough:
+        distinct, doubts = _distinct_pairs(
+            distinct, [kept.get("source", kept.get("labelled")), kept.get("target")]
+        )
+    evidence, given = _evidence(distinct, paired, kept, thorough), None
+    outliers = tuple(text for sifted in (pairs, *read.values()) for text in sifted.found)
+    if outliers or distinct is not pairs.given:
+        with_all = {role: replace(kept[role], moments=read[role].given.moments) for role in read}
+        given = _evidence(pairs.given, paired, with_all, thorough)
+
+    extents = {role: _extent(summary, thorough) for role, summary in kept.items()}
+    for role, extent in extents.items():
+        side = int(role == "target")
+        doubts += _compare((distinct.source, distinct.target)[side], paired[side], read[role], extent)
+    of_target, coverage = extents.get("target") or _extent(evidence.target, thorough), None
+    if "target" in read and isinstance(of_target, Extent):
+        coverage = Coverage.of(of_target, distinct.target)
+    if coverage and coverage.uncovered > max([UNCOVERED, *(doubt.unchecked for doubt in doubts)]):
+        text = (
+            f"About {coverage.uncovered:.0%} of the rows of {read['target'].name} have no pair near them, so "
+            "the verdict does not speak for those. Add pairs from all of the data"
+        )
+        doubts.append(Doubt(text, coverage.uncovered))
+    of_source = extents.get("source") or extents.get("labelled") or _extent(evidence.source, thorough)
+    return evidence, given, Screening(outliers, tuple(doubts), coverage), [of_source, of_target]
+
+
+def _evidence(
+    pairs: Pairs, paired: tuple[Rows, Rows], read: Mapping[str, Summary], sampled: bool
+) -> Evidence:
+    """The pairs stand for a domain that has no other rows."""
+
+    def own(moments: Moments, rows: np.ndarray) -> Summary:
+        return Summary(moments, Sample(np.arange(len(rows)), rows))
+
+    summaries = {
+        role: summary if sampled or role == "labelled" else Summary(summary.moments)
+        for role, summary in read.items()
+    }
+    labelled, source, target = map(summaries.get, ("labelled", "source", "target"))
+    if labelled and source:
+        source = replace(source, moments=labelled.moments + source.moments)
+    return Evidence(
+        source or labelled or own(pairs.source_moments(paired[0].feature_names), pairs.source),
+        target or own(pairs.target_moments(paired[1].feature_names), pairs.target),
+        pairs,
+    )
+
+
+def _distinct_pairs(pairs: Pairs, unpaired: Sequence[Summary | None]) -> tuple[Pairs, list[Doubt]]:
+    """Keep the first copy of each pair. `unpaired` summarises the source's and the target's other rows."""
+    samples = [summary.sample.rows if summary and summary.sample else None for summary in unpaired]
+    first = first_copies([pairs.source, pairs.target], samples)
+    kept, copies = np.unique(first, return_counts=True)
+    if len(kept) == len(first):
+        return pairs, []
+    # As Good and Turing have it, the pairs that a sample holds once tell how many it lacks.
+    lacking = np.sum(copies == 1) / len(first) * (1 - len(first) / pairs.count)
+    joint = pairs.joint if lacking > 1 - SAMPLE_HOLDS else None
+    repeats = np.flatnonzero(first != np.arange(len(first)))
+    example = f", such as row {repeats[0]} of row {first[repeats[0]]}" if len(first) == pairs.count else ""
+    text = (
+        f"{len(repeats):,} of {len(first):,} pairs are repeats, exactly or nearly{example}. A repeat cannot "
+        f"test its own copy, so the verdict counts {len(kept):,} pairs. Only new objects would add to them"
+    )
+    distinct = Pairs(pairs.source[kept], pairs.target[kept], joint)
+    return distinct, [Doubt(text)] * (len(repeats) >= MANY_REPEATS * len(first))
+
+
+def distinct_labelled(labelled: Labelled, paired_source: np.ndarray) -> Labelled:
+    """Drop repeats with the same label, if they are many: each would vouch for its copy when left out."""
+    first = first_copies([labelled.rows], [paired_source])
+    repeated = (first != np.arange(len(first))) & (labelled.labels[first] == labelled.labels)
+    if repeated.mean() < MANY_REPEATS:
+        return labelled
+    rows, labels = labelled.rows[~repeated], labelled.labels[~repeated]
+    if len(first) < labelled.moments.count:
+        return Labelled(labelled.moments, labelled.classes, rows, labels)
+    classes = ClassMeans.of(Centred.of(rows, single=False), *np.unique(labels, return_inverse=True))
+    return Labelled(moments_of(rows, labelled.moments.feature_names), classes, rows, labels)
+
+
+def _extent(summary: Summary, thorough: bool) -> Extent | Outline:
+    extent = Extent.of(summary.sample.rows, summary.moments.count) if thorough and summary.sample else None
+    return extent or Outline.of(summary.moments)
+
+
+def _compare(
+    pairs: np.ndarray, paired: Rows, other: Sifted[Summary], extent: Extent | Outline
+) -> list[Doubt]:
+    """Compare one side of the pairs with that side's other rows."""
+    names, which, summary = paired.feature_names, (paired.name, other.name), other.kept
+    difference = find_difference(pairs[spread(len(pairs), PROBE_ROWS)], extent, names, A_SAMPLE)
+    # Rows in the wrong units may spread so widely that the pairs lie among them.
+    if (
+        isinstance(extent, Extent)
+        and summary.sample
+        and (of_pairs := Extent.of(pairs[spread(len(pairs), 2 * PROBE_ROWS)]))
+    ):
+        rows = summary.sample.rows
+        reverse = find_difference(rows[spread(len(rows), PROBE_ROWS)], of_pairs, names)
+        if reverse and not (difference and difference.share > reverse.share):
+            difference, which = reverse, which[::-1]
+    if difference is None:
+        return []
+    rows_of = "The rows" if difference.share == 1 else f"About {difference.share:.0%} of the rows"
+    text = f"{rows_of} of {which[0]} are unlike those of {which[1]}, so the answers may be wrong"
+    return [Doubt(f"{text}: {difference.text}", difference.share)]
+
+
+def missed_classes(
+    found: np.ndarray, classes: ClassMeans, coverage: Coverage | None
+) -> tuple[tuple[object, ...], list[Doubt]]:
+    """Return the classes that the pairs miss, given the code that each pair is `found` to have."""
+    missed = MissedClasses.of(found, classes.counts, coverage)
+    labels = tuple(classes.labels[missed.codes].tolist())
+    text = (
+        f"{len(labels):,} of the {len(classes.labels):,} classes have no pairs, or next to none: "
+        f"{some(labels, NAMED_CLASSES)}. The verdict does not speak for their rows. Add pairs of those"
+    )
+    return labels, [Doubt(text, float(missed.share))] if missed.share else []

@@ -1,0 +1,105 @@
+"""Compare the rows given to a fitted model with those of its fit, in the pass that reads them anyway."""
+
+from __future__ import annotations
+
+import inspect
+import secrets
+import sys
+import warnings
+from collections import deque
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from sft_dask.core.row_blocks import Block, dense
+from sft_dask.errors import DataWarning
+from sft_dask.storage.rows import Rows
+from sft_dask.transfer.differences import describe_outliers, find_difference
+from sft_dask.transfer.extent import Extent, Outline
+from sft_dask.transfer.outliers import Fence
+
+PROBE_ROWS = 64
+"""The rows of each block that are compared. Every row is looked at for outliers."""
+
+_told: deque[tuple[int, str]] = deque(maxlen=1000)
+"""The calls and kinds of fault that this process has warned of, since tasks each copy the rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WatchedRows(Rows):
+    """Rows that warn, wherever they are read, if they leave `extent`."""
+
+    extent: Extent | Outline
+    call: int = field(default_factory=lambda: secrets.randbits(64))
+
+    def finish(self, raw: Any, start: int) -> Block:
+        block = super().finish(raw, start)
+        if (self.call, "difference") not in _told and not self._differs(block, start) and block.shape[0] > 1:
+            self._look_for_outliers(block, start)
+        return block
+
+    def _differs(self, block: Block, start: int) -> bool:
+        count = block.shape[0]
+        probe = dense(block if count <= PROBE_ROWS else block[_probed(count)])
+        if not (difference := find_difference(probe, self.extent, self.feature_names)):
+            return False
+        which = f"rows {start} to {start + count - 1}" if count < self.n_rows else "the rows"
+        some = f"about {difference.share:.0%} of " * (difference.share < 1)
+        self._tell(
+            "difference",
+            f"{self.name} may get wrong answers, whatever the verdict says, as {some}{which} are unlike "
+            f"those that the model was fitted on: {difference.text}",
+        )
+        return True
+
+    def _look_for_outliers(self, block: Block, start: int) -> None:
+        fence = self.extent.fence
+        if (self.call, "outliers") in _told or not fence.outside(block[[_wildest(block, fence)]])[0]:
+            return
+        found = describe_outliers(
+            fence.outliers(block, fence.outside(block), start), self.name, self.feature_names
+        )
+        self._tell(
+            "outliers", f"{found}. Answers for rows so far from those of the fit are not to be trusted"
+        )
+
+    def _tell(self, kind: str, text: str) -> None:
+        _told.append((self.call, kind))
+        if _on_worker():
+            sys.modules["distributed"].warn(text, DataWarning)
+        else:
+            warnings.warn(text, DataWarning, _users_frame())
+
+
+def _probed(count: int) -> np.ndarray:
+    """Return positions all through a block, at golden-ratio steps, which share no period with its rows."""
+    return (np.arange(PROBE_ROWS) * 0.6180339887 % 1 * count).astype(int)
+
+
+def _wildest(block: Block, fence: Fence) -> int:
+    """Find the likeliest outlier by one product, which sums each scaled row under random signs."""
+    weights = _signs(block.shape[1]) / fence.unit
+    with np.errstate(all="ignore"):
+        return int(np.abs(block @ weights.astype(block.dtype) - fence.centre @ weights).argmax())
+
+
+@cache
+def _signs(width: int) -> np.ndarray:
+    return np.random.default_rng(0).choice([-1.0, 1.0], width)
+
+
+def _on_worker() -> bool:
+    try:
+        return "distributed" in sys.modules and bool(sys.modules["distributed"].get_worker())
+    except ValueError:
+        return False
+
+
+def _users_frame() -> int:
+    """Return the `stacklevel` of the first frame outside this package, for the caller's warning."""
+    level, frame = 0, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "sft_dask":
+        level, frame = level + 1, frame.f_back
+    return level
