@@ -116,7 +116,7 @@ def sampled(inputs: Inputs, settings: Settings) -> Inputs:
         labelled = labelled and LabelledRows(labelled, labelled.labels)
         return replace(whole, paired=draw(whole.paired), unpaired=draw(whole.unpaired), labelled=labelled)
 
-    return Inputs(side(inputs.source), side(inputs.target))
+    return replace(inputs, source=side(inputs.source), target=side(inputs.target))
 
 
 def _parameters(settings: Settings, group: Any) -> dict[str, Any]:

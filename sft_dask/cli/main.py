@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from sft_dask import __version__
-from sft_dask.cli import apply, convert, demo, fit, jobs, pick, reproduce, stored, sweep
+from sft_dask.cli import apply, convert, demo, fit, jobs, pick, reproduce, score, stored, sweep
 from sft_dask.cli.console import hide_connection_tracebacks, tell
 from sft_dask.errors import ClusterError, InputError, PathError
 
@@ -21,6 +21,7 @@ for function in (
     demo.demo,
     fit.fit,
     apply.predict,
+    score.score,
     apply.transform,
     stored.inspect,
     stored.report,

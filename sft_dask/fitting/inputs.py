@@ -12,13 +12,21 @@ from sft_dask.errors import InputError
 from sft_dask.fitting.preparation import open_for
 from sft_dask.fitting.settings import FitSettings
 from sft_dask.storage import archive
-from sft_dask.storage.aligning import match_domain, match_labels, match_pairs
+from sft_dask.storage.aligning import match_domain, match_features, match_labels, match_pairs
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.inputs import Input, open_column
+from sft_dask.storage.labels import split_by_labels
 from sft_dask.storage.rows import Column, Rows
 
 MOMENTS = "moments"
-ARGUMENTS = {"labelled": "X_source", "labels": "y", "source": "X_unlabeled", "target": "X_target"}
+ARGUMENTS = {
+    "labelled": "X_source",
+    "labels": "y",
+    "source": "X_unlabeled",
+    "target": "X_target",
+    "labelled_target": "labeled_target",
+    "target_labels": "the labels of labeled_target",
+}
 """What the `fit` of a labelled estimator calls each role."""
 
 
@@ -47,10 +55,13 @@ class Side:
 class Inputs:
     source: Side
     target: Side
+    labelled_target: LabelledRows | None = None
 
     def by_name(self) -> dict[str, Rows | Column | Moments | None]:
         """Stored sweeps are keyed by these names, so one that is added must be left out when absent."""
-        labelled = self.source.labelled
+        labelled, added = self.source.labelled, {}
+        if given := self.labelled_target:
+            added = {"the labelled target rows": given.rows, "their labels": given.labels}
         return {
             "the labelled rows": labelled.rows if labelled else None,
             "the labels": labelled.labels if labelled else None,
@@ -58,6 +69,7 @@ class Inputs:
             "the target rows": self.target.unpaired,
             "the paired source rows": self.source.paired,
             "the paired target rows": self.target.paired,
+            **added,
         }
 
     def streamed(self) -> list[Rows | Column]:
@@ -77,9 +89,17 @@ def paired_roles(paired: Any) -> dict[str, Any]:
     return {"paired_source": paired[0], "paired_target": paired[1]}
 
 
-def labelled_roles(X_source: Any, y: Any, X_target: Any, paired: Any, X_unlabeled: Any) -> dict[str, Any]:
-    if X_source is None:
-        raise InputError("X_source is missing: a classifier needs labelled source rows")
+def labelled_roles(
+    X_source: Any, y: Any, X_target: Any, paired: Any, X_unlabeled: Any, source_model: Any = None
+) -> dict[str, Any]:
+    if source_model is not None:
+        if y is not None:
+            raise InputError("source_model takes the place of labelled source rows: give it or y, not both")
+        if X_source is not None and X_unlabeled is not None:
+            raise InputError("with source_model, X_source and X_unlabeled mean the same. Give one of them")
+        X_source, X_unlabeled = None, X_unlabeled if X_source is None else X_source
+    elif X_source is None:
+        raise InputError("X_source is missing: give labelled source rows, or a fitted source_model")
     return paired_roles(paired) | {
         "labelled": X_source,
         "labels": y,
@@ -88,11 +108,21 @@ def labelled_roles(X_source: Any, y: Any, X_target: Any, paired: Any, X_unlabele
     }
 
 
+def labelled_target_roles(labeled_target: Any) -> dict[str, Any]:
+    """Rows alone will do if they have a label column."""
+    if not isinstance(labeled_target, tuple | list):
+        return {"labelled_target": labeled_target}
+    if len(labeled_target) != 2:
+        raise InputError("labeled_target must be (rows, labels): some target rows, and the label of each")
+    return {"labelled_target": labeled_target[0], "target_labels": labeled_target[1]}
+
+
 def open_inputs(data: Mapping[str, Any], names: Mapping[str, str], settings: FitSettings) -> Inputs:
     """Check the settings, and open the inputs of a fit.
 
-    `data` has "paired_source" and "paired_target", and any of "labelled", "labels", "source" (unlabelled)
-    and "target". `names` gives the name that the user knows each by, where that differs.
+    `data` has "paired_source" and "paired_target", and any of "labelled", "labels", "source" (unlabelled),
+    "target", "labelled_target" and its "target_labels". `names` gives the name that the user knows each by,
+    where that differs.
     """
     settings.check()
     prepare = settings.map.source_prepare, settings.map.target_prepare
@@ -117,7 +147,8 @@ def open_inputs(data: Mapping[str, Any], names: Mapping[str, str], settings: Fit
     found = {
         role: opened(role, prepare[0], role == "source") for role in ("labelled", "source", "paired_source")
     }
-    found |= {role: opened(role, prepare[1], role == "target") for role in ("target", "paired_target")}
+    for role in ("target", "paired_target", "labelled_target"):
+        found[role] = opened(role, prepare[1], role == "target")
     _refuse_crossed_widths(found, name("paired_source"), name("paired_target"))
     paired = match_pairs(found["paired_source"], found["paired_target"])
     source, labelled = _side(paired[0], found["source"], found["labelled"], prepare[0], name("source"))
@@ -127,7 +158,14 @@ def open_inputs(data: Mapping[str, Any], names: Mapping[str, str], settings: Fit
             raise InputError(f"a classifier requires {name('labels')} to be passed, but the target y is None")
         labels = match_labels(labelled, open_column(given, name("labels")))
         source = replace(source, labelled=LabelledRows(labelled, labels))
-    return Inputs(source, _side(paired[1], found["target"], None, prepare[1], name("target"))[0])
+    target = _side(paired[1], found["target"], None, prepare[1], name("target"))[0]
+    if (rows := found["labelled_target"]) is None:
+        return Inputs(source, target)
+    if (given := rows.labels if data.get("target_labels") is None else data["target_labels"]) is None:
+        raise InputError(f"{rows.name} has no labels: give {name('target_labels')}, or name a label column")
+    rows = match_features(rows, target.paired.feature_names, target.paired.n_columns, target.paired.name)
+    labels = match_labels(rows, open_column(given, name("target_labels")))
+    return Inputs(source, target, LabelledRows(*split_by_labels(rows, labels, "left out")[:2]))
 
 
 def as_moments(data: Any) -> Moments | None:

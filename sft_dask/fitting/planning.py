@@ -24,17 +24,18 @@ def plan_memory(inputs: Inputs, needs: Needs, settings: MapSettings, resources: 
     phases = [pass_phase(paired, resources, most_pairs, summed=many_pairs)]
     kept = 8 * sum(widths) * (min(most_pairs, paired[0].n_rows) + sum(widths) * many_pairs)
     learning_rows = most_sampled = min(most_pairs, paired[0].n_rows)
-    labelled = inputs.source.labelled
+    labelled, given = inputs.source.labelled, inputs.labelled_target
     for side, data, labels in (
         (inputs.source, labelled and labelled.rows, labelled and labelled.labels),
         (inputs.source, inputs.source.unpaired, None),
         (inputs.target, inputs.target.unpaired, None),
+        (inputs.target, given and given.rows, given and given.labels),
     ):
         if isinstance(data, Rows):
             rows = _as_prepared(side, data)
             sample = needs.sample(rows.n_columns, labels is not None)
             more = Preparation.passes(side.prepare, data.n_columns) + needs.target_passes * (
-                side is inputs.target
+                data is inputs.target.unpaired
             )
             preparing = Preparation.fit_bytes(side.prepare, data.n_columns)
             phases.append(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,8 +11,13 @@ import numpy as np
 
 from sft_dask.errors import InputError
 from sft_dask.parallel.passes import fold
+from sft_dask.parallel.summaries import MOST_CLASSES
 from sft_dask.storage.aligning import match_labels, match_pairs
+from sft_dask.storage.labels import split_by_labels
 from sft_dask.storage.rows import Block, Column, Rows, dense
+
+Confusion = Counter[tuple[Any, Any]]
+"""The number of rows with each true and predicted label."""
 
 
 class _Sums:
@@ -26,6 +32,29 @@ class _Sums:
         self.total = self.total + other.total
 
 
+class _Confusing:
+    def __init__(self, predict: Callable[[Block], np.ndarray], name: str) -> None:
+        self.predict, self.name = predict, name
+        self.counts: Confusion = Counter()
+
+    def add(self, start: int, *blocks: Any) -> None:
+        predicted, labels = self.predict(blocks[0]), blocks[1]
+        if (predicted.dtype.kind == "U") != (labels.dtype.kind == "U"):
+            kinds = ("numbers", "text") if labels.dtype.kind == "U" else ("text", "numbers")
+            raise InputError(f"the model's classes are {kinds[0]}, but {self.name} holds {kinds[1]}")
+        self._count(zip(labels.tolist(), predicted.tolist(), strict=True))
+
+    def merge(self, other: _Confusing) -> None:
+        self._count(other.counts)
+
+    def _count(self, more: Any) -> None:
+        self.counts.update(more)
+        if len(self.counts) > MOST_CLASSES and len({true for true, _ in self.counts}) > MOST_CLASSES:
+            raise InputError(
+                f"{self.name} has over {MOST_CLASSES:,} distinct values. Are they ids, not classes?"
+            )
+
+
 def explained_variance(affine: Any, source: Rows, target: Rows) -> float:
     """Return R^2 over all target features together, against the mean of `target`."""
     make = partial(_Sums, partial(_errors, affine))
@@ -36,8 +65,13 @@ def explained_variance(affine: Any, source: Rows, target: Rows) -> float:
 
 
 def accuracy(predict: Callable[[Block], np.ndarray], rows: Rows, labels: Column) -> float:
-    make = partial(_Sums, partial(_hits, predict, labels.name))
-    return float(fold([rows, match_labels(rows, labels)], make, "Scoring").total / rows.n_rows)
+    counts = confusion(predict, rows, labels)
+    return sum(count for (true, found), count in counts.items() if true == found) / counts.total()
+
+
+def confusion(predict: Callable[[Block], np.ndarray], rows: Rows, labels: Column) -> Confusion:
+    rows, labels, _ = split_by_labels(rows, match_labels(rows, labels), "left out")
+    return fold([rows, labels], partial(_Confusing, predict, labels.name), "Scoring").counts
 
 
 def _errors(affine: Any, source: Block, target: Block) -> np.ndarray:
@@ -46,11 +80,3 @@ def _errors(affine: Any, source: Block, target: Block) -> np.ndarray:
     return np.stack(
         [((affine(source) - target) ** 2).sum(axis=0), centred.sum(axis=0), (centred**2).sum(axis=0)]
     )
-
-
-def _hits(predict: Callable[[Block], np.ndarray], name: str, block: Block, labels: np.ndarray) -> np.ndarray:
-    predicted = predict(block)
-    if (predicted.dtype.kind == "U") != (labels.dtype.kind == "U"):
-        kinds = ("numbers", "text") if labels.dtype.kind == "U" else ("text", "numbers")
-        raise InputError(f"the model's classes are {kinds[0]}, but {name} holds {kinds[1]}")
-    return (predicted == labels).sum()

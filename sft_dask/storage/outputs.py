@@ -43,6 +43,8 @@ def write_blocks(
 ) -> str:
     """Write consecutive blocks of labels (1-D) or features (2-D), and return the absolute URL.
 
+    Structured arrays are a table with a column for each field. As .zarr it is a group of arrays.
+
     Parameters
     ----------
     url : path or URL
@@ -65,6 +67,8 @@ def write_blocks(
     with guarding(url):
         url = check_output(url, overwrite, inputs)
         kind = output_format(url)
+        if kind == ".npy" and dtype is not None and np.dtype(dtype).names:
+            raise InputError(f"{url} cannot hold named columns. Write .csv, .tsv, .parquet or .zarr")
         if kind == ".npy" and ids is not None:
             message = (
                 f"{url} cannot hold ids. Its rows are in the order of the input; .csv and .parquet keep ids"
@@ -111,7 +115,8 @@ def _batches(blocks: Iterable[Any], n_rows: int, ids: Column | None, dtype: Any)
             block = block if dtype is None else block.astype(dtype, copy=False)
             block = np.array(block.tolist()) if block.dtype.kind in "OT" else block
             batch = {} if ids is None else {"ids": ids.read(start, stop)}
-            yield batch | {"labels" if block.ndim == 1 else "features": block}
+            columns = {name: np.ascontiguousarray(block[name]) for name in block.dtype.names or ()}
+            yield batch | (columns or {"labels" if block.ndim == 1 else "features": block})
         start = stop
     if start != n_rows or not start:
         raise InputError(f"out: expected {n_rows} rows to write, but got {start}")
@@ -120,6 +125,9 @@ def _batches(blocks: Iterable[Any], n_rows: int, ids: Column | None, dtype: Any)
 def _table(batch: dict[str, Any], names: Sequence[str] | None, id_name: str) -> Any:
     if "labels" in batch:
         columns, names = [batch["labels"]], names or ["label"]
+    elif "features" not in batch:
+        names = [name for name in batch if name != "ids"]
+        columns = [batch[name] for name in names]
     else:
         columns = list(np.ascontiguousarray(dense(batch["features"]).T))
         names = [str(place) for place in range(len(columns))] if names is None else names

@@ -155,3 +155,26 @@ def test_a_flipped_bit_is_noticed(tmp_path):
     chunk.write_bytes(damaged)
     with pytest.raises(StorageError, match="checksum"):
         read(open_rows(url, "X"))
+
+
+@pytest.mark.parametrize("ending", FORMATS)
+def test_structured_blocks_become_named_columns(tmp_path, ending):
+    table = np.zeros(10, [("label", TEXT.dtype), ("confidence", float), ("set", object)])
+    table["label"], table["confidence"], table["set"] = np.roll(TEXT, 1), X[:10, 0], ["[1]", "[1, 2]"] * 5
+    table["label"][2] = "plain"
+    path = tmp_path / f"out.{ending}"
+    if ending == "npy":
+        with pytest.raises(InputError, match="cannot hold named columns"):
+            write_blocks(path, [table], 10, dtype=table.dtype)
+        return
+    write_blocks(path, [table[:3], table[3:]], 10, dtype=table.dtype, ids=open_column(np.arange(10), "ids"))
+    if ending == "zarr":
+        found = {name: array[:] for name, array in zarr.open_group(path).arrays()}
+    elif ending == "parquet":
+        found = pd.read_parquet(path)
+    else:
+        separator = "," if ending == "csv" else "\t"
+        found = pd.read_csv(path, sep=separator, keep_default_na=False, float_precision="round_trip")
+    assert list(found["ids" if ending == "zarr" else "id"]) == list(range(10))
+    for name in table.dtype.names:
+        assert list(found[name]) == table[name].tolist()

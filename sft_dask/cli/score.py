@@ -1,0 +1,41 @@
+"""The `score` command."""
+
+from __future__ import annotations
+
+import json
+
+from sft_dask.cli import options
+from sft_dask.cli.apply import Data, Model
+from sft_dask.cli.options import Settings, command, flag, switch
+from sft_dask.cli.reading import as_input
+from sft_dask.errors import InputError
+
+FLAGS = {
+    "labels": flag(str, "DATA", "The true label of each row, unless --label-column names it."),
+    "json": switch("--json", "Print JSON."),
+}
+
+
+@command(FLAGS, options.WHERE, options.READING)
+def score(settings: Settings, model: Model, data: Data) -> None:
+    """Compare a model's answers for target rows with their true labels."""
+    from sft_dask.clusters.starting import running_on
+    from sft_dask.fitting.classifiers import FittedClassifier
+    from sft_dask.fitting.persistence import load_model
+    from sft_dask.fitting.scoring import confusion
+    from sft_dask.reporting.confusion import confusion_facts, confusion_text
+    from sft_dask.storage.inputs import open_column
+
+    fitted = load_model(model)
+    if not isinstance(fitted, FittedClassifier):
+        raise InputError(f"MODEL: {model} is a map with no classifier, so it has no labels to score")
+    needed = () if "labels" in settings else ("label_column",)
+    rows = fitted.map.target_rows(as_input(data, settings, needed), "DATA", "the model")
+    labels = open_column(as_input(settings["labels"], settings), "--labels") if not needed else rows.labels
+    if labels is None:
+        raise InputError(
+            "DATA has no labels: give them as --labels, or name their column with --label-column"
+        )
+    with running_on(settings):
+        counts = confusion(fitted.label_map().function, rows, labels)
+    print(json.dumps(confusion_facts(counts), indent=2) if settings.get("json") else confusion_text(counts))

@@ -1,0 +1,45 @@
+"""What `score` says of a classifier."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from scipy.stats import binomtest
+
+from sft_dask.fitting.scoring import Confusion
+from sft_dask.reporting.text import aligned
+
+MOST_COLUMNS, MOST_MISTAKES = 15, 3
+"""With more classes than columns, a row of the table names only its class's commonest mistakes."""
+
+
+def confusion_facts(counts: Confusion) -> dict[str, Any]:
+    rows, right = counts.total(), sum(count for (true, found), count in counts.items() if true == found)
+    low, high = binomtest(right, rows).proportion_ci(0.9, "wilson")
+    cells = [
+        {"true": true, "predicted": found, "rows": counts[true, found]} for true, found in sorted(counts)
+    ]
+    return {
+        "rows": rows,
+        "accuracy": right / rows,
+        "low": float(low),
+        "high": float(high),
+        "confusion": cells,
+    }
+
+
+def confusion_text(counts: Confusion) -> str:
+    heading = "Accuracy: {accuracy:.1%} of {rows:,} rows, 90% interval {low:.1%} to {high:.1%}"
+    by_class: dict[Any, Counter[Any]] = {}
+    for (true, found), count in sorted(counts.items()):
+        by_class.setdefault(true, Counter())[found] = count
+    classes = sorted({label for pair in counts for label in pair})
+    whole = len(classes) <= MOST_COLUMNS
+    table = [["True \\ predicted", *classes] if whole else ["True", "Most often taken for"]]
+    table[0] += ["Rows", "Right"]
+    for true, row in by_class.items():
+        mistakes = [f"{found} ({count:,})" for found, count in row.most_common() if found != true]
+        cells = [f"{row[label]:,}" for label in classes] if whole else [", ".join(mistakes[:MOST_MISTAKES])]
+        table.append([true, *cells, f"{row.total():,}", f"{row[true] / row.total():.1%}"])
+    return f"{heading.format(**confusion_facts(counts))}\n\n{aligned(table, right_from=1 if whole else 2)}"
