@@ -79,6 +79,9 @@ class SparseFeatureTransformer(TransformerMixin, Face):
         The values used.
     source_mean_, source_scale_, target_mean_, target_scale_ : ndarray
         A row is scaled as (row - mean) / scale.
+    prior_ : {"wavelengths", "names", "positions"} or None
+        How features correspond, if the pairs showed both spaces to hold nearly the same ones. The map is then
+        that correspondence plus a sparse band around it.
     verdict_ : Verdict or None
         How well held-out pairs are mapped. None if no setting was chosen, as then none are held out.
     """
@@ -182,6 +185,7 @@ class SparseFeatureTransformer(TransformerMixin, Face):
             "n_iter_": solution.n_iter,
             "converged_": bool(solution.converged),
             "history_": [iteration._asdict() for iteration in solution.history],
+            "prior_": result.band and result.band.prior.kind,
             "verdict_": result.verdict,
         }
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from sft_dask.core.scaling import AffineMap
 from sft_dask.fitting.applying import RowMap
+from sft_dask.fitting.bands import Band, BandedFit
 from sft_dask.fitting.domain import Domain
 from sft_dask.fitting.folds import Fold, hold_out
 from sft_dask.fitting.picture import Picture, draw
@@ -25,7 +26,7 @@ from sft_dask.transfer.validation import with_few_pairs
 
 @dataclass(frozen=True)
 class FittedMap:
-    """`verdict` is None if no pairs were held out."""
+    """`verdict` is None if no pairs were held out, and `band` unless the map has a prior."""
 
     settings: MapSettings
     source: Domain
@@ -35,6 +36,7 @@ class FittedMap:
     solution: Solution
     picture: Picture
     verdict: Verdict | None = None
+    band: Band | None = None
 
     @property
     def map(self) -> FittedMap:
@@ -78,6 +80,11 @@ def fit_map(
 ) -> JudgedMap:
     """Solve for the map, and judge it on held-out pairs. More classes ask for more pairs."""
     statistics = statistics.under(settings)
+    if banded := BandedFit.if_it_applies(statistics, settings):
+        fitted = _solve_band(banded, statistics, settings, stages)
+        held = banded.hold_out(fitted.choice, settings)
+        verdict = judge_map(len(held.source), held, n_classes, statistics.doubts(settings), has_prior=True)
+        return JudgedMap(replace(fitted, verdict=verdict), verdict, held.folds)
     fitted, evidence = solve_map(statistics, settings, stages), with_few_pairs(statistics.evidence)
     held = hold_out(evidence, vars(fitted.choice), settings)
     verdict = judge_map(evidence.pairs.count, held, n_classes, statistics.doubts(settings))
@@ -88,6 +95,8 @@ def solve_map(
     statistics: Statistics, settings: MapSettings, stages: Stages = UNKEPT, start: np.ndarray | None = None
 ) -> FittedMap:
     """Choose the settings that are "auto", and solve for the map, from `start` if given."""
+    if banded := BandedFit.if_it_applies(statistics.under(settings), settings):
+        return _solve_band(banded, statistics.under(settings), settings, stages)
     evidence = statistics.under(settings).evidence
     choice = stages.result("choice", lambda: choose(evidence, settings))
     problem = statistics.objective(settings).problem(
@@ -98,3 +107,12 @@ def solve_map(
     affine = AffineMap(source, solution.mapping, target)
     picture = draw(evidence, affine)
     return FittedMap(settings, statistics.source, statistics.target, affine, choice, solution, picture)
+
+
+def _solve_band(
+    banded: BandedFit, statistics: Statistics, settings: MapSettings, stages: Stages
+) -> FittedMap:
+    choice = stages.result("band", lambda: banded.choose(settings.random_state))
+    affine, solution = banded.solve(choice, settings, stages)
+    picture, domains = draw(statistics.evidence, affine), (statistics.source, statistics.target)
+    return FittedMap(settings, *domains, affine, choice, solution, picture, band=banded.band)

@@ -60,6 +60,7 @@ def _map_content(fitted: FittedMap) -> dict[str, Any]:
         "history": np.array(fitted.solution.history),
         "verdict": fitted.verdict,
         "picture": fitted.picture,
+        "band": fitted.band,
     }
 
 
@@ -74,6 +75,7 @@ def _map_of(content: dict[str, Any]) -> FittedMap:
         solution,
         content["picture"],
         content["verdict"],
+        band=content.get("band"),
     )
 
 

@@ -13,6 +13,7 @@ from sft_dask.storage.readers.base import some
 from sft_dask.transfer.validation import MapScore, alignment, score_map
 
 ENOUGH_PAIRS, PAIRS_PER_CLASS = 20, 2
+ENOUGH_WITH_PRIOR = 8
 ALIGNED = 4.5
 """Folds share their training pairs, so shuffled pairs scatter up to 1.4 times wider than the formula says."""
 ALIGNED_PER_ROOT_PAIR = 0.15
@@ -119,12 +120,16 @@ class Verdict:
         return "\n".join(f"{label + ':':17}{text}" for label, text in self.lines())
 
 
-def judge_map(n_pairs: int, held: HeldOut, n_classes: int = 0, doubts: Sequence[Doubt] = ()) -> Verdict:
+def judge_map(
+    n_pairs: int, held: HeldOut, n_classes: int = 0, doubts: Sequence[Doubt] = (), has_prior: bool = False
+) -> Verdict:
+    """A map that `has_prior` needs fewer pairs, and those have already shown that they match."""
     verdict, problems = Verdict(n_pairs), []
-    if n_pairs < (enough := max(ENOUGH_PAIRS, PAIRS_PER_CLASS * n_classes)):
+    least = ENOUGH_WITH_PRIOR if has_prior else ENOUGH_PAIRS
+    if n_pairs < (enough := max(least, PAIRS_PER_CLASS * n_classes)):
         problems.append(
             f"Too few pairs to trust or to check: paired_source and paired_target have {n_pairs} rows. "
-            f"Give at least {enough}" + f" for {n_classes} classes" * (enough > ENOUGH_PAIRS)
+            f"Give at least {enough}" + f" for {n_classes} classes" * (enough > least)
         )
     if held.folds:
         groups, count = held.line_ups(), len(held.target)
@@ -136,7 +141,7 @@ def judge_map(n_pairs: int, held: HeldOut, n_classes: int = 0, doubts: Sequence[
         bar = max(ALIGNED, ALIGNED_PER_ROOT_PAIR * count**0.5)
         # Scales that were taken from rows unlike the pairs would hide any link between them.
         fair = all(doubt.unchecked < 1 for doubt in doubts) and n_pairs >= ENOUGH_PAIRS
-        if aligned < bar and maps[1].r2 < CLEARLY_MAPPED and fair:
+        if aligned < bar and maps[1].r2 < CLEARLY_MAPPED and fair and not has_prior:
             problems.append(
                 f"The {n_pairs:,} pairs are no better than shuffled ones. Check that each row of "
                 "paired_source is the same object as that row of paired_target, or name an id column "

@@ -41,6 +41,8 @@ RECORDS = {
     "State": Record("solver.state.State", "arrays scalars history status"),
     "Solution": Record("solver.state.Solution", "mapping objective residual converged status history"),
     "Choice": Record("fitting.selection.Choice", "scaling gamma covariance_weight ridge"),
+    "Prior": Record("transfer.prior.Prior", "kind source_places target_places gain"),
+    "Band": Record("fitting.bands.Band", "prior source_rows target_rows"),
     "LinearHead": Record("transfer.heads.LinearHead", "scale weights bias"),
     "KernelHead": Record("transfer.heads.KernelHead", "scale weights bias landmarks landmark_weights"),
     "Fence": Record("transfer.outliers.Fence", "centre unit limit"),
