@@ -26,17 +26,15 @@ from sft_dask.solver.solve import Settings, solve
 from sft_dask.solver.state import Solution
 from sft_dask.storage.stages import Stages
 from sft_dask.transfer.kernels import Ridge, spread
-from sft_dask.transfer.linear_trials import row_axes
 from sft_dask.transfer.plain_maps import FactoredMap, plain_maps
 from sft_dask.transfer.prior import Prior, find_prior
 from sft_dask.transfer.validation import MOST_PAIRS, split_folds
 
-BAND_PATH = ((100.0, 1.0), (10.0, 1e-2), (1.0, 1e-2), (0.0, 1e-2))
+BAND_PATH = ((100.0, 1.0), (10.0, 0.1), (1.0, 0.1), (0.1, 0.1), (0.0, 0.01))
 """Ever wider bands: gamma in units of the noise's correlation with a feature, and the ridge in units of
 a row's mean squared length."""
-WIDER_MUST_LEAVE = 0.8
+WIDER_MUST_LEAVE = 0.9
 """The most of the held-out error that a wider band may leave, to be preferred."""
-MEASURED_AXES = 16
 CLOSE = 0.3
 """A prior that leaves less than this share of a typical feature's variance needs no other proof."""
 PAIRS_PER_FEATURE = 2
@@ -95,21 +93,21 @@ class BandedFit:
     def choose(self, seed: int) -> Choice:
         """Take the narrowest band that no wider one clearly beats on held-out pairs.
 
-        The measure is the geometric mean of the squared error along the target's principal axes, so that
-        an axis of small variance, where a calibration's signal lies, counts as much as the first.
+        The measure is the geometric mean of the squared error along all the target's principal axes, so
+        that an axis of small variance, where a calibration's signal lies, counts as much as the first.
         """
         report(STAGE, 0, 1)
         count = len(self.source)
         unit = float(np.sqrt(count * np.mean(self.source**2) * np.mean(self.missed**2)))
         length = inner(self.source, self.source) / count
         path = [Choice(self.scaling, gamma * unit, 0.0, ridge * length) for gamma, ridge in BAND_PATH]
-        best = path[1]
+        best = path[0]
         if count >= 2 * N_FOLDS:
             columns = spread(self.target.shape[1], PROBE_COLUMNS)
-            axes = row_axes(self.target[:, columns])[1][:, -MEASURED_AXES:]
+            axes = np.linalg.eigh(self.target[:, columns].T @ self.target[:, columns])[1]
             errors, least = self._held_out_errors(path, columns, seed) @ axes, np.inf
             for choice, error in zip(
-                path, np.log((errors**2).mean(axis=1) + 1e-300).mean(axis=1), strict=True
+                path, np.log((errors**2).mean(axis=1) + 1e-20).mean(axis=1), strict=True
             ):
                 if error < least + np.log(WIDER_MUST_LEAVE):
                     best, least = choice, error
