@@ -22,6 +22,8 @@ _HOMES = {
     "StorageError": "errors",
     "TransferClassifier": "estimators.classifier",
     "TransferWarning": "errors",
+    "figures": "sweeps.figures",
+    "show_progress": "reporting.progress_displays",
     "load": "estimators.saving",
     "save": "estimators.saving",
     "moments": "fitting.summarising",
@@ -43,8 +45,10 @@ if TYPE_CHECKING:
     from sft_dask.estimators.transformer import SparseFeatureTransformer as SparseFeatureTransformer
     from sft_dask.fitting.picking import pick_pairs as pick_pairs
     from sft_dask.fitting.summarising import moments as moments
+    from sft_dask.reporting.progress_displays import show_progress as show_progress
     from sft_dask.storage.options import Input as Input
     from sft_dask.sweeps.api import sweep as sweep
+    from sft_dask.sweeps.figures import figures as figures
 
 
 def __getattr__(name: str) -> Any:

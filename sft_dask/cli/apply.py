@@ -12,7 +12,7 @@ from sft_dask.cli import options
 from sft_dask.cli.options import Settings, command, flag, switch
 from sft_dask.cli.reading import as_input
 from sft_dask.errors import InputError
-from sft_dask.reporting.text import printable
+from sft_dask.markup import printable
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A stored model.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A path or URL.")]

@@ -10,8 +10,8 @@ from sft_dask.cli.console import tell
 from sft_dask.cli.main import report_error, show_warning
 from sft_dask.clusters.detached import PROGRESS, read_order
 from sft_dask.fitting.persistence import MODEL
+from sft_dask.markup import printable
 from sft_dask.progress import Progress, reporting_to
-from sft_dask.reporting.text import printable
 from sft_dask.storage import archive
 
 COMMANDS = {"fit": fit.start, "sweep": sweep.start}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import tomllib
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -99,7 +100,7 @@ def command(*groups: Mapping[str, Flag], tables: tuple[str, ...] = ()) -> Callab
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
         def run(**given: Any) -> None:
-            from sft_dask.cli.console import showing_progress
+            from sft_dask.reporting.progress_displays import show_progress
 
             chosen = {name: value for name in flags if (value := given.pop(name)) is not None}
             stored = read_config(chosen["config"], flags, (*tables, *TABLES)) if "config" in chosen else {}
@@ -110,7 +111,7 @@ def command(*groups: Mapping[str, Flag], tables: tuple[str, ...] = ()) -> Callab
                 stored = {name: value for name, value in stored.items() if name not in rivals}
             settings = stored | chosen
             settings |= {f"{name}_in_file": stored[name] for name in tables if name in stored}
-            with showing_progress(not settings.get("quiet")):
+            with nullcontext() if settings.get("quiet") else show_progress():
                 function(settings, **given)
 
         own = list(inspect.signature(function, eval_str=True).parameters.values())[1:]

@@ -9,7 +9,7 @@ import typer
 from sft_dask.cli import options
 from sft_dask.cli.options import Settings, command, flag, switch
 from sft_dask.cli.reading import as_input
-from sft_dask.reporting.text import printable
+from sft_dask.markup import printable
 
 POSITIONS = "row"
 """The name of the output's column of positions."""

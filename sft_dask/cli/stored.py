@@ -12,7 +12,8 @@ from sft_dask.cli.apply import Model
 from sft_dask.cli.options import Settings, command, flag, switch
 from sft_dask.cli.reading import as_input
 from sft_dask.errors import InputError, PathError
-from sft_dask.reporting.text import aligned, printable
+from sft_dask.markup import printable
+from sft_dask.reporting.text import aligned
 
 
 @command({"json": switch("--json", "Print JSON.")})
@@ -61,14 +62,22 @@ def moments(
 
 
 @command({"out": flag(str, "PATH", "The .html file to write.")}, options.OVERWRITE)
-def report(settings: Settings, model: Model) -> None:
-    """Write one self-contained HTML page about a model."""
+def report(
+    settings: Settings,
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL|SWEEP", help="A stored model, or the folder of a sweep.")
+    ],
+) -> None:
+    """Write one self-contained HTML page about a model, or about a sweep, even one that is running."""
     options.require(settings, "out")
 
     from sft_dask.fitting.persistence import load_model
-    from sft_dask.reporting.page import render
+    from sft_dask.reporting.page import render, render_sweep
+    from sft_dask.storage.archive import holds
     from sft_dask.storage.destinations import whole_file
     from sft_dask.storage.locations import absolute_url, filesystem
+    from sft_dask.sweeps.folder import KIND
+    from sft_dask.sweeps.standing import read_standing
 
     url = absolute_url(settings["out"])
     if not url.lower().endswith((".html", ".htm")):
@@ -76,7 +85,10 @@ def report(settings: Settings, model: Model) -> None:
     fs, path = filesystem(url)
     if fs.exists(path) and not settings.get("overwrite"):
         raise PathError(f"--out: {url} exists. Pass --overwrite to replace it")
-    page = render(load_model(model), model.rstrip("/").rpartition("/")[2])
+    title = model.rstrip("/").rpartition("/")[2]
+    page = (
+        render_sweep(read_standing(model), title) if holds(model, KIND) else render(load_model(model), title)
+    )
     with whole_file(url) as file:
         file.write(page.encode())
     print(printable(f"Wrote {url}"))

@@ -102,4 +102,11 @@ def _task(settings: Settings) -> Task:
     data, names = fit_inputs(settings)
     if "target_labels" in settings:
         data["target_labels"] = as_input(settings["target_labels"], settings)
-    return Task(data, names | {"target_labels": "--target-labels"}, partial(sampled, settings=settings))
+    flags = {
+        name: absolute_url(settings[name]) if flag.path else settings[name]
+        for name, flag in (options.INPUTS | options.READING).items()
+        if name in settings
+    }
+    return Task(
+        data, names | {"target_labels": "--target-labels"}, partial(sampled, settings=settings), flags
+    )

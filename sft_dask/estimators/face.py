@@ -9,6 +9,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sft_dask.fitting.persistence import save_model
+from sft_dask.markup import html_table
+from sft_dask.reporting.summary import summary_lines
 
 
 class Face(BaseEstimator):
@@ -20,6 +22,14 @@ class Face(BaseEstimator):
     def from_result(cls, result: Any) -> Self:
         """Return a fitted estimator with the settings that gave `result`. It is for this package's use."""
         return cls(**cls._parameters(result.settings))._adopt(result)
+
+    def _repr_html_(self) -> str:
+        if hasattr(self, "result_"):
+            return html_table(summary_lines(self.result_), f"{type(self).__name__}, fitted")
+        return html_table(self.get_params(deep=False).items(), f"{type(self).__name__}, not fitted")
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A parameter that is newer than the pickle takes its default.

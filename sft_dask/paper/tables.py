@@ -6,16 +6,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from matplotlib import rc_context
-from matplotlib.figure import Figure
 
 from sft_dask.errors import ClusterError
 from sft_dask.paper.protocols import OVERLAPPING
 from sft_dask.paper.published import PUBLISHED
 from sft_dask.paper.reproduction import Reproduction
-from sft_dask.reporting.sweep_plots import STYLE, save_figure
+from sft_dask.reporting.canvas import new_figure, save_figure
+from sft_dask.reporting.sweep_tables import write_table
 from sft_dask.reporting.text import aligned
-from sft_dask.sweeps.results import write_table
 from sft_dask.sweeps.runner import OK
 
 TITLES = {"digits": "Table 1", "wikipedia": "Table 2", "office": "Table 3", "sensitivity": "Figure 2"}
@@ -53,22 +51,21 @@ def complete(reproduction: Reproduction) -> str:
 
 def plot_sensitivity(url: str, table: pd.DataFrame) -> None:
     tasks = table["task"].unique()
-    with rc_context(STYLE):
-        figure = Figure(figsize=(8, 5.6), layout="constrained")
-        for row, task in zip(figure.subplots(len(tasks), 2, sharey="row"), tasks, strict=True):
-            for axes, (weight, other) in zip(row, OTHER_WEIGHT.items(), strict=True):
-                rows = table[(table["task"] == task) & (table[other] == 1)]
-                for number, (method, own) in enumerate(rows.groupby("method")):
-                    groups = own.groupby(weight)["accuracy"]
-                    places = np.arange(groups.ngroups)
-                    shifted = places + 0.08 * (number - 0.5)
-                    axes.errorbar(shifted, groups.mean(), groups.std().fillna(0), fmt="o-", label=method)
-                axes.set_xticks(places, [f"{value:g}" for value in groups.mean().index])
-                axes.set(xlabel=f"{weight}, with {other} = 1", title=task)
-                axes.grid(axis="y", alpha=0.3)
-            row[0].set_ylabel("accuracy (%), ± one deviation")
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
-        save_figure(figure, url)
+    figure = new_figure(8, 5.6)
+    for row, task in zip(figure.subplots(len(tasks), 2, sharey="row"), tasks, strict=True):
+        for axes, (weight, other) in zip(row, OTHER_WEIGHT.items(), strict=True):
+            rows = table[(table["task"] == task) & (table[other] == 1)]
+            for number, (method, own) in enumerate(rows.groupby("method")):
+                groups = own.groupby(weight)["accuracy"]
+                places = np.arange(groups.ngroups)
+                shifted = places + 0.08 * (number - 0.5)
+                axes.errorbar(shifted, groups.mean(), groups.std().fillna(0), fmt="o-", label=method)
+            axes.set_xticks(places, [f"{value:g}" for value in groups.mean().index])
+            axes.set(xlabel=f"{weight}, with {other} = 1", title=task)
+            axes.grid(axis="y", alpha=0.3)
+        row[0].set_ylabel("accuracy (%), ± one deviation")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
+    save_figure(figure, url)
 
 
 def _beside(means: pd.DataFrame, published: Mapping[str, Sequence[float]]) -> str:

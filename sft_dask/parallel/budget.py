@@ -84,7 +84,7 @@ def learning_bytes(source_width: int, target_width: int, n_rows: int) -> int:
 def learning_pays_on_workers(
     source_width: int, target_width: int, n_rows: int, task_bytes: int, resources: Resources
 ) -> bool:
-    """Say whether selection, folds and the classifier are worth sending to workers that have room for them."""
+    """Say whether selection, folds and the classifier are worth sending to workers, and fit there."""
     work = (source_width + target_width) ** 2 * (n_rows + source_width + target_width)
     has_room = WORKER_BASE + task_bytes < PAUSE_SHARE * resources.worker_memory
     return resources.n_workers > 0 and has_room and work > LEAST_LEARNING_WORK

@@ -11,6 +11,7 @@ from dask.utils import format_bytes
 from sft_dask.clusters.context import Resources
 from sft_dask.core.moments import band_bytes
 from sft_dask.errors import InputError
+from sft_dask.markup import html_table
 from sft_dask.parallel import budget
 from sft_dask.parallel.passes import Input, block_rows, row_bytes, runs_on_workers
 from sft_dask.storage.memory import ArrayReader
@@ -61,6 +62,36 @@ class Plan:
                 f"{format_bytes(worker)}. Raise --memory-limit, or {largest.remedy}"
             )
         return None
+
+    def tables(self) -> tuple[list[tuple[str, str, str, str]], list[tuple[str, str]]]:
+        """Return a header and a row for each phase, and the totals as labelled lines."""
+        resources = self.resources
+        rows = [("Phase", "Passes", "Memory per worker", "Memory on the driver")] + [
+            (phase.name, str(phase.passes), _size(phase.worker_bytes), _size(phase.driver_bytes))
+            for phase in self.phases
+        ]
+        workers = (
+            f"{resources.n_workers}, each with {resources.threads} thread(s)"
+            if resources.n_workers
+            else "none"
+        )
+        lines = [("Workers", workers), ("Column blocks", str(self.column_blocks))]
+        if resources.n_workers:
+            lines.append(
+                ("Peak per worker", f"{_size(self.worker_bytes)} of {_size(resources.worker_memory)}")
+            )
+        lines.append(
+            ("Peak on the driver", f"{_size(self.driver_bytes)} of {_size(resources.driver_memory)}")
+        )
+        lines.append(("Fits", "no" if self.refusal() else "yes"))
+        return rows, lines
+
+    def _repr_html_(self) -> str:
+        (header, *rows), lines = self.tables()
+        refusal = self.refusal()
+        return html_table(rows, header=header) + html_table(
+            [*lines, *([("Why not", refusal)] if refusal else [])]
+        )
 
     def check(self) -> None:
         if refusal := self.refusal():
@@ -127,3 +158,7 @@ def plan_fit(
     )
     carried = [replace(phase, driver_bytes=phase.driver_bytes + found) for phase in passes]
     return Plan(resources, (*carried, last), n_blocks, learns_on_workers)
+
+
+def _size(n_bytes: int) -> str:
+    return format_bytes(n_bytes) if n_bytes else "-"

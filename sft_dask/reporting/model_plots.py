@@ -11,12 +11,25 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from sft_dask.fitting.classifiers import FittedClassifier
 from sft_dask.fitting.picture import Picture
+from sft_dask.fitting.pipeline import Fitted
+from sft_dask.reporting.canvas import new_figure
 from sft_dask.solver.state import Iteration
 
 SOURCE, TARGET = "#d95f02", "#1f78b4"
 CELLS = 500
 """The most rows or columns that the sparsity pattern draws."""
+
+
+def model_figures(model: Fitted) -> dict[str, Figure]:
+    fitted = model.map
+    colours = class_colours(len(model.classes) if isinstance(model, FittedClassifier) else 0)
+    return {
+        "overlay": overlay(fitted.picture, colours),
+        "convergence": convergence(fitted.solution.history, fitted.settings.tol),
+        "sparsity": sparsity(fitted.affine.mapping),
+    }
 
 
 def class_colours(count: int) -> list[str]:
@@ -26,7 +39,7 @@ def class_colours(count: int) -> list[str]:
 
 
 def convergence(history: Sequence[Iteration], tol: float) -> Figure:
-    figure = Figure((9, 3), layout="constrained")
+    figure = new_figure(9, 3)
     for axes, name in zip(figure.subplots(1, 2), ("objective", "residual"), strict=True):
         axes.plot(range(1, len(history) + 1), [getattr(step, name) for step in history], ".-", color=TARGET)
         axes.set(xlabel="Iteration", title=name.title())
@@ -47,7 +60,7 @@ def sparsity(mapping: np.ndarray) -> Figure:
         high, low = np.maximum.reduceat(cells, starts, axis), np.minimum.reduceat(cells, starts, axis)
         cells = np.where(high > -low, high, low)
     limit = np.quantile(np.abs(cells[cells != 0]), 0.98) if cells.any() else 1.0
-    figure = Figure((9, 5.5), layout="constrained")
+    figure = new_figure(9, 5.5)
     axes = figure.subplots()
     image = axes.imshow(
         np.ma.masked_equal(cells, 0),
@@ -68,7 +81,7 @@ def sparsity(mapping: np.ndarray) -> Figure:
 def overlay(picture: Picture, colours: Sequence[str]) -> Figure:
     """Draw the source over the target, and beside that each alone by class."""
     by_class = picture.source_codes is not None and picture.target_codes is not None
-    figure = Figure((9, 8 if by_class else 5), layout="constrained")
+    figure = new_figure(9, 8 if by_class else 5)
     layout: Any = [["both", "both"], ["source", "target"]] if by_class else [["both"]]
     panels: dict[str, Any] = figure.subplot_mosaic(layout, sharex=True, sharey=True)
     both = panels["both"]

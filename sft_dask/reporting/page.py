@@ -1,9 +1,10 @@
-"""One self-contained HTML page about a fitted model. It has no script, and loads nothing."""
+"""Self-contained HTML pages about a fitted model or a sweep. They have no script, and load nothing."""
 
 from __future__ import annotations
 
 import base64
-import io
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -13,26 +14,25 @@ from sft_dask import __version__
 from sft_dask.fitting.classifiers import FittedClassifier
 from sft_dask.fitting.maps import FittedMap
 from sft_dask.fitting.pipeline import Fitted
+from sft_dask.markup import printable
 from sft_dask.reporting import model_plots
+from sft_dask.reporting.canvas import as_png
 from sft_dask.reporting.summary import model_lines
-from sft_dask.reporting.text import printable
+from sft_dask.reporting.sweep_plots import score_figures
+from sft_dask.reporting.sweep_tables import cells
 
-DRIVERS = 5
+DRIVERS, MOST_ROWS = 5, 2000
 
 
 def render(model: Fitted, title: str) -> str:
     fitted, verdict = model.map, model.verdict
     classes = model.classes.tolist() if isinstance(model, FittedClassifier) else []
     colours = model_plots.class_colours(len(classes))
-    environment = Environment(
-        loader=PackageLoader("sft_dask.reporting", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    return environment.get_template("page.html").render(
+    return _filled(
+        "page.html",
+        model_plots.model_figures(model),
+        kind="Transfer",
         title=title,
-        version=__version__,
         verdict=verdict,
         verdict_lines=[line for line in verdict.lines() if line[0] != "Warning"] if verdict else [],
         facts=model_lines(model),
@@ -40,11 +40,38 @@ def render(model: Fitted, title: str) -> str:
         classes=list(zip(classes, colours, strict=True)),
         picture=fitted.picture,
         pooled=max(fitted.affine.mapping.shape) > model_plots.CELLS,
-        convergence=_data_url(model_plots.convergence(fitted.solution.history, fitted.settings.tol)),
-        sparsity=_data_url(model_plots.sparsity(fitted.affine.mapping)),
-        overlay=_data_url(model_plots.overlay(fitted.picture, colours)),
         drivers=drivers(fitted),
     )
+
+
+def render_sweep(standing: Any, title: str) -> str:
+    """`standing` is a `sweeps.standing.Standing`."""
+    return _filled(
+        "sweep.html",
+        score_figures(standing.rankings, standing.plotted, standing.meaning),
+        kind="Sweep",
+        title=title,
+        meaning=standing.meaning,
+        total=len(standing.table),
+        counts=dict.fromkeys(("ok", "failed", "waiting"), 0)
+        | standing.table["status"].value_counts().to_dict(),
+        tasks=[
+            (task, cells(ranked.head(MOST_ROWS), "rank"), standing.commands[task])
+            for task, ranked in standing.rankings.items()
+        ],
+        trials=cells(standing.table.head(MOST_ROWS), "trial"),
+    )
+
+
+def _filled(template: str, figures: Mapping[str, Figure], **values: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("sft_dask.reporting", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    plots = {name: _data_url(figure) for name, figure in figures.items()}
+    return environment.get_template(template).render(version=__version__, plots=plots, **values)
 
 
 def drivers(fitted: FittedMap) -> list[tuple[str, int, list[tuple[str, float]]]]:
@@ -62,6 +89,4 @@ def drivers(fitted: FittedMap) -> list[tuple[str, int, list[tuple[str, float]]]]
 
 
 def _data_url(figure: Figure) -> str:
-    file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=130, metadata={"Software": None})
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return f"data:image/png;base64,{base64.b64encode(as_png(figure, 130)).decode()}"

@@ -7,7 +7,6 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from dask.utils import format_bytes
 
 from sft_dask.core.moments import Moments
 from sft_dask.fitting.classifiers import FittedClassifier
@@ -79,29 +78,13 @@ def model_lines(model: Fitted | Moments) -> Lines:
 
 
 def plan_text(plan: Plan) -> str:
-    resources = plan.resources
-    rows = [("Phase", "Passes", "Memory per worker", "Memory on the driver")] + [
-        (phase.name, str(phase.passes), _size(phase.worker_bytes), _size(phase.driver_bytes))
-        for phase in plan.phases
-    ]
-    workers = (
-        f"{resources.n_workers}, each with {resources.threads} thread(s)" if resources.n_workers else "none"
-    )
-    lines = [("Workers", workers), ("Column blocks", str(plan.column_blocks))]
-    if resources.n_workers:
-        lines.append(("Peak per worker", f"{_size(plan.worker_bytes)} of {_size(resources.worker_memory)}"))
-    lines.append(("Peak on the driver", f"{_size(plan.driver_bytes)} of {_size(resources.driver_memory)}"))
-    lines.append(("Fits", "no" if plan.refusal() else "yes"))
+    rows, lines = plan.tables()
     return f"{aligned(rows, right_from=1)}\n\n{aligned(lines)}"
 
 
 def plan_facts(plan: Plan) -> dict[str, Any]:
     totals = {"worker_bytes": plan.worker_bytes, "driver_bytes": plan.driver_bytes, "refusal": plan.refusal()}
     return asdict(plan) | totals
-
-
-def _size(n_bytes: int) -> str:
-    return format_bytes(n_bytes) if n_bytes else "-"
 
 
 def _json(value: Any) -> Any:

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-
-def printable(text: str) -> str:
-    """Spell out control characters, which in a label or a file name could drive the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+from sft_dask.markup import printable
 
 
 def aligned(rows: Iterable[Sequence[object]], right_from: int | None = None) -> str:

@@ -11,6 +11,7 @@ from sft_dask.estimators.classifier import TransferClassifier, classifier_settin
 from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.fitting.inputs import ARGUMENTS, labelled_roles, paired_roles
 from sft_dask.fitting.settings import MapSettings
+from sft_dask.storage.locations import absolute_url
 from sft_dask.sweeps.outcome import SweepResult, complete
 from sft_dask.sweeps.search import Search
 from sft_dask.sweeps.tasks import ONLY_TASK, Task, check_tasks
@@ -90,11 +91,21 @@ def _task(
     estimator: Any, X_source: Any, y: Any, paired: Any, X_target: Any, X_unlabeled: Any, y_target: Any
 ) -> Task:
     names = ARGUMENTS | {"target_labels": "y_target"}
+    given = {"source": X_source, "labels": y, "target": X_target, "unlabeled": X_unlabeled} | paired_roles(
+        paired
+    )
+    flags = {
+        name: absolute_url(data) if isinstance(data, str | os.PathLike) else name.upper()
+        for name, data in given.items()
+        if data is not None
+    }
     if isinstance(estimator, TransferClassifier):
         data = labelled_roles(X_source, y, X_target, paired, X_unlabeled)
-        return Task(data | {"target_labels": y_target}, names)
+        return Task(data | {"target_labels": y_target}, names, flags=flags)
     if y is not None or X_unlabeled is not None or y_target is not None:
         raise InputError("y, X_unlabeled and y_target are for a TransferClassifier. A map takes no labels")
     return Task(
-        paired_roles(paired) | {"source": X_source, "target": X_target}, names | {"source": "X_source"}
+        paired_roles(paired) | {"source": X_source, "target": X_target},
+        names | {"source": "X_source"},
+        flags=flags,
     )

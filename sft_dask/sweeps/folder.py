@@ -29,14 +29,20 @@ class Folder:
     """Making one only looks. It refuses a place that holds anything but this sweep, or a part of it.
 
     `identity` has the fingerprints and rules by name, and `trials` describes each trial by its key.
+    `listing` has what a report needs beside the trials' outcomes.
     """
 
     def __init__(
-        self, url: archive.Path, identity: Mapping[str, Any], trials: Mapping[str, str], overwrite: bool
+        self,
+        url: archive.Path,
+        identity: Mapping[str, Any],
+        trials: Mapping[str, str],
+        overwrite: bool,
+        listing: Mapping[str, Any] | None = None,
     ) -> None:
         self.url = archive.check_free(absolute_url(url), KIND, overwrite=True)
         self.entries = Stages(self.url, ENTRY)
-        self.manifest = {"identity": dict(identity), "trials": dict(trials)}
+        self.manifest = {"identity": dict(identity), "trials": dict(trials), "listing": listing}
         self.earlier = archive.load(self.url, KIND) if archive.holds(self.url, KIND) else None
         self.conflict = self._conflict()
         if self.conflict and not overwrite:
@@ -56,7 +62,7 @@ class Folder:
     def abandon(self, groups: Iterable[str]) -> None:
         """Give the place up, as a sweep does that finished no trial."""
         self.delete([*groups, TRIALS, *self._outputs])
-        if self._listing("") == ["zarr.json"]:
+        if _entries(self.url, "") == ["zarr.json"]:
             archive.remove(self.url)
 
     def output(self, name: str) -> str:
@@ -65,14 +71,8 @@ class Folder:
             self._save_manifest([*self._outputs, name])
         return f"{self.url}/{name}"
 
-    def finished_trials(self) -> dict[str, dict[str, Any]]:
-        keys = [key for key in self._listing(TRIALS) if key in self.manifest["trials"]]
-        with ThreadPoolExecutor(8) as pool:  # an object store takes a round trip for each
-            found = list(pool.map(self.entries.read, [f"{TRIALS}/{key}" for key in keys]))
-        return {key: record for key, record in zip(keys, found, strict=True) if record is not None}
-
     def keep_only(self, group: str, keys: Collection[str]) -> None:
-        self.delete([f"{group}/{key}" for key in self._listing(group) if key not in keys])
+        self.delete([f"{group}/{key}" for key in _entries(self.url, group) if key not in keys])
 
     def delete(self, names: Iterable[str]) -> None:
         fs, path = filesystem(self.url)
@@ -86,10 +86,6 @@ class Folder:
         self._outputs = outputs
         archive.save(self.url, KIND, self.manifest | {"outputs": outputs}, overwrite=True)
 
-    def _listing(self, group: str) -> list[str]:
-        fs, path = filesystem(f"{self.url}/{group}")
-        return [name.rstrip("/").rpartition("/")[2] for name in fs.ls(path, False)] if fs.isdir(path) else []
-
     def _conflict(self) -> str | None:
         if self.earlier is None:
             return None
@@ -100,3 +96,15 @@ class Folder:
         if lacking:
             return f"it has {len(lacking)} trial(s) that this one lacks, such as {lacking[0]}"
         return None
+
+
+def finished_trials(url: str, manifest: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    keys = [key for key in _entries(url, TRIALS) if key in manifest["trials"]]
+    with ThreadPoolExecutor(8) as pool:  # an object store takes a round trip for each
+        found = list(pool.map(Stages(f"{url}/{TRIALS}", ENTRY).read, keys))
+    return {key: outcome for key, outcome in zip(keys, found, strict=True) if outcome is not None}
+
+
+def _entries(url: str, group: str) -> list[str]:
+    fs, path = filesystem(f"{url}/{group}")
+    return [name.rstrip("/").rpartition("/")[2] for name in fs.ls(path, False)] if fs.isdir(path) else []

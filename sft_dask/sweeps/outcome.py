@@ -9,17 +9,18 @@ import pandas as pd
 
 from sft_dask.errors import ClusterError
 from sft_dask.estimators.saving import face_of
-from sft_dask.reporting.sweep_plots import plot_name, plot_scores
-from sft_dask.reporting.text import aligned, printable
+from sft_dask.markup import html_table, printable
+from sft_dask.reporting.canvas import save_figure
+from sft_dask.reporting.sweep_plots import plot_name, score_figures
+from sft_dask.reporting.sweep_tables import cells, write_table
+from sft_dask.reporting.text import aligned
 from sft_dask.sweeps.grid import SEED, describe, parameters_of
-from sft_dask.sweeps.results import ranking, trial_table, write_table
 from sft_dask.sweeps.runner import OK
-from sft_dask.sweeps.scores import MEANINGS
 from sft_dask.sweeps.search import Search
+from sft_dask.sweeps.standing import Standing, standing_of
 from sft_dask.sweeps.tasks import ONLY_TASK
 
 SHOWN = 10
-FORMATS = {"score": "{:.4f}", "score_error": "{:.4f}", "accuracy": "{:.1f}", "nonzero": "{:.1%}"}
 
 
 @dataclass(frozen=True)
@@ -39,23 +40,32 @@ class SweepResult:
     best_params: dict[str, Any]
     best_estimator: Any = field(repr=False)
     summary: str = field(repr=False)
+    standing: Standing | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return self.summary
 
+    def _repr_html_(self) -> str | None:
+        if self.standing is None:  # it was pickled by release 0.1.0
+            return None
+        tables = []
+        for task, ranked in self.standing.rankings.items():
+            header, *rows = cells(ranked.head(SHOWN), "rank")
+            caption = f"The best of {len(ranked)} settings" + f" for {task}" * bool(task)
+            tables.append(html_table(rows, f"{caption}. The score is {self.standing.meaning}.", header))
+        return "".join(tables)
+
 
 def complete(search: Search) -> SweepResult:
     """Run what is left of a sweep on the current client, and write its results."""
-    ledger, folder, meaning = search.run(), search.folder, MEANINGS[search.score]
-    table = trial_table(search.trials, ledger.records)
+    ledger, folder = search.run(), search.folder
+    standing = standing_of(folder.manifest, ledger.records)
+    table, meaning, plotted = standing.table, standing.meaning, standing.plotted
     write_table(url := folder.output("results.csv"), table)
     failed = table[table["status"] != OK]
     parameters, models, sections, places = {}, {}, [], []
-    rankings: dict[str, pd.DataFrame] = {}
     for task in search.tasks:
-        ranked = ranking(table if task == ONLY_TASK else table[table["task"] == task], search.swept)
-        if len(ranked):
-            rankings[task] = ranked
+        if (ranked := standing.rankings.get(task)) is not None:
             best = search.trials[ranked.index[0]]
             parameters[task] = {name: value for name, value in best.point.items() if name != SEED}
             fitted, place = search.best_model(best)
@@ -70,9 +80,8 @@ def complete(search: Search) -> SweepResult:
         raise ClusterError(
             f"every setting failed, the first with {failed['error'].iloc[0]}. {url} has them all"
         )
-    plotted = [name for name in search.swept if name != SEED]
-    for name in plotted:
-        plot_scores(folder.output(f"plots/{plot_name(name)}"), rankings, name, meaning)
+    for name, figure in score_figures(standing.rankings, plotted, meaning).items():
+        save_figure(figure, folder.output(f"plots/{plot_name(name)}"))
     count = f"{len(table)}: {len(table) - ledger.reused} run now, {ledger.reused} stored earlier"
     lines = [("Score", meaning), ("Trials", count)]
     if search.unrefined and parameters_of(search.trials[0].settings)["classifier"] is None:
@@ -85,19 +94,12 @@ def complete(search: Search) -> SweepResult:
         lines.append(("Plots", f"{folder.url}/plots"))
     summary = "\n\n".join([*sections, aligned(lines)])
     if search.tasks == [ONLY_TASK]:
-        return SweepResult(table, parameters[ONLY_TASK], models[ONLY_TASK], summary)
-    return SweepResult(table, parameters, models, summary)
+        return SweepResult(table, parameters[ONLY_TASK], models[ONLY_TASK], summary, standing)
+    return SweepResult(table, parameters, models, summary, standing)
 
 
 def _ranked_text(task: str, ranked: pd.DataFrame) -> str:
-    def cell(name: str, value: Any) -> str:
-        if name == "converged":
-            return "yes" if value else "no"
-        return FORMATS.get(name, "{:g}" if isinstance(value, float) else "{}").format(value)
-
-    rows = [["rank", *("±" if name == "score_error" else name for name in ranked.columns)]]
-    for rank, row in enumerate(ranked.head(SHOWN).to_dict("records"), 1):
-        rows.append([str(rank), *(cell(name, value) for name, value in row.items())])
+    rows = cells(ranked.head(SHOWN), "rank")
     lines = [printable(task)] if task else []
     lines.append(aligned(rows, right_from=1 + list(ranked.columns).index("score")))
     if len(ranked) > SHOWN:

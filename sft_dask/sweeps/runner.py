@@ -12,7 +12,7 @@ from typing import Any
 
 from sft_dask.clusters.context import current_client, current_resources, in_process
 from sft_dask.progress import Progress, report, reporting_to
-from sft_dask.sweeps.folder import TRIALS, Folder
+from sft_dask.sweeps.folder import TRIALS, Folder, finished_trials
 
 OK, FAILED = "ok", "failed"
 STAGE = "Trials"
@@ -33,7 +33,8 @@ class Ledger:
 
     def __init__(self, folder: Folder) -> None:
         self.folder, self.total = folder, len(folder.manifest["trials"])
-        self.records = {key: found for key, found in folder.finished_trials().items() if not found["retry"]}
+        stored = finished_trials(folder.url, folder.manifest)
+        self.records = {key: found for key, found in stored.items() if not found["retry"]}
         self.reused = len(self.records)
 
     def store(self, key: str, record: Outcome) -> None:

@@ -38,11 +38,15 @@ class Bench:
     target_labels: np.ndarray  # of the sample of the target
 
 
+def present_name(score: Any) -> Any:
+    return next((name for name, stored in STORED_NAMES.items() if score == stored), score)
+
+
 def score_name(score: Any, labelled: bool, target_varies: bool) -> str:
     """Resolve "auto", and refuse a score that these trials cannot have or be compared by."""
     if score == "auto":
         return "soft-agreement" if labelled else "partner-rank" if target_varies else "r2"
-    score = next((name for name, stored in STORED_NAMES.items() if score == stored), score)
+    score = present_name(score)
     if not isinstance(score, str) or score not in MEANINGS:
         hint = suggestion(str(score), MEANINGS)
         raise InputError(f"score must be auto, {', '.join(MEANINGS)}, not {score!r}{hint}")

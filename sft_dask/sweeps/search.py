@@ -31,6 +31,7 @@ from sft_dask.sweeps.grid import (
     describe,
     parameters_of,
     search_points,
+    shown,
 )
 from sft_dask.sweeps.runner import Batch, Ledger, failure
 from sft_dask.sweeps.scores import (
@@ -97,7 +98,7 @@ class Search:
         }
         self._descriptions: dict[str, str] = {}
         self.trials = [t for name in tasks for t in self._plan(name, tasks[name], tried, points)]
-        self.folder = Folder(out, self._identity, self._descriptions, overwrite)
+        self.folder = Folder(out, self._identity, self._descriptions, overwrite, self._listing(tasks))
 
     def check(self, resources: Resources) -> None:
         """Refuse a sweep whose passes or trials cannot fit in memory."""
@@ -155,15 +156,22 @@ class Search:
             target_accuracy(model, self._bench(trial.passes)) if target_labels(trial.passes.inputs) else None
         )
 
+    def _listing(self, tasks: Mapping[str, Task]) -> dict[str, Any]:
+        def as_shown(values: Point) -> Point:
+            return {name: shown(value) for name, value in values.items()}
+
+        values = parameters_of(self._settings)
+        return {
+            "trials": {t.key: {"task": t.task, "point": as_shown(t.point)} for t in self.trials},
+            "fixed": as_shown({name: values[name] for name in _changed(self._settings)}),
+            "inputs": {name: task.flags for name, task in tasks.items()},
+        }
+
     def _plan(self, name: str, task: Task, base: Any, points: list[Point]) -> Iterator[Trial]:
-        # Only values that differ from the defaults name a trial, so a new parameter leaves old names valid.
-        defaults = {key: canonical(value) for key, value in parameters_of(type(base)()).items()}
         opened: dict[str, tuple[Inputs, dict[str, str | None], str | None]] = {}
         for point in points:
             settings = configured(base, point)
-            values = parameters_of(settings)
-            changed = {key: canonical(value) for key, value in values.items()}
-            changed = {key: value for key, value in changed.items() if value != defaults.get(key, ())}
+            values, changed = parameters_of(settings), _changed(settings)
             preparation = key_of([changed.get(side) for side in PREPARATIONS])
             if preparation not in opened:
                 steps = {side: values[side] for side in PREPARATIONS}
@@ -237,3 +245,10 @@ class Search:
         if column := target_labels(passes.inputs):
             labels = stages.result(column.fingerprint(), lambda: sampled_labels(column, statistics))
         return Bench(statistics, probabilities, labels)
+
+
+def _changed(settings: FitSettings) -> Point:
+    """Only values that differ from the defaults name a trial, so a new parameter leaves old names valid."""
+    defaults = {name: canonical(value) for name, value in parameters_of(type(settings)()).items()}
+    values = {name: canonical(value) for name, value in parameters_of(settings).items()}
+    return {name: value for name, value in values.items() if value != defaults.get(name, ())}

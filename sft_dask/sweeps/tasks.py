@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,15 @@ ONLY_TASK = ""
 
 @dataclass(frozen=True)
 class Task:
-    """`data` and `names` are those of `open_inputs`, with "target_labels" as one more role."""
+    """`data` and `names` are those of `open_inputs`, with "target_labels" as one more role.
+
+    `flags` has the flags of `sft-dask fit` that give the same inputs, if any can.
+    """
 
     data: Mapping[str, Any]
     names: Mapping[str, str]
     adjust: Callable[[Inputs], Inputs] | None = None
+    flags: Mapping[str, Any] = field(default_factory=dict)
 
     def open(self, settings: FitSettings) -> Inputs:
         """Open the inputs. The target's rows carry labels only if the user gave those for scoring."""

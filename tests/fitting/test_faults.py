@@ -101,7 +101,8 @@ def test_workers_join_and_leave_and_the_scheduler_stays_flat(own_client):
 
 DYING_DRIVER = """
 import os, signal, sys
-from sft_dask.cli import console, main
+from sft_dask.cli import main
+from sft_dask.reporting import progress_displays
 from sft_dask.fitting import solving
 from sft_dask.storage import archive
 
@@ -119,7 +120,7 @@ def header(url, attributes):
         os.kill(os.getpid(), number)
     write_header(url, attributes)
 
-console._Lines.update, archive._write_header = update, header
+progress_displays._Lines.update, archive._write_header = update, header
 sys.exit(main.run(sys.argv[3:]))
 """
 
@@ -147,7 +148,7 @@ def test_a_dead_driver_resumes(paths, tmp_path, monkeypatch, capsys, moment, nam
     assert "the fingerprint differs in gamma" in capsys.readouterr().err
 
     listener = Listener()
-    monkeypatch.setattr("sft_dask.cli.console._Lines", lambda: listener)
+    monkeypatch.setattr("sft_dask.reporting.progress_displays._Lines", lambda: listener)
     assert run(command) == 0
     assert {stage for stage, _ in listener.heard if stage.startswith("Reading")} == reread
     assert listener.iterations() == iterations
@@ -199,5 +200,5 @@ def test_a_checkpoint_goes_on_to_a_higher_max_iter_and_refuses_other_data(tmp_pa
     assert second.history_[:5] == first.history_
     changed = TASK["target"].copy()
     changed[1234, 5] += 1
-    with pytest.raises(ValueError, match="fingerprint differs in unpaired target"):
+    with pytest.raises(ValueError, match="fingerprint differs in the target rows"):
         fit_map(SparseFeatureTransformer(**settings), TASK | {"target": changed})

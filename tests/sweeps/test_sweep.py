@@ -51,7 +51,7 @@ def snapshot(folder):
 @pytest.fixture(autouse=True)
 def plots_only_where_they_are_checked(request, monkeypatch):
     if "outputs" not in request.node.name:
-        monkeypatch.setattr(outcome, "plot_scores", lambda *_: None)
+        monkeypatch.setattr(outcome, "score_figures", lambda *_: {})
 
 
 @pytest.fixture
@@ -225,8 +225,8 @@ def test_a_classifiers_own_parameters_can_be_swept(tmp_path):
         ({"source_prepare": [None, "svd:99"]}, {}, "svd"),
         ({"random_state": [1]}, {"seeds": 2}, "Give one of them"),
         ({"gamma": [1]}, {"n_random": 0}, "n_random must be"),
-        ({"gamma": [1]}, {"score": "agrement"}, "Did you mean 'agreement'"),
-        ({"target_prepare": [None, "svd:2"]}, {"score": "r2"}, "Use 'retrieval'"),
+        ({"gamma": [1]}, {"score": "agrement"}, "Did you mean 'soft-agreement'"),
+        ({"target_prepare": [None, "svd:2"]}, {"score": "r2"}, "Use 'partner-rank'"),
         ({"gamma": [1]}, {"folds": 31}, "only 60"),
         ({"gamma": [1]}, {"tasks": {"../up": {}}}, "file name"),
         ({"gamma": [1]}, {"tasks": {"a": {"X_targte": 1}}}, "Did you mean 'X_target'"),

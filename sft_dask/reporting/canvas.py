@@ -1,0 +1,39 @@
+"""Figures that need no pyplot and change none of matplotlib's global settings."""
+
+from __future__ import annotations
+
+import io
+
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from sft_dask.storage.destinations import whole_file
+
+
+class _Shown(Figure):
+    """Jupyter draws a plain figure only once pyplot has been used."""
+
+    def _repr_png_(self) -> bytes:
+        return as_png(self, 100)
+
+
+def new_figure(width: float, height: float) -> Figure:
+    return _Shown((width, height), layout="constrained")
+
+
+def with_literal_text(figure: Figure) -> Figure:
+    """Keep matplotlib from reading the text that is in the figure now as mathematics or as TeX."""
+    for text in figure.findobj(Text):
+        text.set(parse_math=False, usetex=False)
+    return figure
+
+
+def as_png(figure: Figure, dpi: int) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=dpi, metadata={"Software": None})
+    return file.getvalue()
+
+
+def save_figure(figure: Figure, url: str) -> None:
+    with whole_file(url) as file:
+        file.write(as_png(figure, 110))
