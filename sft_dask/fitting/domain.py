@@ -34,4 +34,6 @@ class Domain:
             if rows.n_columns == other.width != self.width and (not names or rows.feature_names == names):
                 raise InputError(f"{error}. That is the other domain's width: give {side} rows") from error
             raise
-        return rows if self.extent is None else WatchedRows(**vars(rows), extent=self.extent)
+        return (
+            rows if self.extent is None else WatchedRows(**vars(rows), extent=self.extent, count=rows.n_rows)
+        )

@@ -9,7 +9,8 @@ import numpy as np
 
 from sft_dask.core.moments import Moments
 from sft_dask.core.summary import Pairs, Summary
-from sft_dask.parallel.summaries import summarise_inliers
+from sft_dask.errors import InputError
+from sft_dask.parallel.summaries import refuse_overflow, summarise_inliers
 from sft_dask.storage.rows import Column, Rows
 from sft_dask.storage.stages import Stages
 from sft_dask.transfer.differences import describe_outliers
@@ -17,6 +18,7 @@ from sft_dask.transfer.outliers import Fence, Outliers
 
 MOST_SHARE = 0.15
 """More rows than this beyond the fence are a part of the data, which the sample happened to miss."""
+LARGEST = 1e150
 
 T = TypeVar("T", Summary, Pairs)
 
@@ -37,39 +39,42 @@ class Sifted(Generic[T]):
 
 
 def sift(summary: Summary, rows: Rows, labels: Column | None, stages: Stages, stage: str) -> Sifted[Summary]:
-    sample, moments, whole = summary.sample, summary.moments, Sifted(rows.name, summary, summary)
-    if sample is None:
-        return whole
-    fence = Fence.of(sample.rows, moments.count, sample.labels if summary.classes else None)
-    if not _may_cross(fence, moments, sample.rows):
-        return whole
-    kept, (outliers,) = stages.result(f"{stage}_inliers", lambda: summarise_inliers([rows], [fence], labels))
-    if not _are_few(outliers, moments.count):
-        return whole
-    kept = replace(kept, sample=sample.take(~fence.outside(sample.rows)))
-    return Sifted(
-        rows.name, summary, kept, (describe_outliers(outliers, rows.name, rows.feature_names),), fence
-    )
+    if sample := summary.sample:
+        fence = Fence.of(sample.rows, summary.moments.count, sample.labels if summary.classes else None)
+        if _may_cross(fence, summary.moments, sample.rows):
+            kept, (found,) = stages.result(
+                f"{stage}_inliers", lambda: summarise_inliers([rows], [fence], labels)
+            )
+            if _are_few(found, summary.moments.count):
+                kept = replace(kept, sample=sample.take(~fence.outside(sample.rows)))
+                refuse_overflow(summary.moments, rows.name, text := _described(found, rows))
+                return Sifted(rows.name, summary, kept, (text,), fence)
+    refuse_overflow(summary.moments, rows.name)
+    return Sifted(rows.name, summary, summary)
 
 
 def sift_pairs(pairs: Pairs, paired: tuple[Rows, Rows], stages: Stages) -> Sifted[Pairs]:
-    views, joint = (pairs.source, pairs.target), None
+    views, joint, name = (pairs.source, pairs.target), None, " and ".join(rows.name for rows in paired)
     fences = [Fence.of(rows, pairs.count) for rows in views]
     outside = [fence.outside(rows) for fence, rows in zip(fences, views, strict=True)]
-    found = tuple(map(Fence.outliers, fences, views, outside)) if np.any(outside) else ()
-    moments = (pairs.source_moments(), pairs.target_moments()) if pairs.joint else ()
-    if any(map(_may_cross, fences, moments, views)):
+    found = list(map(Fence.outliers, fences, views, outside)) if np.any(outside) else []
+    if pairs.joint and any(map(_may_cross, fences, (pairs.source_moments(), pairs.target_moments()), views)):
         inliers, found = stages.result("pairs_inliers", lambda: summarise_inliers(paired, fences))
         joint = inliers.moments
     if not _are_few(sum(found, Outliers()), pairs.count):
-        return Sifted("the pairs", pairs, pairs)
+        if pairs.joint:
+            refuse_overflow(pairs.joint, name)
+        return Sifted(name, pairs, pairs)
     inside = ~np.any(outside, axis=0)
-    texts = [
-        describe_outliers(some, rows.name, rows.feature_names)
-        for some, rows in zip(found, paired, strict=True)
-        if some
-    ]
-    return Sifted("the pairs", pairs, Pairs(pairs.source[inside], pairs.target[inside], joint), tuple(texts))
+    kept = Pairs(pairs.source[inside], pairs.target[inside], joint)
+    texts = tuple(_described(some, rows) for some, rows in zip(found, paired, strict=True) if some)
+    if any(abs(value) > LARGEST for some in found for _, _, value in some.named):
+        raise InputError(f"{name} hold values that are too large to square. {'. '.join(texts)}")
+    return Sifted(name, pairs, kept, texts)
+
+
+def _described(outliers: Outliers, rows: Rows) -> str:
+    return describe_outliers(outliers, rows.name, rows.feature_names)
 
 
 def _may_cross(fence: Fence, moments: Moments, sample: np.ndarray) -> bool:

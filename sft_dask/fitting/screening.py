@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -63,18 +63,14 @@ def screen(
     is so quick that it can afford to compare moments only.
     """
     kept = {role: sifted.kept for role, sifted in read.items()}
-    distinct, doubts = pairs.kept, []
-    if thorough:
-        distinct, doubts = _distinct_pairs(
-            distinct, [kept.get("source", kept.get("labelled")), kept.get("target")]
-        )
+    extents = {role: _extent(summary, thorough) for role, summary in kept.items()}
+    distinct, doubts = _distinct_pairs(pairs.kept, kept, extents) if thorough else (pairs.kept, [])
     evidence, given = _evidence(distinct, paired, kept, thorough), None
     outliers = tuple(text for sifted in (pairs, *read.values()) for text in sifted.found)
     if outliers or distinct is not pairs.given:
         with_all = {role: replace(kept[role], moments=read[role].given.moments) for role in read}
         given = _evidence(pairs.given, paired, with_all, thorough)
 
-    extents = {role: _extent(summary, thorough) for role, summary in kept.items()}
     for role, extent in extents.items():
         side = int(role == "target")
         doubts += _compare((distinct.source, distinct.target)[side], paired[side], read[role], extent)
@@ -113,10 +109,19 @@ def _evidence(
     )
 
 
-def _distinct_pairs(pairs: Pairs, unpaired: Sequence[Summary | None]) -> tuple[Pairs, list[Doubt]]:
-    """Keep the first copy of each pair. `unpaired` summarises the source's and the target's other rows."""
-    samples = [summary.sample.rows if summary and summary.sample else None for summary in unpaired]
-    first = first_copies([pairs.source, pairs.target], samples)
+def _distinct_pairs(
+    pairs: Pairs, read: Mapping[str, Summary], extents: Mapping[str, Extent | Outline]
+) -> tuple[Pairs, list[Doubt]]:
+    """Keep the first copy of each pair."""
+
+    def others(rows: np.ndarray, role: str) -> np.ndarray | None:
+        """Rows that are unlike the pairs are far from them all, so any two pairs would pass for copies."""
+        sample = read[role].sample if role in read else None
+        probe = rows[spread(len(rows), PROBE_ROWS)]
+        return sample.rows if sample and not find_difference(probe, extents[role], bars=A_SAMPLE) else None
+
+    of_source = others(pairs.source, "labelled" if "labelled" in read else "source")
+    first = first_copies([pairs.source, pairs.target], [of_source, others(pairs.target, "target")])
     kept, copies = np.unique(first, return_counts=True)
     if len(kept) == len(first):
         return pairs, []
@@ -133,11 +138,12 @@ def _distinct_pairs(pairs: Pairs, unpaired: Sequence[Summary | None]) -> tuple[P
     return distinct, [Doubt(text)] * (len(repeats) >= MANY_REPEATS * len(first))
 
 
-def distinct_labelled(labelled: Labelled, paired_source: np.ndarray) -> Labelled:
+def distinct_labelled(labelled: Labelled) -> Labelled:
     """Drop repeats with the same label, if they are many: each would vouch for its copy when left out."""
-    first = first_copies([labelled.rows], [paired_source])
+    first = first_copies([labelled.rows], [None])
     repeated = (first != np.arange(len(first))) & (labelled.labels[first] == labelled.labels)
-    if repeated.mean() < MANY_REPEATS:
+    # Classes that would shrink to a row or two are tight, not repeated.
+    if repeated.mean() < MANY_REPEATS or np.sum(~repeated) < 3 * len(labelled.classes.labels):
         return labelled
     rows, labels = labelled.rows[~repeated], labelled.labels[~repeated]
     if len(first) < labelled.moments.count:
@@ -157,21 +163,18 @@ def _compare(
     """Compare one side of the pairs with that side's other rows."""
     names, which, summary = paired.feature_names, (paired.name, other.name), other.kept
     difference = find_difference(pairs[spread(len(pairs), PROBE_ROWS)], extent, names, A_SAMPLE)
+    unchecked = difference.share if difference else 0.0
     # Rows in the wrong units may spread so widely that the pairs lie among them.
-    if (
-        isinstance(extent, Extent)
-        and summary.sample
-        and (of_pairs := Extent.of(pairs[spread(len(pairs), 2 * PROBE_ROWS)]))
-    ):
+    of_pairs = Extent.of(pairs[spread(len(pairs), 2 * PROBE_ROWS)]) if isinstance(extent, Extent) else None
+    if of_pairs and summary.sample:
         rows = summary.sample.rows
-        reverse = find_difference(rows[spread(len(rows), PROBE_ROWS)], of_pairs, names)
-        if reverse and not (difference and difference.share > reverse.share):
-            difference, which = reverse, which[::-1]
+        if reverse := find_difference(rows[spread(len(rows), PROBE_ROWS)], of_pairs, names):
+            difference, which, unchecked = reverse, which[::-1], max(unchecked, reverse.share)
     if difference is None:
         return []
     rows_of = "The rows" if difference.share == 1 else f"About {difference.share:.0%} of the rows"
     text = f"{rows_of} of {which[0]} are unlike those of {which[1]}, so the answers may be wrong"
-    return [Doubt(f"{text}: {difference.text}", difference.share)]
+    return [Doubt(f"{text}: {difference.text}", unchecked)]
 
 
 def missed_classes(

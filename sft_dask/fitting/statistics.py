@@ -96,7 +96,7 @@ def gather_statistics(inputs: Inputs, needs: Needs, seed: int, stages: Stages = 
         target_rows = read["target"].tamed(target.preparation.apply(inputs.target.unpaired))
     common = evidence, source, target, target_rows, screening, as_given
     if labelled:
-        return LabelledStatistics(*common, distinct_labelled(labelled, evidence.pairs.source))
+        return LabelledStatistics(*common, distinct_labelled(labelled))
     return Statistics(*common)
 
 

@@ -128,8 +128,8 @@ def judge_map(
     least = ENOUGH_WITH_PRIOR if has_prior else ENOUGH_PAIRS
     if n_pairs < (enough := max(least, PAIRS_PER_CLASS * n_classes)):
         problems.append(
-            f"Too few pairs to trust or to check: paired_source and paired_target have {n_pairs} rows. "
-            f"Give at least {enough}" + f" for {n_classes} classes" * (enough > least)
+            f"Too few pairs to trust or to check: paired_source and paired_target have {n_pairs} rows "
+            f"without repeats. Give at least {enough}" + f" for {n_classes} classes" * (enough > least)
         )
     if held.folds:
         groups, count = held.line_ups(), len(held.target)

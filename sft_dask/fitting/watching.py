@@ -32,6 +32,7 @@ class WatchedRows(Rows):
     """Rows that warn, wherever they are read, if they leave `extent`."""
 
     extent: Extent | Outline
+    count: int  # of the rows, which a task's copy has no reader to tell
     call: int = field(default_factory=lambda: secrets.randbits(64))
 
     def finish(self, raw: Any, start: int) -> Block:
@@ -45,7 +46,7 @@ class WatchedRows(Rows):
         probe = dense(block if count <= PROBE_ROWS else block[_probed(count)])
         if not (difference := find_difference(probe, self.extent, self.feature_names)):
             return False
-        which = f"rows {start} to {start + count - 1}" if count < self.n_rows else "the rows"
+        which = f"rows {start} to {start + count - 1}" if count < self.count else "the rows"
         some = f"about {difference.share:.0%} of " * (difference.share < 1)
         self._tell(
             "difference",

@@ -144,12 +144,17 @@ def _summarise(
             mean, classes, sampler = total.moments.mean, total.classes, total.sampler
             count, outliers = total.moments.count, total.outliers
         del total
-    if not (finite := np.isfinite(covariance.diagonal())).all():
-        raise InputError(
-            f"{name}: the values in column {finite.argmin()} are too large to square. Rescale them"
-        )
+    moments = Moments(count, mean, covariance, names)
+    if sampler is None:
+        refuse_overflow(moments, name)
     drawn = sampler.finish(classes.counts if classes else None) if sampler else None
-    return Summary(Moments(count, mean, covariance, names), drawn, classes), outliers
+    return Summary(moments, drawn, classes), outliers
+
+
+def refuse_overflow(moments: Moments, name: str, remedy: str = "Rescale them") -> None:
+    """A pass that draws a sample leaves this to its caller, which may yet find the rows to blame."""
+    if not (finite := np.isfinite(moments.covariance.diagonal())).all():
+        raise InputError(f"{name}: the values in column {finite.argmin()} are too large to square. {remedy}")
 
 
 def _side_by_side(blocks: Sequence[Any]) -> Any:

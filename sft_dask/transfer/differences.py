@@ -54,10 +54,10 @@ def find_difference(
             outline, (out, columns) = extent.outline, _outside_extent(rows, extent, bars)
         if len(columns) or out.all():
             return Difference(1.0, _Comparison(rows, outline).describe(columns, names))
-        if len(rows) >= LEAST_FOR_PATTERN and (pattern := _Comparison(rows, outline).pattern()):
-            return Difference(1.0, pattern)
         if len(rows) >= SEVERAL and out.sum() >= max(SOME * len(rows), SEVERAL):
             return Difference(float(out.mean()), _Comparison(rows[out], outline).describe(columns, names))
+        if len(rows) >= LEAST_FOR_PATTERN and (pattern := _Comparison(rows, outline).pattern()):
+            return Difference(1.0, pattern)
     return None
 
 
@@ -145,7 +145,7 @@ class _Comparison:
             return "their columns look to be in another order. Give both the same order, or name the columns"
         if _is_scaled(ratio := self._ratio()):
             return f"their scale is about {_times(ratio)} as large. Check the units"
-        if 0 < len(columns) <= width // 4:
+        if 0 < len(columns) <= width // 4 and np.median(self.gaps) < 1 + self.noise:
             return self._columns(worst[np.isin(worst, columns)], names)
         if np.median(self.gaps) > SHIFTED + self.noise:
             offset = np.median(np.abs(self.ours[0] - self.theirs[0]))

@@ -108,7 +108,7 @@ def _units(deviations: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """Return a high quantile of each column's deviations that are not 0, which also suits sparse columns."""
     deviations.sort()
     varying = (deviations > 1e-12 * np.abs(centre)[:, None]).sum(axis=1)
-    places = deviations.shape[1] - 1 - np.maximum(np.ceil(varying / 8).astype(int), varying > 1)
+    places = deviations.shape[1] - 1 - np.minimum(-(-varying // 8), np.maximum(varying - 1, 0))
     units = deviations[np.arange(len(centre)), places]
     known = varying >= min(5, max(varying.max(), 1))
     # A column that hardly ever varies has no scale of its own to be out of.
