@@ -1,4 +1,4 @@
-"""The inputs of one fit, opened and checked against each other without reading their rows."""
+"""The inputs of one fit, opened and checked against each other without reading their features."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from typing import Any
 from sft_dask.core.moments import Moments
 from sft_dask.errors import InputError
 from sft_dask.fitting.preparation import open_for
+from sft_dask.fitting.preparation.external import already_transformed
 from sft_dask.fitting.settings import FitSettings
 from sft_dask.storage import archive
 from sft_dask.storage.aligning import match_domain, match_features, match_labels, match_pairs
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.inputs import Input, open_column
 from sft_dask.storage.labels import split_by_labels
+from sft_dask.storage.readers.taken import join_rows
 from sft_dask.storage.rows import Column, Rows
 
 MOMENTS = "moments"
@@ -157,7 +159,7 @@ def open_inputs(data: Mapping[str, Any], names: Mapping[str, str], settings: Fit
         if given is None:
             raise InputError(f"a classifier requires {name('labels')} to be passed, but the target y is None")
         labels = match_labels(labelled, open_column(given, name("labels")))
-        source = replace(source, labelled=LabelledRows(labelled, labels))
+        source = _with_labels(source, labelled, labels)
     target = _side(paired[1], found["target"], None, prepare[1], name("target"))[0]
     if (rows := found["labelled_target"]) is None:
         return Inputs(source, target)
@@ -201,6 +203,17 @@ def _side(
         culprit = own[0].name if isinstance(own[0], Rows) else name
         raise InputError(f"{culprit} has 1 sample, and a covariance needs at least 2 rows")
     return side, labelled
+
+
+def _with_labels(side: Side, rows: Rows, labels: Column) -> Side:
+    """Rows whose label is missing join the unlabelled ones, unless only moments stand for those."""
+    unpaired = side.unpaired
+    use = "left out" if isinstance(unpaired, Moments) else "used as unlabelled rows"
+    rows, labels, rest = split_by_labels(rows, labels, use)
+    if rest and isinstance(unpaired, Rows):
+        marks = tuple(step for step in unpaired.steps if step is already_transformed)
+        unpaired = replace(join_rows(unpaired, rest), steps=marks)
+    return replace(side, unpaired=unpaired or rest, labelled=LabelledRows(rows, labels))
 
 
 def _refuse_crossed_widths(found: Mapping[str, Any], first: str, second: str) -> None:

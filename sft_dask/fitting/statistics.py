@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,7 +10,7 @@ import numpy as np
 from sft_dask.core.linalg import inner
 from sft_dask.core.moments import Moments
 from sft_dask.core.summary import Evidence, Labelled, Summary
-from sft_dask.errors import DataWarning, InputError
+from sft_dask.errors import InputError
 from sft_dask.fitting.domain import Domain
 from sft_dask.fitting.inputs import Inputs, Side
 from sft_dask.fitting.needs import Needs, bounded_rows
@@ -20,6 +19,7 @@ from sft_dask.fitting.preparation import Preparation
 from sft_dask.fitting.screening import Doubt, Screening, distinct_labelled, screen
 from sft_dask.fitting.settings import MapSettings
 from sft_dask.parallel.summaries import summarise, summarise_pairs
+from sft_dask.storage.labels import warn_of_odd_classes
 from sft_dask.storage.rows import Column, Rows
 from sft_dask.storage.stages import UNKEPT, Stages
 
@@ -123,15 +123,7 @@ def _labelled(summary: Summary, name: str) -> Labelled:
 def _check_classes(labels: np.ndarray, name: str) -> None:
     if len(labels) < 2:
         raise InputError(f"{name} has only one class, {labels[0].item()!r}. A classifier needs at least two")
-    if labels.dtype.kind == "U":
-        seen: dict[str, str] = {}
-        for label in labels.tolist():
-            if (twin := seen.setdefault(label.strip().casefold(), label)) != label:
-                message = (
-                    f"{name} has the classes {twin!r} and {label!r}, which differ only in case or spaces"
-                )
-                warnings.warn(message, DataWarning, stacklevel=2)
-                return
+    warn_of_odd_classes(labels, name)
 
 
 def _refuse_crossed_pairs(evidence: Evidence, first: str, second: str) -> None:

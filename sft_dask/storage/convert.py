@@ -13,7 +13,9 @@ from scipy import sparse
 from sft_dask.errors import InputError
 from sft_dask.storage.destinations import check_output
 from sft_dask.storage.guard import guarding
+from sft_dask.storage.ids import warn_of_dropped_ids
 from sft_dask.storage.inputs import Input, open_column, open_rows
+from sft_dask.storage.labels import missing_labels, read_with_gaps
 from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.readers.base import ranges
 from sft_dask.storage.rows import Column, Rows
@@ -55,20 +57,23 @@ def convert(
 ) -> str:
     """Write `data` with its type, feature names, labels and ids, and return the absolute URL.
 
-    Missing features are kept, for 'impute' to fill later. `on_rows` is told of each block's length.
+    Missing features and labels are kept. `on_rows` is told of each block's length.
     """
     with guarding(out):
         url = check_store_output(out, overwrite, data)
+        warn_of_dropped_ids(data)
         names = data.feature_names if isinstance(data, Rows) else None
         write_store(url, _batches(data, on_rows), data.n_rows, names)
     return url
 
 
 def _batches(data: Rows | Column, on_rows: Callable[[int], object]) -> Iterator[dict[str, Any]]:
-    columns = {"labels": data.labels if isinstance(data, Rows) else data, "ids": data.ids}
+    labels = data.labels if isinstance(data, Rows) else data
     with watching(data.versions):
+        missing = missing_labels(labels) if labels else None
         for start, stop in ranges(data.reader):
-            batch = {role: column.read(start, stop) for role, column in columns.items() if column is not None}
+            batch = {"labels": read_with_gaps(labels, missing, start, stop)} if labels else {}
+            batch |= {"ids": data.ids.read(start, stop)} if data.ids else {}
             if isinstance(data, Rows):
                 raw = data.reader.read(start, stop)
                 checked = replace(data, allow_missing=True).finish(raw, start)

@@ -57,6 +57,15 @@ def comparable_ids(first: Rows | Column, second: Rows | Column) -> tuple[pd.Inde
     return None
 
 
+def warn_of_dropped_ids(data: Rows | Column) -> None:
+    """A copy without the ids that its original holds would be matched by position, unnoticed."""
+    if data.ids is None and (held := data.held_ids):
+        first = pd.Index(flat_values(held.reader.read(0, min(100, held.n_rows))), tupleize_cols=False)
+        if not _are_row_numbers(data, first):
+            message = f"{data.name} holds ids, which are left out. To keep them, pass --id-column {held.name}"
+            warnings.warn(message, DataWarning, stacklevel=3)
+
+
 def _values(column: Column, checked: bool = False) -> pd.Index:
     """Read ids exactly. Text becomes objects block by block, so that one long id pads no others."""
     blocks = []

@@ -40,6 +40,18 @@ def split_by_labels(rows: Rows, labels: Column, use: str) -> tuple[Rows, Column,
     return take_rows(rows, ~missing, f"{rows.name} (its labelled rows)"), take_column(labels, ~missing), rest
 
 
+def read_with_gaps(labels: Column, missing: np.ndarray | None, start: int, stop: int) -> np.ndarray:
+    """Read labels of which some may be `missing`. Those become empty text or NaN."""
+    if missing is None:
+        return labels.read(start, stop)
+    gaps, first = missing[start:stop], int(missing.argmin())
+    known = labels.finish(flat_values(labels.reader.read(start, stop))[~gaps], start)
+    is_text = (known if len(known) else labels.read(first, first + 1)).dtype.kind == "U"
+    values = np.full(len(gaps), "" if is_text else np.nan, object)
+    values[~gaps] = known
+    return values.astype(str if is_text else np.float64)
+
+
 def warn_of_odd_classes(classes: np.ndarray, name: str) -> None:
     found = classes.tolist()
     numbers = {str(label).removesuffix(".0") for label in found}

@@ -14,6 +14,7 @@ from sft_dask.fitting.maps import solve_map
 from sft_dask.fitting.pipeline import learn
 from sft_dask.fitting.settings import FitSettings
 from sft_dask.fitting.statistics import Statistics
+from sft_dask.storage.rows import is_missing
 from sft_dask.transfer.svm import train_svm
 from sft_dask.transfer.teacher import teach
 
@@ -66,7 +67,7 @@ def source_probabilities(statistics: Statistics) -> np.ndarray:
 
 def target_accuracy(fitted: Any, bench: Bench) -> float:
     predicted = fitted.label_map().function(bench.statistics.evidence.target_sample.rows)
-    return 100 * float(np.mean(predicted == bench.target_labels))
+    return 100 * float(np.mean((predicted == bench.target_labels)[~is_missing(bench.target_labels)]))
 
 
 def run_trial(settings: FitSettings, score: str, folds: int, bench: Bench) -> dict[str, Any]:

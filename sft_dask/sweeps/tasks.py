@@ -15,6 +15,7 @@ from sft_dask.fitting.settings import FitSettings
 from sft_dask.fitting.statistics import Statistics
 from sft_dask.storage.aligning import match_labels
 from sft_dask.storage.inputs import open_column
+from sft_dask.storage.labels import missing_labels, read_with_gaps
 from sft_dask.storage.readers.base import ranges
 from sft_dask.storage.rows import Column, Rows
 
@@ -67,11 +68,12 @@ def target_labels(inputs: Inputs) -> Column | None:
 
 
 def sampled_labels(column: Column, statistics: Statistics) -> np.ndarray:
-    """Return the labels of the statistics' sample of the target."""
+    """Return the labels of the statistics' sample of the target. A missing one is empty text or NaN."""
     index = statistics.evidence.target_sample.index
+    missing = missing_labels(column)
     labels = np.concatenate(
         [
-            column.read(start, stop)[index[(start <= index) & (index < stop)] - start]
+            read_with_gaps(column, missing, start, stop)[index[(start <= index) & (index < stop)] - start]
             for start, stop in ranges(column.reader)
         ]
     )

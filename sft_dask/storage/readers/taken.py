@@ -129,6 +129,11 @@ def take_rows(rows: Rows, order: np.ndarray, name: str) -> Rows:
     return replace(rows, name=name, reader=_taken(rows.reader, order), **beside)
 
 
+def join_rows(first: Rows, second: Rows) -> Rows:
+    name, versions = f"{first.name} and {second.name}", first.versions + second.versions
+    return Rows(name, Joined(first, second), first.feature_names or second.feature_names, versions=versions)
+
+
 def _take_beside(column: Column | None, order: np.ndarray) -> Any:
     return column and take_column(column, order)
 
