@@ -88,6 +88,12 @@ class Pairs:
             float((count - 1) * variance + count * mt @ mt),
         )
 
+    def with_targets(self, columns: np.ndarray) -> Pairs:
+        """Return the pairs with only these target features."""
+        width = self.source.shape[1]
+        joint = self.joint and self.joint.select(np.concatenate([np.arange(width), width + columns]))
+        return Pairs(self.source, self.target[:, columns], joint)
+
     def without(self, held_out: np.ndarray) -> Pairs:
         """Return the pairs less some rows of the sample, given by position."""
         keep = np.ones(len(self.source), bool)

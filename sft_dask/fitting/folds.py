@@ -8,9 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from sft_dask.clusters.context import current_resources
 from sft_dask.core.summary import Evidence
 from sft_dask.fitting.settings import MapSettings
 from sft_dask.fitting.solving import solve_here_or_on_workers
+from sft_dask.parallel.budget import solver_layout
+from sft_dask.parallel.tasks import Task
+from sft_dask.progress import Progress, report, reporting_to
 from sft_dask.transfer.kernels import Ridge
 from sft_dask.transfer.plain_maps import FactoredMap, plain_maps
 from sft_dask.transfer.validation import line_ups, partner_ranks, split_folds
@@ -22,6 +26,7 @@ LARGE_MAP, LARGE_ITERATIONS = 1_000_000, 4
 ROUGH: dict[str, Any] = {"solver": "auto", "rho": "auto", "column_blocks": "auto", "tol": 1e-2}
 ROUGH_ITERATIONS = 12
 """Predictions settle long before the zeros do."""
+STAGE = "Holding out pairs"
 
 
 @dataclass(frozen=True)
@@ -66,14 +71,30 @@ def hold_out(evidence: Evidence, choice: Mapping[str, Any], settings: MapSetting
     entries = rows.shape[1] * actual.shape[1]
     parts = split_folds(len(rows), 5 if entries <= SMALL_MAP else 3, settings.random_state)
     rough = replace(settings, **ROUGH, max_iter=LARGE_ITERATIONS if entries > LARGE_MAP else ROUGH_ITERATIONS)
-    penalty = Ridge(rows).fit(actual).penalty
+    penalty = Task(STAGE, _ridge_penalty, rows, actual)
+    # With far more workers than folds, each solve is better spread over them all.
+    spread = solver_layout(rows.shape[1], actual.shape[1], "auto", current_resources())[0] > 2 * len(parts)
+    tasks = [Task(STAGE, _fold, evidence, choice, rough, held, penalty, here=spread) for held in parts]
     folds = []
-    for number, held in enumerate(parts, 1):
-        training = replace(evidence, pairs=pairs.without(held))
-        problem = training.problem(penalty=settings.penalty, alpha=settings.alpha, **choice)
-        stage = f"Holding out fold {number} of {len(parts)}"
-        sparse = FactoredMap(solve_here_or_on_workers(problem, rough, stage=stage).mapping)
-        span = None if pairs.joint else np.delete(actual, held, axis=0)
-        plain = plain_maps(problem.pair_gram, problem.pair_cross, penalty, training.pairs.count, span)
-        folds.append(Fold(held, sparse, *plain))
+    for task in tasks:
+        report(STAGE, len(folds), len(tasks))
+        folds.append(task.result())
+    report(STAGE, len(folds), len(tasks))
     return HeldOut(rows, actual, tuple(folds))
+
+
+def _ridge_penalty(source: np.ndarray, target: np.ndarray) -> float:
+    return Ridge(source).fit(target).penalty
+
+
+def _fold(
+    evidence: Evidence, choice: Mapping[str, Any], rough: MapSettings, held: np.ndarray, penalty: float
+) -> Fold:
+    training = replace(evidence, pairs=evidence.pairs.without(held))
+    problem = training.problem(penalty=rough.penalty, alpha=rough.alpha, **choice)
+    with reporting_to(Progress()):
+        sparse = solve_here_or_on_workers(problem, rough, stage=STAGE, rough=True).mapping
+    pairs, target = training.pairs, evidence.scales(choice["scaling"])[1]
+    span = None if pairs.joint else target.apply(pairs.target)
+    plain = plain_maps(problem.pair_gram, problem.pair_cross, penalty, pairs.count, span)
+    return Fold(held, FactoredMap(sparse), *plain)

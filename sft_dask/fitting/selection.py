@@ -9,9 +9,11 @@ import numpy as np
 
 from sft_dask.core.linalg import ridge_map
 from sft_dask.core.problem import Problem
-from sft_dask.core.summary import Evidence
+from sft_dask.core.scaling import Scale
+from sft_dask.core.summary import Evidence, Pairs
 from sft_dask.fitting.folds import LEAST_PAIRS, hold_out
 from sft_dask.fitting.settings import MapSettings
+from sft_dask.parallel.tasks import Task
 from sft_dask.progress import report
 from sft_dask.solver.solve import Settings, solve
 from sft_dask.transfer.kernels import Ridge, RidgeFit, spread
@@ -23,6 +25,7 @@ COVARIANCE_WEIGHTS = (1.0, 0.0, 0.1, 10.0)
 PROBE_COLUMNS = 64
 """Without the covariance term the columns are separate problems, so a few can stand for all."""
 STAGE = "Choosing settings"
+Path = list[tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -54,30 +57,51 @@ def choose(evidence: Evidence, settings: MapSettings) -> Choice:
     return choice
 
 
-def _ridge(evidence: Evidence, scaling: str) -> tuple[RidgeFit, np.ndarray]:
-    source, target = evidence.scales(scaling)
-    actual = target.apply(evidence.pairs.target)
-    return Ridge(source.apply(evidence.pairs.source)).fit(actual), actual
+def _ridge(pairs: Pairs, source: Scale, target: Scale) -> tuple[RidgeFit, np.ndarray]:
+    actual = target.apply(pairs.target)
+    return Ridge(source.apply(pairs.source)).fit(actual), actual
 
 
 def _scaling(evidence: Evidence) -> str:
     """Prefer the scaling under which left-out rows find their partners. R2 would favour one huge feature."""
-    groups = line_ups(split_folds(len(evidence.pairs.source), 1, 0))
+    pairs = replace(evidence.pairs, joint=None)
+    ranks = {name: Task(STAGE, _log_rank, pairs, *evidence.scales(name)) for name in ("global", "standard")}
+    return min(ranks, key=lambda name: ranks[name].result())
 
-    def log_rank(scaling: str) -> float:
-        fit, actual = _ridge(evidence, scaling)
-        ranks = [partner_ranks(fit.left_out[group], actual[group]) for group in groups]
-        return float(np.log(np.concatenate(ranks)).mean())
 
-    return min(("global", "standard"), key=log_rank)
+def _log_rank(pairs: Pairs, source: Scale, target: Scale) -> float:
+    fit, actual = _ridge(pairs, source, target)
+    groups = line_ups(split_folds(len(actual), 1, 0))
+    ranks = [partner_ranks(fit.left_out[group], actual[group]) for group in groups]
+    return float(np.log(np.concatenate(ranks)).mean())
 
 
 def _penalties(evidence: Evidence, scaling: str, settings: MapSettings) -> tuple[float, float]:
     """Walk from a dense map to a sparse one, and take the step that predicts held-out pairs best."""
     pairs, (source, target) = evidence.pairs, evidence.scales(scaling)
-    fit, actual = _ridge(evidence, scaling)
-    rows = source.apply(pairs.source)
-    unit = float(np.sqrt(pairs.count * rows.var(axis=0).mean() * np.mean((actual - fit.left_out) ** 2)))
+    path, start_ridge = Task(STAGE, _path, pairs, source, target, settings).result()
+    if not settings.alpha or len(pairs.source) < 10:
+        return path[0]
+    columns = spread(pairs.target.shape[1], PROBE_COLUMNS)
+    probe, scales = (
+        pairs.with_targets(columns),
+        (source, Scale(target.offset[columns], target.divisor[columns])),
+    )
+    folds = split_folds(len(pairs.source), 3, settings.random_state)
+    walks = [Task(STAGE, _walk, probe, scales, fold, path, start_ridge, settings) for fold in folds]
+    predicted = np.concatenate([walk.result() for walk in walks], axis=1)
+    # Correlation forgives the shrinkage that a penalty brings, which costs a classifier nothing.
+    actual = scales[1].apply(probe.target[np.concatenate(folds)])
+    actual -= actual.mean(axis=0)
+    fits = [np.vdot(trial, actual) / (np.linalg.norm(trial) or 1.0) for trial in predicted]
+    return path[int(np.argmax(np.round(np.array(fits) / (np.linalg.norm(actual) or 1.0), 6)))]
+
+
+def _path(pairs: Pairs, source: Scale, target: Scale, settings: MapSettings) -> tuple[Path, float]:
+    """Return the weights to try, and the best penalty of plain ridge regression."""
+    fit, actual = _ridge(pairs, source, target)
+    variance = source.apply(pairs.source).var(axis=0).mean()
+    unit = float(np.sqrt(pairs.count * variance * np.mean((actual - fit.left_out) ** 2)))
     if settings.penalty == "l12":  # its threshold is gamma times the column's sum of magnitudes
         unit /= float(np.abs(fit.weights).sum(axis=0).mean()) or 1.0
     alpha = float(settings.alpha)
@@ -88,24 +112,25 @@ def _penalties(evidence: Evidence, scaling: str, settings: MapSettings) -> tuple
         )
         for strength, share in PENALTY_PATH
     ]
-    if not alpha or len(rows) < 10:
-        return path[0]
+    return path, fit.penalty
 
-    columns = spread(actual.shape[1], PROBE_COLUMNS)
-    folds = split_folds(len(rows), 3, settings.random_state)
-    predicted, actual = np.zeros((len(path), len(rows), len(columns))), actual[:, columns]
-    for fold in folds:
-        training = pairs.without(fold)
-        gram, cross, squares = training.products(source, target)
-        cross = cross[:, columns]
-        lasso = Problem(gram, np.eye(len(columns)), gram, cross, squares, settings.penalty, 0, alpha, 0)
-        mapping = ridge_map(gram, cross, fit.penalty, training.count)
-        for step, (gamma, ridge) in enumerate(path):
-            problem = replace(lasso, gamma=gamma * (training.count / pairs.count) ** 0.5, ridge=ridge)
-            problem = replace(problem, n_pairs=training.count)
-            mapping = solve(problem, Settings(tol=1e-2, max_iter=12), start=mapping).mapping
-            predicted[step, fold] = rows[fold] @ mapping
-    # Correlation forgives the shrinkage that a penalty brings, which costs a classifier nothing.
-    actual = actual - actual.mean(axis=0)
-    fits = [np.vdot(trial, actual) / (np.linalg.norm(trial) or 1.0) for trial in predicted]
-    return path[int(np.argmax(np.round(np.array(fits) / (np.linalg.norm(actual) or 1.0), 6)))]
+
+def _walk(
+    pairs: Pairs,
+    scales: tuple[Scale, Scale],
+    fold: np.ndarray,
+    path: Path,
+    start_ridge: float,
+    settings: MapSettings,
+) -> np.ndarray:
+    """Return each step's predictions of the fold's pairs. A step starts from the last one's map."""
+    training, rows = pairs.without(fold), scales[0].apply(pairs.source[fold])
+    gram, cross, squares = training.products(*scales)
+    weights = {"penalty": settings.penalty, "alpha": settings.alpha, "covariance_weight": 0}
+    lasso = Problem(gram, np.eye(cross.shape[1]), gram, cross, squares, n_pairs=training.count, **weights)
+    mapping, predicted = ridge_map(gram, cross, start_ridge, training.count), []
+    for gamma, ridge in path:
+        problem = replace(lasso, gamma=gamma * (training.count / pairs.count) ** 0.5, ridge=ridge)
+        mapping = solve(problem, Settings(tol=1e-2, max_iter=12, rough=True), start=mapping).mapping
+        predicted.append(rows @ mapping)
+    return np.array(predicted)

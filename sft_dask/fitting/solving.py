@@ -27,8 +27,9 @@ def solve_here_or_on_workers(
     stages: Stages = UNKEPT,
     start: np.ndarray | None = None,
     stage: str = "Solving",
+    rough: bool = False,
 ) -> Solution:
-    """`stage` names the solve in progress reports and in the checkpoint."""
+    """`stage` names the solve in progress reports and in the checkpoint. `rough` skips the exact check."""
     n_blocks, on_workers = solver_layout(*problem.shape, given.column_blocks, current_resources())
     settings = Settings(
         solver=given.solver,
@@ -37,6 +38,7 @@ def solve_here_or_on_workers(
         max_iter=int(given.max_iter),
         n_blocks=int(n_blocks),
         seed=given.random_state,
+        rough=rough,
     )
 
     def tell(iteration: int, record: Iteration) -> None:

@@ -76,11 +76,12 @@ class Task(Generic[T]):
     """`function(*arguments)`, where an argument that is a `Task` stands for its result.
 
     The function may run twice and must not change its arguments. `stage` names it on Dask's dashboard.
+    With `here` it runs in this process, and so may itself give work to the cluster.
     """
 
-    def __init__(self, stage: str, function: Callable[..., T], *arguments: Any) -> None:
+    def __init__(self, stage: str, function: Callable[..., T], *arguments: Any, here: bool = False) -> None:
         self.stage, self._call = stage, (function, arguments)
-        self._cluster = _cluster.get() if tasks_are_remote() else None
+        self._cluster = _cluster.get() if tasks_are_remote() and not here else None
         self._results: list[T] = []
         self._submitted: dict[int, Any] = {}
         if self._cluster:
