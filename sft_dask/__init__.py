@@ -24,6 +24,7 @@ _HOMES = {
     "TransferWarning": "errors",
     "figures": "sweeps.figures",
     "show_progress": "reporting.progress_displays",
+    "export": "estimators.exporting",
     "load": "estimators.saving",
     "save": "estimators.saving",
     "moments": "fitting.summarising",
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from sft_dask.errors import TransferWarning as TransferWarning
     from sft_dask.estimators.baseline import BaselineClassifier as BaselineClassifier
     from sft_dask.estimators.classifier import TransferClassifier as TransferClassifier
+    from sft_dask.estimators.exporting import export as export
     from sft_dask.estimators.saving import load as load
     from sft_dask.estimators.saving import save as save
     from sft_dask.estimators.transformer import SparseFeatureTransformer as SparseFeatureTransformer

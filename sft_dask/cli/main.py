@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from sft_dask import __version__
-from sft_dask.cli import apply, convert, demo, fit, jobs, pick, reproduce, score, stored, sweep
+from sft_dask.cli import apply, convert, demo, export, fit, jobs, pick, reproduce, score, stored, sweep
 from sft_dask.cli.console import hide_connection_tracebacks, tell
 from sft_dask.errors import ClusterError, InputError, PathError
 
@@ -25,6 +25,7 @@ for function in (
     apply.transform,
     stored.inspect,
     stored.report,
+    export.export,
     fit.plan,
     stored.moments,
     convert.convert,

@@ -1,0 +1,23 @@
+"""The `export` command."""
+
+from __future__ import annotations
+
+from sft_dask.cli import options
+from sft_dask.cli.apply import Model
+from sft_dask.cli.console import tell
+from sft_dask.cli.options import Settings, command, flag
+from sft_dask.markup import printable
+
+
+@command({"out": flag(str, "PATH", "The .onnx file to write.")}, options.OVERWRITE)
+def export(settings: Settings, model: Model) -> None:
+    """Write a model as an ONNX file, which runs without this package."""
+    options.require(settings, "out")
+
+    from sft_dask.exporting.models import export_model
+    from sft_dask.fitting.persistence import load_model
+
+    url, disclosure = export_model(load_model(model), settings["out"], bool(settings.get("overwrite")))
+    if disclosure:
+        tell("warning", disclosure)
+    print(printable(f"Wrote {url}"))

@@ -1,0 +1,36 @@
+"""`export` for Python users."""
+
+from __future__ import annotations
+
+import os
+import warnings
+
+from sklearn.utils.validation import check_is_fitted
+
+from sft_dask.errors import DataWarning, InputError
+from sft_dask.estimators.face import Face
+from sft_dask.exporting.models import export_model
+
+
+def export(model: Face, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
+    """Write a fitted model as an ONNX file, which runs without this package. It needs the `onnx` extra.
+
+    The graph has one float32 input, `X`, of shape (rows, features). A classifier's outputs are `label` and
+    `probabilities`, and a map's or a regressor's is `Y`.
+    A `DataWarning` says if the file holds rows of the data.
+
+    Returns
+    -------
+    str
+        The absolute path or URL of the file.
+    """
+    if not isinstance(model, Face):
+        raise InputError(
+            "model must be a SparseFeatureTransformer, a TransferClassifier or a TransferRegressor, "
+            f"not {type(model).__name__}"
+        )
+    check_is_fitted(model)
+    url, disclosure = export_model(model.result_, path, overwrite)
+    if disclosure:
+        warnings.warn(disclosure, DataWarning, stacklevel=2)
+    return url

@@ -1,0 +1,66 @@
+"""Maps, classifiers and regressors as ONNX operators on prepared rows.
+
+Rows are centred in float64, so that a large offset costs no digits. Only then does a large product
+drop to float32, where it is twice as fast and half the size.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sft_dask.core.scaling import AffineMap, Scale
+from sft_dask.exporting.graph import Graph
+from sft_dask.transfer.heads import KernelHead, LinearHead
+from sft_dask.transfer.kernels import BANDWIDTH
+
+SMALL_PRODUCT = 2**16
+"""Weights with at most this many entries stay in float64, which then costs next to nothing."""
+LEAST_EXPONENT = np.array(-40, np.float32)
+"""Subnormal numbers are slow."""
+SINGLE = np.dtype(np.float32)
+
+
+def add_map(graph: Graph, rows: str, affine: AffineMap) -> None:
+    weights = affine.mapping * affine.target.divisor
+    add_values(graph, _linear(graph, rows, affine.source, weights, affine.target.offset), weights.shape[1:])
+
+
+def add_values(graph: Graph, values: str, row_shape: tuple[int, ...]) -> None:
+    graph.output("Y", graph.cast(values, np.float32), SINGLE, row_shape)
+
+
+def add_labels(graph: Graph, rows: str, head: LinearHead, classes: np.ndarray) -> None:
+    if isinstance(head, KernelHead):
+        scores = _kernel_scores(graph, rows, head)
+    else:
+        scores = _linear(graph, rows, head.scale, head.weights, head.bias)
+    classes = classes.astype(np.int64) if classes.dtype.kind == "i" else classes
+    codes = graph.apply("ArgMax", scores, axis=1, keepdims=0)
+    graph.output("label", graph.apply("Gather", classes, codes), classes.dtype, ())
+    probabilities = graph.cast(graph.apply("Softmax", scores, axis=1), np.float32)
+    graph.output("probabilities", probabilities, SINGLE, classes.shape)
+
+
+def _scaled(graph: Graph, rows: str, scale: Scale) -> str:
+    return graph.apply("Mul", graph.apply("Sub", rows, scale.offset), 1 / scale.divisor)
+
+
+def _linear(graph: Graph, rows: str, scale: Scale, weights: np.ndarray, bias: np.ndarray) -> str:
+    scaled = _scaled(graph, rows, scale)
+    if weights.size <= SMALL_PRODUCT or not scale.offset.any():
+        return graph.affine(scaled, weights, bias, np.float64)
+    return graph.affine(graph.cast(scaled, np.float32), weights, bias, np.float32)
+
+
+def _kernel_scores(graph: Graph, rows: str, head: KernelHead) -> str:
+    scaled = graph.cast(_scaled(graph, rows, head.scale), np.float32)
+    rate = 1 / (2 * BANDWIDTH * head.landmarks.shape[1])
+    lengths = (head.landmarks**2).sum(axis=1)
+    exponents = graph.apply(
+        "Sub",
+        graph.affine(scaled, 2 * rate * head.landmarks.T, -rate * lengths, np.float32),
+        graph.apply("Mul", graph.squared_lengths(scaled), np.array(rate, np.float32)),
+    )
+    kernel = graph.apply("Exp", graph.apply("Max", exponents, LEAST_EXPONENT))
+    near = graph.apply("MatMul", kernel, head.landmark_weights.astype(np.float32))
+    return graph.apply("Add", graph.affine(scaled, head.weights, head.bias, np.float32), near)

@@ -1,0 +1,167 @@
+"""Exported models, run by ONNX Runtime, against the answers of the models themselves."""
+
+import json
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+from problems import digits_task, fit_classifier, fit_map, synthetic
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import RidgeClassifier
+from sklearn.preprocessing import QuantileTransformer
+
+from sft_dask import DataWarning, InputError, SparseFeatureTransformer, TransferClassifier, export, load
+from sft_dask.cli.main import run
+
+TASK = synthetic(n=300)
+EXPLICIT = {"gamma": 0.1, "scaling": "standard", "tol": 1e-2}
+STORED = Path(__file__).parents[1] / "formats" / "version-1"
+
+
+@pytest.fixture
+def exported(tmp_path):
+    def session(model):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* rows of the target data", DataWarning)
+            path = export(model, tmp_path / "model.onnx", overwrite=True)
+        onnx.checker.check_model(path, full_check=True)
+        return onnxruntime.InferenceSession(path)
+
+    return session
+
+
+def metadata(session):
+    return {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+
+
+def assert_same_values(session, function, rows):
+    """They may differ by a few roundings to float32, of each column's own size."""
+    rows = rows.astype(np.float32)
+    (found,), expected = session.run(["Y"], {"X": rows}), function(rows)
+    assert (found.dtype, found.shape) == (np.float32, expected.shape)
+    assert (np.abs(found - expected) <= 2e-6 * np.abs(expected).max(axis=0)).all()
+
+
+def assert_same_labels(session, model, rows):
+    rows = rows.astype(np.float32)
+    labels, probabilities = session.run(None, {"X": rows})
+    assert labels.tolist() == model.predict(rows).tolist()
+    np.testing.assert_allclose(probabilities, model.predict_proba(rows), atol=2e-4)
+
+
+def changed(task, side, change):
+    return task | {role: change(task[role]) for role in (side, f"paired_{side}")}
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"refine": False}, {"classifier": "svm"}, {"classifier": RidgeClassifier()}]
+)
+def test_a_classifier_gives_the_same_labels_and_probabilities(exported, settings):
+    task = changed(TASK, "target", lambda rows: rows + 10_000)
+    model = fit_classifier(TransferClassifier(**settings), task)
+    session = exported(model)
+    (given,) = session.get_inputs()
+    assert (given.name, given.type, given.shape) == ("X", "tensor(float)", ["rows", 9])
+    assert [output.name for output in session.get_outputs()] == ["label", "probabilities"]
+    assert_same_labels(session, model, task["target"])
+    assert_same_labels(session, model, task["target"][:1])
+
+
+@pytest.mark.parametrize("target", ["fou", "pix"])
+def test_the_default_classifier_of_real_rows(exported, digits, target):
+    task = digits_task(digits, "kar", target)
+    model = fit_classifier(TransferClassifier(), task | {"target": task["target"][:400]})
+    assert_same_labels(exported(model), model, task["target"])
+
+
+@pytest.mark.parametrize(
+    "classes", [["naïve", "=1+1", "猫"], [-5, 7, 2**40], [False, True, True], [1.0, 2.0, 4.0]]
+)
+def test_classes_and_features_keep_their_names(exported, classes):
+    names = [f"band {index} µm" for index in range(9)]
+    task = changed(TASK, "target", lambda rows: pd.DataFrame(rows, columns=names))
+    model = fit_classifier(
+        TransferClassifier(refine=False), task | {"labels": np.array(classes)[TASK["labels"]]}
+    )
+    session = exported(model)
+    assert metadata(session) == {"feature_names": names, "classes": sorted(set(classes)), "data_rows": 0}
+    assert_same_labels(session, model, TASK["target"])
+
+
+@pytest.mark.parametrize("scaling", ["standard", "none"])
+@pytest.mark.parametrize("width", [12, 300])
+def test_a_map_of_rows_with_a_large_offset(exported, scaling, width):
+    task = changed(
+        synthetic(n=400, source_width=width, target_width=width), "source", lambda rows: rows + 1e4
+    )
+    settings = {"penalty": None, "ridge": 1.0, "covariance_weight": 0, "scaling": scaling}
+    model = fit_map(SparseFeatureTransformer(**settings), task)
+    assert_same_values(exported(model), model.transform, task["source"])
+
+
+@pytest.mark.parametrize(
+    "steps", ["impute,log1p", "sqrt,normalize", "tfidf,svd:5", "snv", "savgol:5:2:1,snv", "savgol:11:3"]
+)
+def test_each_step_of_a_preparation(exported, steps):
+    task = changed(TASK, "source", lambda rows: np.abs(rows) * (np.arange(12) != 3))
+    model = fit_map(SparseFeatureTransformer(source_prepare=steps, **EXPLICIT), task)
+    rows = task["source"].copy()
+    rows[0], rows[1] = 0, 1e-14 * rows[1]
+    if "impute" in steps:
+        rows[2::7, 5] = np.nan
+    assert_same_values(exported(model), model.transform, rows)
+
+
+def test_models_that_the_first_release_stored(exported):
+    rows = np.load(STORED / "rows.npz")
+    for name in ("classifier.zarr", "svm.zarr"):
+        model = load(STORED / name)
+        assert_same_labels(exported(model), model, rows["target"])
+        assert_same_values(exported(model.transformer_), model.transformer_.transform, rows["source"])
+
+
+def test_what_cannot_be_expressed_is_refused_by_name(tmp_path):
+    step = QuantileTransformer(n_quantiles=10).fit(TASK["source"])
+    forest = RandomForestClassifier(3, random_state=0)
+    for model, name in (
+        (fit_map(SparseFeatureTransformer(source_prepare=[step], **EXPLICIT), TASK), "QuantileTransformer"),
+        (fit_classifier(TransferClassifier(classifier=forest), TASK), "RandomForestClassifier"),
+        (forest, "not RandomForestClassifier"),
+    ):
+        with pytest.raises(InputError, match=name):
+            export(model, tmp_path / "model.onnx")
+    with pytest.raises(NotFittedError):
+        export(TransferClassifier(), tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_command_says_that_the_file_holds_rows_and_the_file_needs_no_package(tmp_path, capsys):
+    model, out = fit_classifier(TransferClassifier(), TASK), tmp_path / "model.onnx"
+    model.save(tmp_path / "model.zarr")
+    arguments = ["export", str(tmp_path / "model.zarr"), "--out", str(out)]
+    assert run(arguments) == 0
+    held = metadata(onnxruntime.InferenceSession(out))["data_rows"]
+    assert f"holds {held} rows of the target data" in capsys.readouterr().err
+    assert held > 0
+    assert (run(arguments), run([*arguments, "--overwrite"]), run([*arguments[:-1], "model.txt"])) == (
+        2,
+        0,
+        2,
+    )
+
+    np.save(tmp_path / "rows.npy", TASK["target"].astype(np.float32))
+    service = (
+        "import sys; sys.modules.update(sft_dask=None, dask=None, sklearn=None, onnx=None)\n"
+        "import numpy, onnxruntime\n"
+        "session = onnxruntime.InferenceSession('model.onnx')\n"
+        "print(session.run(None, {'X': numpy.load('rows.npy')})[0].tolist())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", service], cwd=tmp_path)
+    assert json.loads(printed) == model.predict(TASK["target"]).tolist()
