@@ -23,20 +23,29 @@ OUTPUT = {
     ),
 }
 FLAGS = (OUTPUT, options.OVERWRITE, options.WHERE, options.READING)
+ANSWERS = {
+    "probabilities": switch("--probabilities", "Write each class's probability, not the label."),
+    "confidence": switch("--confidence", "Write with each answer how far to trust it."),
+    "coverage": flag(float, "X", "With --confidence: how often the truth is covered. Default: 0.9."),
+}
 
 
-@command(
-    *FLAGS, {"probabilities": switch("--probabilities", "Write each class's probability, not the label.")}
-)
+@command(*FLAGS, ANSWERS)
 def predict(settings: Settings, model: Model, data: Data) -> None:
     """Label target rows."""
+    if settings.get("confidence") and settings.get("probabilities"):
+        raise InputError("--confidence and --probabilities write different tables: give one of them")
+    if "coverage" in settings and not settings.get("confidence"):
+        raise InputError("--coverage goes with --confidence")
     fitted = _load(settings, model)
     if not hasattr(fitted, "classes"):
         raise InputError(
             f"MODEL: {model} is a map with no classifier. Fit it with --labels, or use transform"
         )
     rows = fitted.map.target_rows(as_input(data, settings), "DATA", "TransferClassifier")
-    if settings.get("probabilities"):
+    if settings.get("confidence"):
+        _write(settings, rows, fitted.confidence_map(settings.get("coverage", 0.9)), None, "answers")
+    elif settings.get("probabilities"):
         names = [str(label) for label in fitted.classes]
         _write(settings, rows, fitted.probability_map(), names, "rows of probabilities")
     else:

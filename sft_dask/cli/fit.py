@@ -11,6 +11,7 @@ from sft_dask.errors import InputError
 
 FIT_FLAGS = (
     options.INPUTS,
+    options.LABELED_TARGET,
     {
         "out": flag(str, "MODEL", "Where to store the model."),
         "checkpoint": flag(

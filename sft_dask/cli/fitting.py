@@ -73,6 +73,8 @@ def fit_inputs(settings: Settings) -> tuple[dict[str, Any], dict[str, str]]:
         "target": "target",
         "paired_source": "paired_source",
         "paired_target": "paired_target",
+        "labelled_target": "labeled_target",
+        "labelled_target_labels": "labeled_target_labels",
     }
     data = {role: as_input(settings[name], settings) for role, name in flags.items() if name in settings}
     labelled = "labels" in settings
@@ -84,6 +86,10 @@ def fit_inputs(settings: Settings) -> tuple[dict[str, Any], dict[str, str]]:
         data[role], flags[role] = source, "source"
     elif labelled:
         raise InputError("--labels needs --source, the rows that they label")
+    if "labeled_target_labels" in settings and "labeled_target" not in settings:
+        raise InputError("--labeled-target-labels needs --labeled-target, the rows that they label")
+    if "labeled_target" in settings and not labelled:
+        raise InputError("--labeled-target adds to the source's labels: give --labels or --label-column too")
     if "unlabeled" in settings:
         if not labelled:
             raise InputError("--unlabeled goes with labels. Without them, give those rows as --source")

@@ -47,6 +47,10 @@ INPUTS = {
     "unlabeled": flag(str, "DATA", "More source rows without labels, or their stored moments.", "Data"),
     "sample": flag(int, "N", "Use N random rows of each input, for a quick first look.", "Data", min=2),
 }
+LABELED_TARGET = {
+    "labeled_target": flag(str, "DATA", "Target rows with true labels, to train on.", "Data"),
+    "labeled_target_labels": flag(str, "DATA", "Their labels, unless --label-column names them.", "Data"),
+}
 TRANSFORMER = {
     "penalty": flag(str, "l1|l12|none", "The sparsity penalty. Default: l1.", "Model"),
     "gamma": flag(str, "X|auto", "The weight of the penalty. Default: auto.", "Model"),

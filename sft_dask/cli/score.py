@@ -20,7 +20,7 @@ FLAGS = {
 def score(settings: Settings, model: Model, data: Data) -> None:
     """Compare a model's answers for target rows with their true labels."""
     from sft_dask.clusters.starting import running_on
-    from sft_dask.fitting.classifiers import FittedClassifier
+    from sft_dask.fitting.labelling import FittedClassifier
     from sft_dask.fitting.persistence import load_model
     from sft_dask.fitting.scoring import confusion
     from sft_dask.reporting.confusion import confusion_facts, confusion_text

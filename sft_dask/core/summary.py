@@ -33,6 +33,14 @@ class Labelled:
     rows: np.ndarray
     labels: np.ndarray
 
+    @classmethod
+    def of(cls, rows: np.ndarray, labels: np.ndarray) -> Labelled:
+        """Summarise rows that are in memory."""
+        classes, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        sums = np.zeros((len(classes), rows.shape[1]))
+        np.add.at(sums, codes, rows)
+        return cls(moments_of(rows), ClassMeans(classes, counts, sums / counts[:, None]), rows, labels)
+
     @property
     def codes(self) -> np.ndarray:
         """Each sampled row's place in the sorted classes."""

@@ -9,8 +9,8 @@ from sklearn.base import ClassifierMixin
 from sft_dask.estimators.face import Face
 from sft_dask.estimators.transformer import SparseFeatureTransformer, map_settings
 from sft_dask.fitting import pipeline
-from sft_dask.fitting.classifiers import FittedClassifier
-from sft_dask.fitting.inputs import ARGUMENTS, labelled_roles, open_inputs
+from sft_dask.fitting.inputs import ARGUMENTS, labelled_roles, labelled_target_roles, open_inputs
+from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.scoring import accuracy
 from sft_dask.fitting.settings import ClassifierSettings
 from sft_dask.storage.inputs import open_column
@@ -32,6 +32,8 @@ class TransferClassifier(ClassifierMixin, Face):
         "auto" goes beyond the map unless a `classifier` is given: it also learns from the pairs directly,
         and self-trains on the target for as long as held-out pairs allow. True does so without that guard,
         and trains a given `classifier` on the target rows so labelled.
+    source_model : fitted classifier, optional
+        Labels source rows, in place of `X_source` and `y`. It is neither refitted nor stored.
 
     Attributes
     ----------
@@ -46,10 +48,12 @@ class TransferClassifier(ClassifierMixin, Face):
         transformer: SparseFeatureTransformer | None = None,
         classifier: Any = None,
         refine: str | bool = "auto",
+        source_model: Any = None,
     ) -> None:
         self.transformer = transformer
         self.classifier = classifier
         self.refine = refine
+        self.source_model = source_model
 
     def fit(
         self,
@@ -59,12 +63,14 @@ class TransferClassifier(ClassifierMixin, Face):
         X_target: Any = None,
         paired: Any = None,
         X_unlabeled: Any = None,
+        labeled_target: Any = None,
     ) -> Self:
         """Learn the map and the classifier.
 
         Parameters
         ----------
         X_source : data of shape (n, d_s)
+            With `source_model`, None or unlabelled rows.
         y : n labels, integers or text
             Not needed if `X_source` has a label column.
         X_target : data or Moments
@@ -73,9 +79,12 @@ class TransferClassifier(ClassifierMixin, Face):
             The same objects in the source and in the target space.
         X_unlabeled : data or Moments, optional
             More source rows, without labels.
+        labeled_target : (data, labels), optional
+            Target rows with their true labels, which may be of classes that the source lacks.
         """
         settings = classifier_settings(self)
-        inputs = open_inputs(labelled_roles(X_source, y, X_target, paired, X_unlabeled), ARGUMENTS, settings)
+        roles = labelled_roles(X_source, y, X_target, paired, X_unlabeled, self.source_model)
+        inputs = open_inputs(roles | labelled_target_roles(labeled_target), ARGUMENTS, settings)
         return self._adopt(pipeline.fit(inputs, settings))
 
     def predict(self, X: Any) -> Any:
@@ -85,6 +94,20 @@ class TransferClassifier(ClassifierMixin, Face):
     def predict_proba(self, X: Any) -> Any:
         """Return each target row's probability of each of `classes_`. Lazy when X is Dask or Zarr."""
         return self._result().probability_map()(self._target_rows(X))
+
+    def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
+        """Mark for each target row the classes among which its true one is, for the share `coverage` of rows.
+
+        The result is boolean, with a column for each of `classes_`. Lazy when X is Dask or Zarr.
+        """
+        return self._result().set_map(coverage)(self._target_rows(X))
+
+    def familiarity(self, X: Any) -> Any:
+        """Return a number from 0 to 1 for each target row, low for one that is unlike every labelled class.
+
+        Half of the fit's target rows get over 0.9, and about 5% under 0.5. Lazy when X is Dask or Zarr.
+        """
+        return self._result().familiarity_map()(self._target_rows(X))
 
     def score(self, X: Any, y: Any) -> float:
         """Return the accuracy on labelled target rows, in one streamed pass."""
@@ -97,6 +120,10 @@ class TransferClassifier(ClassifierMixin, Face):
         ):
             params["transformer"] = SparseFeatureTransformer()
         return super().set_params(**params)
+
+    def __sklearn_clone__(self) -> Self:
+        # A plain clone would unfit the source model.
+        return super().__sklearn_clone__().set_params(source_model=self.source_model)
 
     def _target_rows(self, data: Any) -> Rows:
         return self._result().map.target_rows(data, "X", type(self).__name__)

@@ -11,8 +11,8 @@ from sft_dask.core.moments import Moments
 from sft_dask.estimators.classifier import TransferClassifier
 from sft_dask.estimators.face import Face
 from sft_dask.estimators.transformer import SparseFeatureTransformer
-from sft_dask.fitting.classifiers import FittedClassifier
 from sft_dask.fitting.inputs import MOMENTS, as_moments
+from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.maps import FittedMap
 from sft_dask.fitting.persistence import load_model, save_model
 from sft_dask.fitting.pipeline import Fitted

@@ -3,176 +3,176 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
-from sft_dask.core.row_blocks import Block
-from sft_dask.core.scaling import AffineMap
-from sft_dask.core.summary import Evidence, Labelled
-from sft_dask.fitting import refinement
-from sft_dask.fitting.applying import RowMap
+from sft_dask.fitting.label_verdict import class_facts
+from sft_dask.fitting.labelling import FittedClassifier
+from sft_dask.fitting.mapped_heads import MappedTraining
 from sft_dask.fitting.maps import FittedMap, JudgedMap
 from sft_dask.fitting.picture import draw
+from sft_dask.fitting.refinement import refine
 from sft_dask.fitting.screening import missed_classes
 from sft_dask.fitting.settings import ClassifierSettings
-from sft_dask.fitting.statistics import LabelledStatistics
+from sft_dask.fitting.statistics import LabelledStatistics, Statistics
+from sft_dask.fitting.teaching import MOST_CLASSES, STAGE, Teaching
 from sft_dask.fitting.verdict import SKILLED, Verdict, judge_labels, measure_agreement
+from sft_dask.parallel.tasks import Task
 from sft_dask.progress import report
-from sft_dask.transfer.blending import blend
-from sft_dask.transfer.discriminant import mapped_discriminant
-from sft_dask.transfer.distillation import MappedMeans, distil, target_space
-from sft_dask.transfer.given_classifiers import train_given
-from sft_dask.transfer.heads import Head, LinearHead
-from sft_dask.transfer.plain_maps import FactoredMap
-from sft_dask.transfer.self_training import SelfTraining
-from sft_dask.transfer.space import combine
-from sft_dask.transfer.teacher import SCALINGS, teach
+from sft_dask.transfer.accuracy import belief_from_pairs, likely_labels
+from sft_dask.transfer.calibration import Calibration, calibrate, factor_for
+from sft_dask.transfer.familiarity import fit_familiarity
+from sft_dask.transfer.heads import Head
+from sft_dask.transfer.kernels import spread
+from sft_dask.transfer.target_labels import TargetLabels
+from sft_dask.transfer.teacher import Lesson
 from sft_dask.transfer.validation import with_few_pairs
 
-MOST_CLASSES = 500
-"""Past this the blends, which hold several scores for each row and class, outgrow the driver."""
-TRIAL_ROWS = 1000
-"""Labelled rows on which the user's classifier is retrained for each fold of the verdict."""
-STAGE = "Training the classifier"
+JUDGED_ROWS = 2000
+"""Target rows on which a classifier of the mapped rows is calibrated."""
 
 
 @dataclass(frozen=True)
-class _Labeller:
+class _Trained:
     head: Head
-    classes: np.ndarray
-
-    def __call__(self, block: Block) -> np.ndarray:
-        return self.classes[self.head.codes(block)]
-
-
-@dataclass(frozen=True)
-class FittedClassifier:
-    """`verdict` is None if no pairs were held out."""
-
-    settings: ClassifierSettings
-    map: FittedMap
-    classes: np.ndarray
-    head: Head
-    verdict: Verdict | None = None
-
-    def label_map(self) -> RowMap:
-        return RowMap(_Labeller(self.head, self.classes), (), self.classes.dtype, "Predicting")
-
-    def probability_map(self) -> RowMap:
-        return RowMap(self.head.probabilities, self.classes.shape, np.dtype(np.float64), "Predicting")
+    on_target: np.ndarray  # scores of sampled target rows
+    held_out: np.ndarray  # of the pairs, and then of the labelled target rows
+    checked: np.ndarray  # which of the latter were really held out
+    kept: float | None = None
 
 
 def fit_classifier(
-    statistics: LabelledStatistics, judged: JudgedMap, settings: ClassifierSettings
+    statistics: Statistics, teaching: Teaching, judged: JudgedMap, settings: ClassifierSettings
 ) -> FittedClassifier:
     """Train the classifier of target rows, and judge it on the folds of the map."""
-    labelled, classes = statistics.labelled, statistics.labelled.classes.labels
-    if judged.folds and len(classes) <= MOST_CLASSES:
-        head, verdict = _taught(statistics, judged, settings)
+    given, affine, verdict, calibration = teaching.given, judged.map.affine, judged.verdict, None
+    training = MappedTraining(
+        teaching.labelled, given, affine, settings.classifier, settings.map.random_state
+    )
+    report(STAGE, 0, 1)
+    familiarity = Task(
+        STAGE, fit_familiarity, teaching.labelled, given, affine, statistics.evidence.target_sample.rows
+    )
+    if teaching.lesson is None or not judged.folds:
+        head = training.head()
     else:
-        head, verdict = plain_classifier(statistics, judged.map, settings).head, judged.verdict
-    if len(classes) > MOST_CLASSES:
-        text = (
-            f"There are {len(classes):,} classes. Over {MOST_CLASSES}, labels are neither refined nor checked"
+        head, verdict, calibration = _taught(
+            statistics, teaching, teaching.lesson.result(), training, judged, settings
         )
+    if (count := len(given.classes)) > MOST_CLASSES:
+        text = f"There are {count:,} classes. Over {MOST_CLASSES}, labels are neither refined nor checked"
         verdict = replace(verdict, warnings=(*verdict.warnings, text))
-    picture = draw(statistics.evidence, judged.map.affine, labelled, head.codes)
-    return FittedClassifier(settings, replace(judged.map, picture=picture), classes, head, verdict)
+    picture = draw(statistics.evidence, affine, teaching.labelled, head.codes)
+    picture = replace(picture, source_codes=np.flatnonzero(~given.new)[picture.source_codes])
+    fitted = replace(judged.map, picture=picture)
+    result = FittedClassifier(
+        settings, fitted, given.classes, head, verdict, calibration, familiarity.result()
+    )
+    report(STAGE, 1, 1)
+    return result
 
 
 def plain_classifier(
     statistics: LabelledStatistics, fitted: FittedMap, settings: ClassifierSettings
 ) -> FittedClassifier:
     """The paper's method, with no verdict: a classifier of the mapped source rows."""
-    labelled, affine = statistics.labelled, fitted.affine
-    head = _mapped_head(
-        labelled, affine, FactoredMap(affine.mapping), settings.classifier, settings.map.random_state
-    )
-    return FittedClassifier(settings, fitted, labelled.classes.labels, head)
+    labelled = statistics.labelled
+    given = TargetLabels.none(labelled.classes.labels, fitted.affine.mapping.shape[1])
+    training = MappedTraining(labelled, given, fitted.affine, settings.classifier, settings.map.random_state)
+    return FittedClassifier(settings, fitted, given.classes, training.head())
 
 
 def _taught(
-    statistics: LabelledStatistics, judged: JudgedMap, settings: ClassifierSettings
-) -> tuple[Head, Verdict]:
-    """Let a source classifier label the pairs, which then teach and test the target's."""
-    evidence, labelled = with_few_pairs(statistics.evidence), statistics.labelled
-    affine, verdict, seed = judged.map.affine, judged.verdict, settings.map.random_state
-
-    def held_out_codes(kind: str, classifier: Any = None) -> np.ndarray:
-        codes = np.zeros(len(evidence.pairs.target), int)
-        rows = labelled if classifier is None else labelled.thinned(TRIAL_ROWS)
-        for fold in judged.folds:
-            head = _mapped_head(rows, affine, getattr(fold, kind), classifier, seed)
-            codes[fold.held] = head.codes(evidence.pairs.target[fold.held])
-        return codes
-
-    report(STAGE, 0, 1)
-    # Scalings that treat all features alike differ by one factor, which the classifiers ignore.
-    scalings = {"auto": SCALINGS, "standard": ("standard",)}.get(settings.map.scaling, ("global",))
-    lesson = teach(labelled, evidence.pairs.source, scalings)
-    missed, doubts = missed_classes(
-        lesson.probabilities.argmax(axis=1), labelled.classes, statistics.screening.coverage
+    statistics: Statistics,
+    teaching: Teaching,
+    lesson: Lesson,
+    training: MappedTraining,
+    judged: JudgedMap,
+    settings: ClassifierSettings,
+) -> tuple[Head, Verdict, Calibration]:
+    """The source classifier has labelled the pairs, which now teach and test the target's."""
+    given, verdict = teaching.given, judged.verdict
+    paired, sample = with_few_pairs(statistics.evidence).pairs.target, statistics.evidence.target_sample.rows
+    without_labels = replace(
+        training, classifier=None, given=TargetLabels.none(teaching.labelled.classes.labels, paired.shape[1])
     )
-    # A source classifier that guesses, or is shown rows unlike its own, cannot say what the pairs miss.
-    if lesson.skill >= SKILLED and verdict.unchecked < 1:
-        verdict = replace(verdict.doubting(doubts), missed_classes=missed)
-    if settings.refines:
-        means, divisor = affine.source.apply(labelled.classes.means), affine.target.divisor
-        of_folds = [(fold.held, fold.sparse(means) * divisor) for fold in judged.folds]
-        mapped, forced = MappedMeans(means @ affine.mapping * divisor, of_folds), settings.refine != "auto"
-        head, found, kept = _refined(statistics, evidence, lesson.probabilities, mapped, scalings, forced)
-        verdict = replace(verdict, refinement=kept)
-        if settings.classifier is not None:
-            head = _retrained(head, evidence, labelled, affine, settings)
-            found = head.codes(evidence.pairs.target)
+    plain = [_fold_scores(without_labels, teaching, judged, kind, paired) for kind in ("ridge", "procrustes")]
+    probe = sample[spread(len(sample), JUDGED_ROWS)]
+    if teaching.students is None:
+        folds = _fold_scores(training, teaching, judged, "sparse", paired)
+        head, checked = training.head(), given.folds() >= 0
+        trained = _Trained(head, head.scores(probe), _gathered(folds), checked)
     else:
-        head = plain_classifier(statistics, judged.map, settings).head
-        found = held_out_codes("sparse", settings.classifier)
-    plain = held_out_codes("ridge"), held_out_codes("procrustes")
-    report(STAGE, 1, 1)
-    agreement = measure_agreement(lesson.probabilities.argmax(axis=1), found, lesson.accuracy, *plain)
-    return head, judge_labels(verdict, agreement, lesson.skill)
+        whole = statistics.target_rows if len(sample) < statistics.evidence.target.moments.count else None
+        refined = refine(teaching, teaching.students, lesson, judged, whole, settings.refine != "auto")
+        on_target = refined.on_target if len(refined.on_target) >= len(paired) else refined.held_out
+        trained = _Trained(refined.head, on_target, refined.held_out, given.folds() >= 0, refined.kept)
+        if settings.classifier is not None:
+            head = training.head_of_guesses(sample, refined.head.codes(sample))
+            held_out = head.scores(np.vstack([paired, given.rows]))
+            trained = _Trained(
+                head, head.scores(probe), held_out, np.zeros(len(given.codes), bool), refined.kept
+            )
+
+    expected = lesson.probabilities.argmax(axis=1)
+    missed, doubts = missed_classes(expected, teaching.labelled.classes, statistics.screening.coverage)
+    skill = lesson.check.skill if lesson.check else np.inf
+    # A source classifier that guesses, or is shown rows unlike its own, cannot say what the pairs miss.
+    if skill >= SKILLED and verdict.unchecked < 1:
+        verdict = replace(verdict.doubting(doubts), missed_classes=missed)
+    places = np.flatnonzero(~given.new)
+    found = trained.held_out[: len(paired)].argmax(axis=1)
+    ridge, procrustes = (places[_gathered(scores).argmax(axis=1)] for scores in plain)
+    source_accuracy = lesson.check.accuracy if lesson.check else None
+    agreement = measure_agreement(places[expected], found, source_accuracy, ridge, procrustes)
+    verdict = judge_labels(replace(verdict, refinement=trained.kept), agreement, skill)
+    return trained.head, *_calibrated(trained, lesson, given, verdict)
 
 
-def _refined(
-    statistics: LabelledStatistics,
-    evidence: Evidence,
-    labels: np.ndarray,
-    mapped: MappedMeans | None,
-    scalings: tuple[str, ...],
-    forced: bool,
-) -> tuple[Head, np.ndarray, float | None]:
-    """Return the head, its held-out codes for the pairs, and the share of self-training in it."""
-    classes, target = statistics.labelled.classes, evidence.target
-    space = target_space(evidence, labels, scalings)
-    member, kept = distil(evidence, classes, space, labels, mapped, scalings), None
-    report(STAGE, 1, 2)
-    if target.sample is not None and space.n_target >= 2 * len(classes.counts):
-        training = SelfTraining(member, space, target, labels, classes.counts / classes.counts.sum())
-        unsampled = statistics.target_rows if len(target.sample.rows) < target.moments.count else None
-        member, kept = refinement.refine(training, unsampled, forced)
-    member = combine(blend([member.held_out], labels), [member])
-    return refinement.as_head(space, member), member.held_out.argmax(axis=1), kept
+def _calibrated(
+    trained: _Trained, lesson: Lesson, given: TargetLabels, verdict: Verdict
+) -> tuple[Verdict, Calibration]:
+    """Estimate the accuracy, and make the probabilities and the sets agree with it."""
+    on_pairs, on_labelled = np.split(trained.held_out, [len(lesson.probabilities)])
+    found, codes, on_labelled = (
+        on_pairs.argmax(axis=1),
+        given.codes[trained.checked],
+        on_labelled[trained.checked],
+    )
+    labels = given.amended(lesson.probabilities, np.eye(len(given.classes))[found])
+    belief = belief_from_pairs(labels, on_pairs, lesson.check is not None)
+    if len(codes):
+        shares = softmax(
+            factor_for(trained.on_target, belief.accuracy().estimate) * trained.on_target, axis=1
+        ).mean(axis=0)
+        belief = belief.given_labels(on_labelled.argmax(axis=1) == codes, codes, shares)
+    accuracy = belief.accuracy()
+    factor = factor_for(trained.on_target, accuracy.estimate)
+    truth = np.vstack([likely_labels(labels, found, accuracy.estimate), np.eye(len(given.classes))[codes]])
+    recalls = given.widened(lesson.check.recalls, np.nan) if lesson.check else np.full(len(given.new), np.nan)
+    expected = np.flatnonzero(~given.new)[lesson.probabilities.argmax(axis=1)]
+    facts = class_facts(
+        given.classes, softmax(factor * trained.on_target, axis=1), expected, found, recalls, given.codes
+    )
+    return replace(verdict, accuracy=accuracy, class_facts=facts), calibrate(
+        factor, np.vstack([on_pairs, on_labelled]), truth
+    )
 
 
-def _mapped_head(
-    labelled: Labelled, affine: AffineMap, mapping: FactoredMap, classifier: Any, seed: int
-) -> Head:
-    """Train on the labelled rows as `mapping` moves them between the scaled spaces of `affine`."""
-    if classifier is None:
-        return LinearHead(affine.target, *mapped_discriminant(labelled, affine.source, mapping))
-    mapped = mapping(affine.source.apply(labelled.rows))
-    return train_given(classifier, mapped, labelled.labels, affine.target, seed)
+def _fold_scores(
+    training: MappedTraining, teaching: Teaching, judged: JudgedMap, kind: str, paired: np.ndarray
+) -> list[tuple[np.ndarray, Task[np.ndarray]]]:
+    """Score each pair and labelled target row by a classifier that is trained without it, by a fold's map."""
+    given, tasks = training.given, []
+    folds, rows = given.folds(len(judged.folds)), np.vstack([paired, given.rows])
+    for number, fold in enumerate(judged.folds):
+        trial = replace(training, labelled=teaching.labelled_without(fold.held)).without(folds == number)
+        held = np.concatenate([fold.held, len(paired) + np.flatnonzero(folds.clip(0) == number)])
+        tasks.append((held, Task(STAGE, trial.scores, getattr(fold, kind), rows[held])))
+    return tasks
 
 
-def _retrained(
-    guide: Head, evidence: Evidence, labelled: Labelled, affine: AffineMap, settings: ClassifierSettings
-) -> Head:
-    """Train the user's classifier on target rows that `guide` labels, and mapped rows of classes it skips."""
-    rows = evidence.target_sample.rows
-    labels, source = labelled.classes.labels[guide.codes(rows)], labelled.thinned(TRIAL_ROWS)
-    missing = ~np.isin(source.labels, labels)
-    scaled = affine.target.apply(np.vstack([rows, affine(source.rows[missing])]))
-    labels = np.concatenate([labels, source.labels[missing]])
-    return train_given(settings.classifier, scaled, labels, affine.target, settings.map.random_state)
+def _gathered(folds: list[tuple[np.ndarray, Task[np.ndarray]]]) -> np.ndarray:
+    order = np.argsort(np.concatenate([held for held, _ in folds]))
+    return np.vstack([task.result() for _, task in folds])[order]

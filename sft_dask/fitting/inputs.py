@@ -27,7 +27,7 @@ ARGUMENTS = {
     "source": "X_unlabeled",
     "target": "X_target",
     "labelled_target": "labeled_target",
-    "target_labels": "the labels of labeled_target",
+    "labelled_target_labels": "the labels of labeled_target",
 }
 """What the `fit` of a labelled estimator calls each role."""
 
@@ -116,15 +116,15 @@ def labelled_target_roles(labeled_target: Any) -> dict[str, Any]:
         return {"labelled_target": labeled_target}
     if len(labeled_target) != 2:
         raise InputError("labeled_target must be (rows, labels): some target rows, and the label of each")
-    return {"labelled_target": labeled_target[0], "target_labels": labeled_target[1]}
+    return {"labelled_target": labeled_target[0], "labelled_target_labels": labeled_target[1]}
 
 
 def open_inputs(data: Mapping[str, Any], names: Mapping[str, str], settings: FitSettings) -> Inputs:
     """Check the settings, and open the inputs of a fit.
 
     `data` has "paired_source" and "paired_target", and any of "labelled", "labels", "source" (unlabelled),
-    "target", "labelled_target" and its "target_labels". `names` gives the name that the user knows each by,
-    where that differs.
+    "target", "labelled_target" and its "labelled_target_labels". `names` gives the name that the user
+    knows each by, where that differs.
     """
     settings.check()
     prepare = settings.map.source_prepare, settings.map.target_prepare
@@ -163,10 +163,14 @@ def open_inputs(data: Mapping[str, Any], names: Mapping[str, str], settings: Fit
     target = _side(paired[1], found["target"], None, prepare[1], name("target"))[0]
     if (rows := found["labelled_target"]) is None:
         return Inputs(source, target)
-    if (given := rows.labels if data.get("target_labels") is None else data["target_labels"]) is None:
-        raise InputError(f"{rows.name} has no labels: give {name('target_labels')}, or name a label column")
+    if (
+        given := rows.labels if data.get("labelled_target_labels") is None else data["labelled_target_labels"]
+    ) is None:
+        raise InputError(
+            f"{rows.name} has no labels: give {name('labelled_target_labels')}, or name a label column"
+        )
     rows = match_features(rows, target.paired.feature_names, target.paired.n_columns, target.paired.name)
-    labels = match_labels(rows, open_column(given, name("target_labels")))
+    labels = match_labels(rows, open_column(given, name("labelled_target_labels")))
     return Inputs(source, target, LabelledRows(*split_by_labels(rows, labels, "left out")[:2]))
 
 

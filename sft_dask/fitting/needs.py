@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 SAMPLE_ROWS, SAMPLE_BYTES, LEAST_SAMPLE = 5000, 64 * 2**20, 1000
 TRAINING_ROWS, TRAINING_BYTES = 100_000, 64 * 2**20
+TARGET_PASSES = 3
+"""The most passes of self-training over a target that exceeds its sample."""
 SCREENED_ROWS = 128
 """Every fit draws this many rows, to tell an outlier by."""
 

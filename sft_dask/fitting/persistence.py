@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sft_dask.core.scaling import AffineMap
-from sft_dask.fitting.classifiers import FittedClassifier
 from sft_dask.fitting.domain import Domain
+from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.maps import FittedMap
 from sft_dask.fitting.pipeline import Fitted
 from sft_dask.fitting.preparation import Preparation
@@ -25,12 +25,15 @@ def save_model(fitted: Fitted, path: archive.Path, overwrite: bool = False) -> s
     """Store a fitted model, and return the absolute path or URL."""
     content = _map_content(fitted.map)
     if isinstance(fitted, FittedClassifier):
-        given = fitted.settings.classifier
+        given, source_model = fitted.settings.classifier, fitted.settings.source_model
         content |= {
             "classes": fitted.classes,
             "head": plain_head(fitted.head),
             "classifier_verdict": fitted.verdict,
             "classifier": given if isinstance(given, str | None) else repr(given),
+            "source_model": source_model if isinstance(source_model, str | None) else repr(source_model),
+            "calibration": fitted.calibration,
+            "familiarity": fitted.familiarity,
             "refine": fitted.settings.refine,
             "default_transformer": fitted.settings.transformer is None,
         }
@@ -43,9 +46,17 @@ def load_model(path: archive.Path) -> Fitted:
     if "classes" not in content:
         return fitted
     transformer = None if content["default_transformer"] else fitted.settings
-    settings = ClassifierSettings(transformer, content["classifier"], content["refine"])
+    settings = ClassifierSettings(
+        transformer, content["classifier"], content["refine"], content.get("source_model")
+    )
     return FittedClassifier(
-        settings, fitted, content["classes"], content["head"], content["classifier_verdict"]
+        settings,
+        fitted,
+        content["classes"],
+        content["head"],
+        content["classifier_verdict"],
+        content.get("calibration"),
+        content.get("familiarity"),
     )
 
 

@@ -11,12 +11,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sft_dask.clusters.context import current_resources, one_blas_pool
 from sft_dask.errors import DataWarning, TransferWarning
-from sft_dask.fitting.classifiers import FittedClassifier, fit_classifier
+from sft_dask.fitting.classifiers import fit_classifier
 from sft_dask.fitting.inputs import Inputs
+from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.maps import FittedMap, fit_map, solve_map
 from sft_dask.fitting.planning import plan_memory
 from sft_dask.fitting.settings import ClassifierSettings, FitSettings, MapSettings
-from sft_dask.fitting.statistics import Statistics, gather_statistics
+from sft_dask.fitting.statistics import LabelledStatistics, Statistics, gather_statistics
+from sft_dask.fitting.teaching import begin_teaching
 from sft_dask.parallel.tasks import tasks_on_workers
 from sft_dask.storage.checkpoint import dropped_on_bad_input, open_checkpoint
 from sft_dask.storage.stages import UNKEPT, Stages
@@ -52,9 +54,9 @@ def learn(statistics: Statistics, settings: FitSettings, stages: Stages = UNKEPT
         return solve_map(statistics, settings, stages)
     with one_blas_pool():
         if isinstance(settings, ClassifierSettings):
-            labelled = statistics.with_labels()
-            judged = fit_map(statistics, settings.map, stages, len(labelled.labelled.classes.labels))
-            return fit_classifier(labelled, judged, settings)
+            teaching = begin_teaching(statistics, settings)
+            judged = fit_map(statistics, settings.map, stages, len(teaching.labelled.classes.labels))
+            return fit_classifier(statistics, teaching, judged, settings)
         return fit_map(statistics, settings, stages).map
 
 
@@ -62,9 +64,9 @@ def warn_of_doubts(fitted: Fitted, statistics: Statistics) -> None:
     """Learning itself gives no warnings, so that a sweep's trials need not silence any."""
     if shortfall := fitted.map.shortfall():
         warnings.warn(shortfall, ConvergenceWarning, USERS_FRAME)
-    if isinstance(fitted, FittedClassifier) and fitted.settings.classifier is not None:
-        labelled = statistics.with_labels().labelled
-        if len(labelled.rows) < labelled.moments.count and not fitted.settings.refines:
+    if isinstance(fitted, FittedClassifier) and isinstance(statistics, LabelledStatistics):
+        labelled, given = statistics.labelled, fitted.settings.classifier is not None
+        if given and len(labelled.rows) < labelled.moments.count and not fitted.settings.refines:
             text = (
                 f"this classifier needs its rows in memory, so it trains on a stratified sample of "
                 f"{len(labelled.rows):,} of the {labelled.moments.count:,} labelled rows"

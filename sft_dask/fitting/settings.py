@@ -13,8 +13,9 @@ import numpy as np
 from sft_dask.core.penalties import PENALTIES
 from sft_dask.core.scaling import SCALINGS
 from sft_dask.errors import InputError, suggestion
-from sft_dask.fitting.needs import Needs
+from sft_dask.fitting.needs import TARGET_PASSES, Needs
 from sft_dask.fitting.preparation import parse_steps
+from sft_dask.fitting.source_models import check_source_model
 from sft_dask.solver.solve import DRIVERS
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.transfer.given_classifiers import check_classifier
@@ -129,6 +130,7 @@ class ClassifierSettings:
     transformer: MapSettings | None = None
     classifier: Any = None
     refine: str | bool = "auto"
+    source_model: Any = None
 
     @property
     def map(self) -> MapSettings:
@@ -140,16 +142,19 @@ class ClassifierSettings:
 
     @property
     def needs(self) -> Needs:
-        return Needs(samples=True, training_rows=self.classifier is not None, target_passes=int(self.refines))
+        passes = TARGET_PASSES * self.refines
+        return Needs(samples=True, training_rows=self.classifier is not None, target_passes=passes)
 
     def check(self) -> None:
         self.map.check()
         check_classifier(self.classifier)
+        check_source_model(self.source_model, self.map.source_prepare)
         if not isinstance(self.refine, bool | np.bool_ | None) and self.refine != "auto":
             raise InputError(f"refine must be 'auto', True or False, not {self.refine!r}")
 
     def identity(self) -> dict[str, str]:
-        own = {name: fingerprint(repr(value)) for name, value in vars(self).items() if name != "transformer"}
+        # Nothing that a checkpoint keeps depends on the source model.
+        own = {name: fingerprint(repr(getattr(self, name))) for name in ("classifier", "refine")}
         return self.map.identity() | own
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -37,6 +38,7 @@ class Statistics:
     target_rows: Rows | None
     screening: Screening
     given: Evidence | None
+    labelled_target: Summary | None
 
     def objective(self, settings: MapSettings) -> Evidence:
         """Return what the map is solved on. Explicit weights ask for the objective on the data as given."""
@@ -88,13 +90,18 @@ def gather_statistics(inputs: Inputs, needs: Needs, seed: int, stages: Stages = 
     summary("source", inputs.source.unpaired, source)
     summary("target", inputs.target.unpaired, target)
 
+    labelled_target = None
+    if given := inputs.labelled_target:
+        rows, size = target.preparation.apply(given.rows), needs.sample(paired[1].n_columns, labelled=True)
+        labelled_target = stages.result("labelled_target", partial(summarise, rows, given.labels, size, seed))
+
     evidence, as_given, screening, extents = screen(pairs, paired, read, thorough=needs.samples)
     _refuse_crossed_pairs(evidence, paired[0].name, paired[1].name)
     source, target = replace(source, extent=extents[0]), replace(target, extent=extents[1])
     target_rows = None
     if isinstance(inputs.target.unpaired, Rows):
         target_rows = read["target"].tamed(target.preparation.apply(inputs.target.unpaired))
-    common = evidence, source, target, target_rows, screening, as_given
+    common = evidence, source, target, target_rows, screening, as_given, labelled_target
     if labelled:
         return LabelledStatistics(*common, distinct_labelled(labelled))
     return Statistics(*common)

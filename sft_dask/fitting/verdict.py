@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
 from sft_dask.fitting.folds import HeldOut
+from sft_dask.fitting.label_verdict import ClassFacts, class_table, outlook
 from sft_dask.fitting.screening import NAMED_CLASSES, Doubt
 from sft_dask.storage.readers.base import some
+from sft_dask.transfer.accuracy import Accuracy
 from sft_dask.transfer.validation import MapScore, alignment, score_map
 
 ENOUGH_PAIRS, PAIRS_PER_CLASS = 20, 2
@@ -22,6 +25,8 @@ CLEARLY_MAPPED = 0.5
 """An R2 that clears the pairs, as the folds of a few pairs are too small to reach `ALIGNED`."""
 SKILLED = 3.0
 Z_95 = 1.96
+OUTLOOK = "Verdict"
+"""The label of the sentence that leads a summary."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +39,8 @@ class Agreement:
         The share of pairs, and its 95% Wilson interval.
     chance : float
         The rate of two unrelated classifiers that use each label as often as these do.
-    source_accuracy : float
-        The source classifier's accuracy on labelled rows, each left out in turn.
+    source_accuracy : float or None
+        The source classifier's accuracy on labelled rows, each left out in turn. None for a `source_model`.
     ridge, procrustes : float
         The rate with that map and discriminant analysis in place of the target classifier.
     """
@@ -44,7 +49,7 @@ class Agreement:
     low: float
     high: float
     chance: float
-    source_accuracy: float
+    source_accuracy: float | None
     ridge: float
     procrustes: float
 
@@ -61,8 +66,11 @@ class Verdict:
     retrieval_chance : float
     alignment : float
         How far the pairs are from shuffled ones, in standard deviations.
+    accuracy : Accuracy
+        For classifiers only, as are the next three: the probable accuracy on the target.
+    classes : DataFrame
+        A row for each class. `class_facts` holds the same as records.
     agreement : Agreement
-        For classifiers only.
     refinement : float
         The share of self-training that its guard kept, from 0 to 1.
     warnings : tuple of str
@@ -84,6 +92,12 @@ class Verdict:
     warnings: tuple[str, ...] = ()
     unchecked: float = 0.0
     missed_classes: tuple[object, ...] = ()
+    accuracy: Accuracy | None = None
+    class_facts: tuple[ClassFacts, ...] = field(default=(), repr=False)
+
+    @property
+    def classes(self) -> pd.DataFrame | None:
+        return class_table(self.class_facts) if self.class_facts else None
 
     def doubting(self, doubts: Sequence[Doubt]) -> Verdict:
         """Return the verdict with these failed checks. It is for this package's use."""
@@ -95,6 +109,11 @@ class Verdict:
     def lines(self) -> list[tuple[str, str]]:
         """Return the verdict as labelled sentences."""
         lines = [("Pairs", f"{self.n_pairs:,}, of which {self.n_held_out:,} were held out in turn")]
+        if self.accuracy and self.agreement:
+            sentence = outlook(
+                self.accuracy, self.agreement.source_accuracy, self.class_facts, bool(self.warnings)
+            )
+            lines.insert(0, (OUTLOOK, sentence))
         if self.sparse and self.ridge and self.procrustes and self.retrieval_chance:
             maps = self.sparse, self.ridge, self.procrustes
             r2 = "{:.2f} (ridge {:.2f}, Procrustes {:.2f})".format(*(score.r2 for score in maps))
@@ -108,7 +127,9 @@ class Verdict:
                 f"{agreed.high:.0%} (ridge {agreed.ridge:.0%}, Procrustes {agreed.procrustes:.0%}, "
                 f"chance {agreed.chance:.0%})"
             )
-            lines += [("Agreement", text), ("Source accuracy", f"{agreed.source_accuracy:.0%}, held out")]
+            lines.append(("Agreement", text))
+            if agreed.source_accuracy is not None:
+                lines.append(("Source accuracy", f"{agreed.source_accuracy:.0%}, held out"))
         if self.refinement is not None:
             kept = f"{self.refinement:.0%} kept, as it lowered the agreement"
             lines.append(("Self-training", "kept" if self.refinement == 1 else kept))
@@ -152,7 +173,11 @@ def judge_map(
 
 
 def measure_agreement(
-    expected: np.ndarray, found: np.ndarray, source_accuracy: float, ridge: np.ndarray, procrustes: np.ndarray
+    expected: np.ndarray,
+    found: np.ndarray,
+    source_accuracy: float | None,
+    ridge: np.ndarray,
+    procrustes: np.ndarray,
 ) -> Agreement:
     """Compare codes of classes: the source classifier's, and those from the target side."""
     count, size = len(expected), max(expected.max(), found.max()) + 1

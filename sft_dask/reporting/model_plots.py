@@ -11,7 +11,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sft_dask.fitting.classifiers import FittedClassifier
+from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.picture import Picture
 from sft_dask.fitting.pipeline import Fitted
 from sft_dask.reporting.canvas import new_figure

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from sft_dask.core.moments import Moments
-from sft_dask.fitting.classifiers import FittedClassifier
+from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.pipeline import Fitted
+from sft_dask.fitting.verdict import OUTLOOK
 from sft_dask.parallel.plan import Plan
 from sft_dask.reporting.text import aligned
 
@@ -42,7 +43,8 @@ def describe(model: Fitted | Moments) -> dict[str, Any]:
 
 def summary_lines(model: Fitted | Moments) -> Lines:
     verdict = None if isinstance(model, Moments) else model.verdict
-    return model_lines(model) + (verdict.lines() if verdict else [])
+    lines = model_lines(model) + (verdict.lines() if verdict else [])
+    return sorted(lines, key=lambda line: line[0] != OUTLOOK)
 
 
 def model_lines(model: Fitted | Moments) -> Lines:

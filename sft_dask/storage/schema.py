@@ -44,7 +44,16 @@ RECORDS = {
     "Prior": Record("transfer.prior.Prior", "kind source_places target_places gain"),
     "Band": Record("fitting.bands.Band", "prior source_rows target_rows"),
     "LinearHead": Record("transfer.heads.LinearHead", "scale weights bias"),
-    "KernelHead": Record("transfer.heads.KernelHead", "scale weights bias landmarks landmark_weights"),
+    "KernelHead": Record("transfer.heads.KernelHead", "scale weights bias landmarks landmark_weights rooted"),
+    "Calibration": Record("transfer.calibration.Calibration", "factor thresholds"),
+    "Familiarity": Record(
+        "transfer.familiarity.Familiarity", "scale axes along outside prototypes slope intercept"
+    ),
+    "Accuracy": Record("transfer.accuracy.Accuracy", "estimate low high"),
+    "ClassFacts": Record(
+        "fitting.label_verdict.ClassFacts",
+        "label share confidence pairs agreement source_accuracy target_labels",
+    ),
     "Fence": Record("transfer.outliers.Fence", "centre unit limit"),
     "Outliers": Record("transfer.outliers.Outliers", "count named"),
     "Outline": Record("transfer.extent.Outline", "mean deviation count"),
@@ -57,7 +66,7 @@ RECORDS = {
     "Verdict": Record(
         "fitting.verdict.Verdict",
         "n_pairs n_held_out sparse ridge procrustes retrieval_chance alignment agreement refinement warnings "
-        "unchecked missed_classes",
+        "unchecked missed_classes accuracy class_facts",
     ),
     "Picture": Record(
         "fitting.picture.Picture", "source target variance_share source_deviation source_codes target_codes"

@@ -20,6 +20,7 @@ def blend(
 ) -> np.ndarray:
     """Return w >= 0 for which softmax(offset + sum of w[m] held_out[m]) best predicts `labels`.
 
+    A row of `labels` that sums to less than 1 counts that much less.
     The loss is summed over rows and `evenness` is not, so few rows give nearly equal weights.
     No weight is exactly zero, so scores that predict nothing still rank the classes.
     """
@@ -31,12 +32,14 @@ def blend(
     sizes[sizes < 1e-9] = np.inf  # a member that scores every class alike holds only rounding
     scores /= sizes[:, None]
 
+    worth = labels.sum(axis=1, keepdims=True)
+
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logs = log_softmax((weights @ scores).reshape(labels.shape) + offset, axis=1)
         total, gaps = weights.sum() + 0.1, weights - weights.mean()
         uneven = evenness * count * (gaps @ gaps) / total**2
         value = uneven + CAUTION * total**2 - np.vdot(labels, logs)
-        gradient = scores @ (np.exp(logs) - labels).ravel() + 2 * evenness * count * gaps / total**2
+        gradient = scores @ (worth * np.exp(logs) - labels).ravel() + 2 * evenness * count * gaps / total**2
         return value / len(labels), (gradient - 2 * uneven / total + 2 * CAUTION * total) / len(labels)
 
     # Tight tolerances keep the weights from depending on rounding in the scores.

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from sft_dask.core.scaling import Scale
 from sft_dask.core.summary import Labelled, Summary
 from sft_dask.transfer.plain_maps import FactoredMap
+from sft_dask.transfer.products import product
 
 WIDEST_FACTOR = 4096
 """Past this width the sample's covariance stands in for the exact one, which would be dear to factorise."""
+SINGLE_WIDTHS = range(512, 8192)
+"""Factorised in float32. Rounding, at most 1e-7 times the width, stays far below the least shrinkage."""
 
 
 class Precision:
@@ -29,16 +32,29 @@ class Precision:
             self._rows = rows * np.sqrt((1 - shrinkage) / max(len(rows) - 1, 1))
             matrix = self._rows @ self._rows.T  # Woodbury's identity needs only this
         else:
-            matrix = (1 - shrinkage) * scale.covariance(moments.covariance)
+            matrix = np.empty((width, width), np.float32 if width in SINGLE_WIDTHS else np.float64)
+            factors = np.sqrt(1 - shrinkage) / scale.divisor
+            for rows in np.array_split(np.arange(width), 1 + width // 64):  # no second matrix in float64
+                matrix[rows] = moments.covariance[rows] * factors[rows, None] * factors
         matrix[np.diag_indices_from(matrix)] += shrinkage
-        self._factor = np.linalg.cholesky(matrix).T, False
+        self._factor = cholesky(matrix.T, overwrite_a=True, check_finite=False)
 
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
         """Multiply each row of `vectors` by the inverse."""
+        factor = self._factor, False
         if self._rows is None:
-            return cho_solve(self._factor, vectors.T, check_finite=False).T
-        inner = cho_solve(self._factor, self._rows @ vectors.T, check_finite=False)
+            solved = cho_solve(factor, vectors.T.astype(self._factor.dtype), check_finite=False)
+            return solved.T.astype(np.float64, copy=False)
+        inner = cho_solve(factor, self._rows @ vectors.T, check_finite=False)
         return (vectors - inner.T @ self._rows) / self.shrinkage
+
+    def squared_lengths(self, vectors: np.ndarray) -> np.ndarray:
+        """Return each row's squared Mahalanobis length."""
+        if self._rows is not None:
+            return np.einsum("nd,nd->n", vectors, self(vectors))
+        columns = vectors.T.astype(self._factor.dtype, copy=False)
+        whitened = solve_triangular(self._factor, columns, trans="T", check_finite=False)
+        return np.einsum("dn,dn->n", whitened, whitened, dtype=np.float64)
 
 
 class Discriminant:
@@ -64,10 +80,8 @@ class Discriminant:
     def left_out_scores(self, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """Score training rows as if each had shaped neither its class's mean nor the covariance."""
         own = np.arange(len(rows)), codes
-        dots, between = rows @ self.weights, self._means @ self.weights
-        lengths = np.einsum("nd,nd->n", rows, self._precision(rows)) + ((rows @ self._update.T) ** 2).sum(
-            axis=1
-        )
+        dots, between = product(rows, self.weights), self._means @ self.weights
+        lengths = self._precision.squared_lengths(rows) + (product(rows, self._update.T) ** 2).sum(axis=1)
         distances = lengths[:, None] - 2 * dots - 2 * self.bias
         # Sherman-Morrison, with the inner products of (row - own mean) and (row - each mean).
         cross = (lengths - dots[own])[:, None] - dots + between[codes]

@@ -6,124 +6,151 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_softmax, softmax
 
-from sft_dask.core.classes import ClassMeans
 from sft_dask.core.scaling import Scale
 from sft_dask.core.summary import Evidence
-from sft_dask.transfer.blending import blend
+from sft_dask.transfer.blending import blend, weighted
 from sft_dask.transfer.discriminant import Precision
-from sft_dask.transfer.kernels import KernelFeatures, Ridge, spread
-from sft_dask.transfer.repeats import copies_among
+from sft_dask.transfer.kernels import Ridge
 from sft_dask.transfer.space import Member, Space, combine
+from sft_dask.transfer.teacher import Boundaries, Lesson
 
 SHRINKAGES = (0.5, 0.97)
 EVENNESS = 0.3
-PROBE_PAIRS = 500
-TEMPER = 3.0
-"""Divides the log-likelihoods, since left-out scores are not independent."""
+ROTATION_FOLDS, ROTATED_PAIRS = 5, 500
+"""A rotation is of most use with few pairs, and is dear with many."""
 
 
 @dataclass(frozen=True)
-class MappedMeans:
-    """Class means mapped into the target's units, less its mean: from all pairs, and without each fold."""
+class Carried:
+    """A vector for each class, taken through the map into the target: by all pairs, and without each fold."""
 
-    means: np.ndarray
-    folds: Sequence[tuple[np.ndarray, np.ndarray]]  # the positions of the held-out pairs, and the means
-
-
-def target_space(evidence: Evidence, labels: np.ndarray, scalings: Sequence[str]) -> Space:
-    """Mix the scalings' distances, each by how well near pairs share `labels` under it."""
-    probe = spread(len(labels), PROBE_PAIRS)
-    scales = [Scale.of(evidence.target.moments, scaling) for scaling in scalings]
-    likelihoods = []
-    for scale in scales:
-        rows = scale.apply(evidence.pairs.target[probe])
-        scores = Ridge(KernelFeatures(rows)(rows)).fit(labels[probe]).left_out
-        scores *= blend([scores], labels[probe])[0]
-        likelihoods.append(np.vdot(labels[probe], log_softmax(scores, axis=1)))
-    shares = softmax(np.array(likelihoods) / TEMPER)
-    divisor = sum(share / scale.divisor**2 for share, scale in zip(shares, scales, strict=True)) ** -0.5
-    return Space(
-        Scale(scales[0].offset, divisor), _unpaired_rows(evidence), evidence.pairs.target, labels.shape[1]
-    )
+    vectors: np.ndarray
+    folds: Sequence[tuple[np.ndarray, np.ndarray]]  # the positions of the held-out pairs, and the vectors
 
 
-def _unpaired_rows(evidence: Evidence) -> np.ndarray:
-    """A pair that is also a target row would hand its own label back to itself."""
-    sample, paired = evidence.target.sample, evidence.pairs.target
-    if sample is None:
-        return paired[:0]
-    seen = {row.tobytes() for row in paired.astype(sample.rows.dtype)}
-    rows = sample.rows[[row.tobytes() not in seen for row in sample.rows]]
-    copies = copies_among(rows, paired)
-    # A few rows are close to a pair by nature, and hardly flatter the verdict.
-    return rows[~copies] if copies.sum() >= len(paired) / 10 else rows
+@dataclass(frozen=True)
+class Classes:
+    """What is known of the classes beside the pairs' labels. Means are None without unpaired source rows."""
+
+    proportions: np.ndarray
+    means: np.ndarray | None  # in the source's units
+    mapped_means: Carried | None  # in the target's units, less its mean
+    mapped_boundaries: Carried | None  # weights on the target's units
+
+
+@dataclass(frozen=True)
+class LinearScores:
+    """(row - the target's mean) @ weights + bias, with each pair's scores as if it had been left out."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+    held_out: np.ndarray
 
 
 def distil(
-    evidence: Evidence,
-    classes: ClassMeans,
-    space: Space,
-    labels: np.ndarray,
-    mapped: MappedMeans | None,
-    scalings: Sequence[str],
+    space: Space, linear: Sequence[LinearScores], labels: np.ndarray, proportions: np.ndarray
 ) -> Member:
-    """Return the blend. `labels` are the source classifier's probabilities for the pairs."""
-    members = [_kernel_member(space, labels)]
-    for scaling in scalings:
-        members += _linear_members(evidence, classes, space, labels, mapped, scaling)
-    prior = np.log(classes.counts / classes.counts.sum())
-    weights = blend([member.held_out for member in members], labels, EVENNESS, prior)
-    return combine(weights, members).shifted(prior)
+    """Blend the linear members with a kernel one. `labels` are the source classifier's, for the pairs."""
+    fit, prior = Ridge(space.features[space.paired]).fit(labels - labels.mean(axis=0)), np.log(proportions)
+    held_out = [fit.left_out, *(member.held_out for member in linear)]
+    shares = blend(held_out, labels, EVENNESS, prior)
+    weights = weighted(shares[1:], [member.weights for member in linear]) * space.scale.divisor[:, None]
+    bias = weighted(shares[1:], [member.bias for member in linear])
+    total = combine([shares[0], 1], [space.nonlinear(fit.weights, fit.bias), space.linear(weights, bias)])
+    return space.with_pairs_left_out(total, weighted(shares, held_out)).shifted(prior)
 
 
-def _kernel_member(space: Space, labels: np.ndarray) -> Member:
-    fit = Ridge(space.features[space.n_target :]).fit(labels - labels.mean(axis=0))
-    on_target = space.features[: space.n_target] @ fit.weights + fit.bias
-    return space.nonlinear(fit.weights, fit.bias, on_target, fit.left_out)
-
-
-def _linear_members(
-    evidence: Evidence,
-    classes: ClassMeans,
-    space: Space,
-    labels: np.ndarray,
-    mapped: MappedMeans | None,
-    scaling: str,
-) -> Iterator[Member]:
-    """Most of these score a row by its length along the direction of each class's mean."""
-    proportions = classes.counts / classes.counts.sum()
+def linear_members(evidence: Evidence, classes: Classes, lesson: Lesson, scaling: str) -> list[LinearScores]:
+    """Return the members of one scaling. Those of different scalings are independent of each other."""
     source, target = evidence.scales(scaling)
     pairs = target.apply(evidence.pairs.target)
+    boundaries = lesson.boundaries_under(scaling)
+    members = [
+        *_reverse_members(boundaries.scale.apply(evidence.pairs.source), pairs, classes, lesson, boundaries),
+        *_mean_members(evidence, source, target, classes, lesson.probabilities),
+    ]
+    return [LinearScores(m.weights / target.divisor[:, None], m.bias, m.held_out) for m in members]
 
-    # Regression and averaging both give the means as influence' @ pairs.
-    ridge = Ridge(source.apply(evidence.pairs.source))
-    fit = ridge.fit(pairs)
-    regression = ridge.influence(source.apply(classes.means), fit.penalty)
-    regression -= (regression @ proportions)[:, None]
+
+def map_members(evidence: Evidence, classes: Classes) -> list[LinearScores]:
+    """The source's boundaries, as the map carries them over. They hold as far as it is a rotation."""
+    if (mapped := classes.mapped_boundaries) is None:
+        return []
+    centre = evidence.pairs.target.mean(axis=0)
+    held_out = np.zeros((len(evidence.pairs.target), len(mapped.vectors)))
+    for held, vectors in mapped.folds:
+        held_out[held] = (evidence.pairs.target[held] - centre) @ vectors.T
+    return [
+        LinearScores(mapped.vectors.T, mapped.vectors @ (evidence.target.moments.mean - centre), held_out)
+    ]
+
+
+def _reverse_members(
+    source: np.ndarray, target: np.ndarray, classes: Classes, lesson: Lesson, boundaries: Boundaries
+) -> Iterator[LinearScores]:
+    """These predict from a target row the scores that its source row would get."""
+    ridge, odds = Ridge(target), np.log((lesson.probabilities + 1e-8) / classes.proportions)
+    scores = source @ boundaries.weights + boundaries.bias - np.log(classes.proportions)
+    for wanted in (odds, scores):
+        fit = ridge.fit(wanted - wanted.mean(axis=1, keepdims=True))
+        yield LinearScores(fit.weights, fit.bias, fit.left_out)
+    if len(target) <= ROTATED_PAIRS:
+        yield _rotated(source, target, boundaries.weights, scores)
+
+
+def _rotated(source: np.ndarray, target: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> LinearScores:
+    """Turn the source's `weights` by the Procrustes rotation, which is found within the span of the pairs."""
+    source_basis, ours = np.linalg.qr((source - source.mean(axis=0)).T)
+    target_basis, theirs = np.linalg.qr((target - target.mean(axis=0)).T)
+    weights, bias = source_basis.T @ weights, scores.mean(axis=0)
+
+    def turned(kept: np.ndarray) -> np.ndarray:
+        cross = theirs[:, kept] @ ours[:, kept].T
+        squares, vectors = np.linalg.eigh(cross.T @ cross)
+        strong = squares > 1e-10 * squares[-1]
+        vectors = vectors[:, strong]
+        return cross @ ((vectors / np.sqrt(squares[strong])) @ (vectors.T @ weights))
+
+    folds = np.random.default_rng(0).permutation(len(target)) % ROTATION_FOLDS
+    held_out = np.zeros_like(scores)
+    for fold in np.unique(folds):
+        held_out[folds == fold] = theirs[:, folds == fold].T @ turned(folds != fold)
+    gain = max(np.vdot(held_out, scores - bias), 0) / (np.vdot(held_out, held_out) + 1e-30)
+    whole = gain * target_basis @ turned(folds >= 0)
+    return LinearScores(whole, bias - target.mean(axis=0) @ whole, gain * held_out + bias)
+
+
+def _mean_members(
+    evidence: Evidence, source: Scale, target: Scale, classes: Classes, labels: np.ndarray
+) -> Iterator[LinearScores]:
+    """These score a row by its length along the direction of each class's mean."""
+    pairs, proportions = target.apply(evidence.pairs.target), classes.proportions
+    centre = pairs.mean(axis=0)
+
+    def member(directions: np.ndarray, held_out: np.ndarray) -> LinearScores:
+        # The target's own centre would move with its class proportions.
+        bias = -directions @ centre
+        return LinearScores(directions.T, bias, held_out + bias)
+
+    # Averaging and regression both give the means as influence' @ pairs.
     averaging = (labels - labels.mean(axis=0)) / (labels.sum(axis=0) + 1e-3)
-    deviations = (pairs - pairs.mean(axis=0)) * (len(pairs) / max(len(pairs) - 1, 1))
-
-    def member(directions: np.ndarray, held_out: np.ndarray) -> Member:
-        weights = (directions * (space.scale.divisor / target.divisor)).T
-        return space.linear(weights, np.zeros(len(directions)), held_out)
-
-    # The reverse direction. Unlike the others it does not take the target's centre for the source's.
-    odds = np.log((labels + 1e-8) / proportions)
-    back = Ridge(pairs).fit(odds - odds.mean(axis=1, keepdims=True))
-    yield member(back.weights.T, back.left_out - back.bias).shifted(back.bias)
-
-    for shrinkage in SHRINKAGES:
-        precision = Precision(evidence.target, target, shrinkage)
-        yield member(*_left_out(precision, pairs, regression, pairs - fit.left_out))
-        if shrinkage == SHRINKAGES[-1]:
-            yield member(*_left_out(precision, pairs, averaging, deviations))
-        if mapped is not None:
+    deviations = (pairs - centre) * (len(pairs) / max(len(pairs) - 1, 1))
+    precisions = [Precision(evidence.target, target, shrinkage) for shrinkage in SHRINKAGES]
+    yield member(*_left_out(precisions[-1], pairs, averaging, deviations))
+    if classes.means is not None:
+        ridge = Ridge(source.apply(evidence.pairs.source))
+        fit = ridge.fit(pairs)
+        regression = ridge.influence(source.apply(classes.means), fit.penalty)
+        regression -= (regression @ proportions)[:, None]
+        for precision in precisions:
+            yield member(*_left_out(precision, pairs, regression, pairs - fit.left_out))
+    if (mapped := classes.mapped_means) is not None:
+        for precision in precisions:
             held_out = np.zeros_like(labels)
             for rows, means in mapped.folds:
                 held_out[rows] = pairs[rows] @ _directions(precision, means / target.divisor, proportions).T
-            yield member(_directions(precision, mapped.means / target.divisor, proportions), held_out)
+            yield member(_directions(precision, mapped.vectors / target.divisor, proportions), held_out)
 
 
 def _directions(precision: Precision, means: np.ndarray, proportions: np.ndarray) -> np.ndarray:

@@ -16,6 +16,8 @@ from sft_dask.transfer.heads import Head, LinearHead
 from sft_dask.transfer.svm import train_svm
 
 NAMED = ("svm", "logistic")
+LEAST_PROBABILITY = 1e-3
+"""Shared among the classes, since trees and neighbours give probabilities of exactly 0."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,16 @@ class ExternalHead:
     classes: np.ndarray
     linear: LinearHead | None
 
+    def scores(self, block: Block) -> np.ndarray:
+        """Return what the classifier ranks the classes by. Its own label always comes first."""
+        if self.linear is not None:
+            return self.linear.scores(block)
+        scaled = self.scale.apply(dense(block))
+        scores = ranking_scores(self.estimator, scaled, self.classes)
+        chosen = np.arange(len(scaled)), np.searchsorted(self.classes, self.estimator.predict(scaled))
+        scores[chosen] = scores.max(axis=1) + 1e-6
+        return scores
+
     def codes(self, block: Block) -> np.ndarray:
         return np.searchsorted(self.classes, self.estimator.predict(self.scale.apply(dense(block))))
 
@@ -36,6 +48,20 @@ class ExternalHead:
         if self.linear is None:
             raise InputError(f"classifier: {type(self.estimator).__name__} gives no probabilities")
         return self.linear.probabilities(block)
+
+
+def ranking_scores(estimator: Any, rows: Any, classes: np.ndarray) -> np.ndarray:
+    """Return a score for each of a fitted classifier's `classes`, from the best source that it has."""
+    if hasattr(estimator, "predict_proba"):
+        return np.log(
+            np.asarray(estimator.predict_proba(rows), np.float64) + LEAST_PROBABILITY / len(classes)
+        )
+    if hasattr(estimator, "decision_function"):
+        scores = np.array(estimator.decision_function(rows), np.float64)
+        scores = np.column_stack([-scores, scores]) / 2 if scores.ndim == 1 else scores
+        if scores.shape[1] == len(classes):  # and not one for each pair of classes
+            return scores
+    return (np.asarray(estimator.predict(rows))[:, None] == classes).astype(np.float64)
 
 
 def check_classifier(classifier: Any) -> None:

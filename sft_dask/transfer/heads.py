@@ -12,6 +12,7 @@ from scipy.special import softmax
 from sft_dask.core.row_blocks import Block, dense
 from sft_dask.core.scaling import Scale
 from sft_dask.transfer.kernels import BANDWIDTH, gaussian
+from sft_dask.transfer.roots import roots
 
 STEP_VALUES = 2**19
 """Bounds the temporaries of a kernel head, whatever the size of a block."""
@@ -20,6 +21,7 @@ SINGLE_ERROR = 4e-6
 
 
 class Head(Protocol):
+    def scores(self, block: Block) -> np.ndarray: ...
     def codes(self, block: Block) -> np.ndarray: ...
     def probabilities(self, block: Block) -> np.ndarray: ...
 
@@ -57,12 +59,17 @@ class KernelHead(LinearHead):
 
     landmarks: np.ndarray  # (m, d_t), scaled
     landmark_weights: np.ndarray  # (m, k)
+    rooted: bool = False  # whether the row's signed square roots take its place
+
+    def features(self, block: Block) -> np.ndarray:
+        """Return the rows as `scale` takes them."""
+        return roots(dense(block)) if self.rooted else dense(block)
 
     def scores(self, block: Block) -> np.ndarray:
         scores = np.empty((block.shape[0], len(self.bias)))
         step = max(64, STEP_VALUES // max(self.landmarks.shape))
         for start in range(0, len(scores), step):
-            scaled = self.scale.apply(dense(block[start : start + step]))
+            scaled = self.scale.apply(self.features(block[start : start + step]))
             near = gaussian(scaled, self.landmarks) @ self.landmark_weights
             scores[start : start + step] = scaled @ self.weights + self.bias + near
         return scores
@@ -82,7 +89,7 @@ class KernelHead(LinearHead):
         codes, unsure = np.empty(block.shape[0], np.intp), np.empty(block.shape[0], bool)
         step = max(64, STEP_VALUES // 2 // max(factors.shape))
         for start in range(0, len(codes), step):
-            centred = dense(block[start : start + step]) - self.scale.offset
+            centred = self.features(block[start : start + step]) - self.scale.offset
             rows = np.ones((len(centred), width + 2), np.float32)
             with np.errstate(over="ignore", invalid="ignore"):
                 np.divide(centred, self.scale.divisor, out=rows[:, :width], casting="same_kind")

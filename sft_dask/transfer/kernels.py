@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import eigh, solve_triangular
+
+from sft_dask.transfer.products import product
 
 PENALTIES = np.logspace(-3, 1.5, 10)
 """Ridge penalties to try, as multiples of the mean squared length of a centred row."""
@@ -25,6 +27,8 @@ def gaussian(rows: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
     """The kernel between rows whose features have a mean variance of 1."""
     exponent = squared_distances(rows, landmarks)
     exponent *= -1 / (2 * BANDWIDTH * rows.shape[1])
+    if exponent.dtype == np.float32:  # subnormal numbers are slow
+        np.maximum(exponent, -25, out=exponent)
     return np.exp(exponent, out=exponent)
 
 
@@ -43,8 +47,10 @@ class KernelFeatures:
         self._factor = np.linalg.cholesky(kernel)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        kernel = gaussian(rows, self.landmarks).T
-        return solve_triangular(self._factor, kernel, lower=True, overwrite_b=True, check_finite=False).T
+        """Return features in the precision of `rows`."""
+        landmarks, factor = (array.astype(rows.dtype, copy=False) for array in (self.landmarks, self._factor))
+        kernel = gaussian(rows, landmarks).T
+        return solve_triangular(factor, kernel, lower=True, overwrite_b=True, check_finite=False).T
 
     def landmark_weights(self, weights: np.ndarray) -> np.ndarray:
         """Turn weights on the features into weights on the kernel's columns."""
@@ -68,11 +74,11 @@ class Ridge:
         self.mean = features.mean(axis=0)
         self.centred = features - self.mean
         tall = features.shape[0] > features.shape[1]
-        squares, vectors = np.linalg.eigh(
-            self.centred.T @ self.centred if tall else self.centred @ self.centred.T
-        )
+        gram = self.centred.T @ self.centred if tall else self.centred @ self.centred.T
+        squares, vectors = eigh(gram, driver="evd", overwrite_a=True, check_finite=False)
         # Rows that differ by rounding alone have no direction worth fitting.
-        kept = squares > max(1e-10 * squares[-1], 1e-20 * len(features) * float(self.mean @ self.mean))
+        noise = 1e-6 if features.dtype == np.float32 else 1e-10
+        kept = squares > max(noise * squares[-1], noise**2 * len(features) * float(self.mean @ self.mean))
         self.squares = squares[kept]
         self.basis = self.centred @ (vectors[:, kept] / np.sqrt(self.squares)) if tall else vectors[:, kept]
         self.unit = float(self.squares.sum()) / len(features) or 1.0
@@ -80,10 +86,10 @@ class Ridge:
     def fit(self, outputs: np.ndarray) -> RidgeFit:
         """Fit with the penalty whose left-out predictions have the least squared error."""
         mean = outputs.mean(axis=0)
-        centred = outputs - mean
+        centred = (outputs - mean).astype(self.basis.dtype, copy=False)
         projected = self.basis.T @ centred
 
-        tried = self.unit * PENALTIES
+        tried = (self.unit * PENALTIES).astype(self.basis.dtype)
         kept = self.squares / (self.squares + tried[:, None])
         spare = np.maximum(1 - 1 / len(outputs) - kept @ (self.basis**2).T, 1e-12)
 
@@ -93,7 +99,7 @@ class Ridge:
 
         best = min(range(len(tried)), key=lambda trial: np.linalg.norm(residuals(trial)))
         weights = self.centred.T @ (self.basis @ (projected / (self.squares + tried[best])[:, None]))
-        left_out = outputs - residuals(best)
+        left_out, weights = outputs - residuals(best), weights.astype(np.float64, copy=False)
         return RidgeFit(weights, mean - self.mean @ weights, left_out, float(tried[best]))
 
     def influence(self, queries: np.ndarray, penalty: float) -> np.ndarray:
@@ -111,15 +117,16 @@ class FixedRidge:
         gram = centred.T @ centred
         self.penalty = penalty * float(gram.trace()) / len(features) + 1e-12
         gram[np.diag_indices_from(gram)] += self.penalty
-        self._factor = np.linalg.cholesky(gram)
+        factor = np.linalg.cholesky(gram)
         self._whitened = solve_triangular(
-            self._factor, centred.T, lower=True, overwrite_b=True, check_finite=False
+            factor, centred.T, lower=True, overwrite_b=True, check_finite=False
         ).T
+        self._factor = factor.astype(np.float64)
         self._spare = 1 - 1 / len(features) - np.einsum("ij,ij->i", self._whitened, self._whitened)
 
     def fit(self, outputs: np.ndarray) -> RidgeFit:
         mean = outputs.mean(axis=0)
-        projected = self._whitened.T @ outputs
+        projected = product(self._whitened.T, outputs - mean)
         weights = solve_triangular(self._factor, projected, lower=True, trans="T", check_finite=False)
-        left_out = outputs - (outputs - mean - self._whitened @ projected) / self._spare[:, None]
+        left_out = outputs - (outputs - mean - product(self._whitened, projected)) / self._spare[:, None]
         return RidgeFit(weights, mean - self.mean @ weights, left_out, self.penalty)

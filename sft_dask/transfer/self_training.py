@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.special import softmax
 
@@ -9,14 +11,17 @@ from sft_dask.core.summary import Summary
 from sft_dask.transfer.blending import blend
 from sft_dask.transfer.discriminant import Discriminant, Precision
 from sft_dask.transfer.kernels import FixedRidge
-from sft_dask.transfer.space import Member, Space, combine
+from sft_dask.transfer.neighbours import Neighbours
+from sft_dask.transfer.products import product, working
+from sft_dask.transfer.space import Member, Space, combine, mixed_scale, unseen_rows
+from sft_dask.transfer.teacher import Lesson, distinct_scalings
 
 ROUNDS = 8
 SHARPNESS = 3.0
 """Scores are calibrated against a source classifier that errs too. Unsharpened, classes melt together."""
 ANCHOR = 0.15
 """The first classifier's share in every round, which keeps clusters from trading names."""
-SHRINKAGE, PENALTY = 0.25, 1.0
+SHRINKAGE, PENALTY = 0.1, 0.3
 DOUBT = 3.0
 """Class proportions move from the source's only by what exceeds this many times their noise."""
 MISCOUNT = 0.03
@@ -25,72 +30,129 @@ RELIABLE = (0.55, 0.8)
 """Over this range of agreement the proportions also become priors. Below it they would feed on themselves."""
 PULL = 0.9
 """Under 1, so that a class which no row resembles is not forced on any."""
+CROWDED, CLEAR = (2.0, 6.0), (0.5, 0.7)
+"""The pull fades over these ranges of rows to a class and feature, and of agreement: the clusters show."""
+GUESSED_WORTH = 15.0
+"""How many true labels all the guesses of one class are worth."""
 HARMLESS, HARMFUL = 1.0, 3.0
 """Losses of agreement, in standard errors, at which the guard starts to back off and has done so."""
 
 
-class SelfTraining:
-    """Each round refits a discriminant and a kernel smoother on the last round's guesses.
+class Students:
+    """The models that each round refits. Their factorisations need no labels, so every round shares them."""
 
-    The pairs take part as unlabelled rows. Their `labels` only weigh the two models and measure the noise.
-    """
-
-    def __init__(
-        self, start: Member, space: Space, target: Summary, labels: np.ndarray, proportions: np.ndarray
-    ) -> None:
-        self.start, self.space, self.labels, self.proportions = start, space, labels, proportions
+    def __init__(self, space: Space, target: Summary) -> None:
+        self.space = space
         self._precision = Precision(target, space.scale, SHRINKAGE)
         self._ridge = FixedRidge(space.features, PENALTY)
+        rows = space.rows
+        if rows.shape[1] > space.features.shape[1] // 4:  # by angle, or short rows would be near to all
+            rows = space.features / (np.linalg.norm(space.features, axis=1)[:, None] + 1e-12)
+        self.neighbours = Neighbours(rows.astype(np.float32) if len(rows) > 1000 else working(rows))
 
-    def run(self) -> Member:
-        current = self.balanced(self.start)
-        for _ in range(ROUNDS):
-            current = self.step(current)
-        return current
-
-    def step(self, current: Member, streamed: tuple[np.ndarray, np.ndarray] | None = None) -> Member:
+    def fit(self, guesses: np.ndarray, streamed: tuple[np.ndarray, np.ndarray] | None = None) -> list[Member]:
         """`streamed` has the soft counts and sums of each class over more rows than the sample."""
-        space, prior = self.space, np.log(self.proportions)
-        guesses = guess(np.vstack([current.on_target, current.held_out]))
-        counts, sums = streamed or (guesses.sum(axis=0), guesses.T @ space.rows)
+        space = self.space
+        counts, sums = guesses.sum(axis=0), product(space.rows.T, guesses).T
+        if streamed:
+            counts, sums = counts + streamed[0], sums + streamed[1]
         model = Discriminant(self._precision, sums / (counts[:, None] + 1e-3), counts + 1e-3)
         # Left out, a row's own guess cannot confirm itself.
         fit = self._ridge.fit(guesses - guesses.mean(axis=0))
-        members = [
-            space.linear(model.weights, model.bias),
-            space.nonlinear(fit.weights, fit.bias, *np.split(fit.left_out, [space.n_target])),
-        ]
-        weights = blend([member.held_out for member in members], self.labels, offset=prior)
-        mixed = combine([*((1 - ANCHOR) * weights), ANCHOR], [*members, self.start])
-        agreement = np.vdot(guesses[space.n_target :], self.labels) / len(self.labels)
-        change = np.log(self.estimated_proportions(current) / self.proportions + 1e-3)
+        return [space.linear(model.weights, model.bias), space.nonlinear(fit.weights, fit.bias, fit.left_out)]
+
+
+def prepare_students(
+    target: Summary, pairs: np.ndarray, labelled: np.ndarray, lesson: Lesson, scalings: tuple[str, ...]
+) -> Students:
+    """`pairs` are the target halves, and `labelled` any target rows whose labels the user gave."""
+    labels, unseen = lesson.probabilities, unseen_rows(target.sample, np.vstack([pairs, labelled]))
+    scale = mixed_scale(target.moments, pairs, labels, distinct_scalings(target.moments, scalings))
+    return Students(Space(scale, unseen, pairs, labelled, labels.shape[1]), target)
+
+
+@dataclass(frozen=True)
+class SelfTraining:
+    """Each round refits a discriminant and a kernel smoother on the last round's guesses.
+
+    The pairs take part as unlabelled rows. Their `labels` only weigh the models and measure the noise.
+    `truth` marks the class of each labelled target row. One that is held out has a row of zeros.
+    """
+
+    students: Students
+    start: Member
+    labels: np.ndarray
+    proportions: np.ndarray
+    truth: np.ndarray
+
+    def run(self) -> Member:
+        current = self._balanced(self.start)
+        for remaining in reversed(range(ROUNDS)):
+            current = self.step(current, by_neighbours=remaining > 0)
+        return current
+
+    def step(
+        self,
+        current: Member,
+        streamed: tuple[np.ndarray, np.ndarray] | None = None,
+        by_neighbours: bool = False,
+    ) -> Member:
+        """`by_neighbours` improves the sampled rows' scores, but the weights then no longer give them."""
+        space, prior = self.students.space, np.log(self.proportions)
+        guesses = guess(current.on_all_rows())
+        agreement = np.vdot(guesses[space.paired], self.labels) / len(self.labels)
+        change = np.log(self._estimated(guesses) / self.proportions + 1e-3)
         change *= np.interp(agreement, RELIABLE, (0, 1)) / SHARPNESS
-        return self.balanced(mixed.shifted((1 - ANCHOR) * prior + change))
-
-    def estimated_proportions(self, member: Member) -> np.ndarray:
-        """Shrink the guessed proportions towards the source's, as James and Stein would."""
-        # A weak classifier's counts are biased as well as noisy, hence the square.
-        noise = DOUBT * (self.labels - guess(member.held_out)).var(axis=0).sum() ** 2 / len(self.labels)
-        noise += MISCOUNT * self.proportions @ self.proportions
-        gap = guess(member.on_target).mean(axis=0) - self.proportions
-        return self.proportions + max(0.0, 1 - noise / (gap @ gap + 1e-30)) * gap
-
-    def balanced(self, member: Member) -> Member:
-        """Shift the scores until the guesses come near the estimated proportions."""
-        guesses, wanted = guess(member.on_target) + 1e-12, self.estimated_proportions(member)
-        offset = np.zeros(len(wanted))
-        for _ in range(12):  # Sinkhorn's iteration
-            factors = np.exp(offset)
-            found = factors * ((1 / (guesses @ factors)) @ guesses) / len(guesses)
-            offset = PULL * (offset - np.log((found + 1e-6) / (wanted + 1e-6)))
-        return member.shifted(offset / SHARPNESS)
+        guesses = with_truth(guesses, self.truth)
+        members = self.students.fit(guesses, streamed)
+        if by_neighbours:
+            smoothed = self.students.neighbours.smoothed(guesses) - guesses.mean(axis=0)
+            members.append(space.nonlinear(0 * members[1].kernel_weights, 0 * prior, smoothed))
+        weights = blend([member.held_out[: space.n_pairs] for member in members], self.labels, offset=prior)
+        mixed = combine([*((1 - ANCHOR) * weights), ANCHOR], [*members, self.start])
+        return self._balanced(mixed.shifted((1 - ANCHOR) * prior + change))
 
     def share_to_keep(self, refined: Member) -> float:
         """Return 1 unless the pairs suggest that `refined` is worse than the start, and 0 if they show it."""
-        gains = ((guess(refined.held_out) - guess(self.start.held_out)) * self.labels).sum(axis=1)
+        after, before = (guess(member.held_out[: len(self.labels)]) for member in (refined, self.start))
+        gains = ((after - before) * self.labels).sum(axis=1)
         loss = -gains.sum() / np.sqrt(len(gains) * gains.var() + 1)
         return float(np.clip((HARMFUL - loss) / (HARMFUL - HARMLESS), 0, 1))
+
+    def _estimated(self, guesses: np.ndarray) -> np.ndarray:
+        """Shrink the guessed proportions towards the source's, as James and Stein would."""
+        space = self.students.space
+        # A weak classifier's counts are biased as well as noisy, hence the square.
+        noise = DOUBT * (self.labels - guesses[space.paired]).var(axis=0).sum() ** 2 / len(self.labels)
+        noise += MISCOUNT * self.proportions @ self.proportions
+        gap = guesses[: space.n_target].mean(axis=0) - self.proportions
+        return self.proportions + max(0.0, 1 - noise / (gap @ gap + 1e-30)) * gap
+
+    def _balanced(self, member: Member) -> Member:
+        """Shift the scores until the guesses come near the estimated proportions."""
+        guesses = guess(member.on_all_rows())
+        wanted, pull = self._estimated(guesses), self._pull()
+        guesses, offset = guesses[: len(member.on_target)] + 1e-12, np.zeros(len(wanted))
+        for _ in range(12):  # Sinkhorn's iteration
+            factors = np.exp(offset)
+            found = factors * ((1 / (guesses @ factors)) @ guesses) / len(guesses)
+            offset = pull * (offset - np.log((found + 1e-6) / (wanted + 1e-6)))
+        return member.shifted(offset / SHARPNESS)
+
+    def _pull(self) -> float:
+        agreement = np.vdot(guess(self.start.held_out[: len(self.labels)]), self.labels) / len(self.labels)
+        crowding = len(self.start.on_target) / self.start.weights.size
+        return float(PULL * (1 - np.interp(crowding, CROWDED, (0, 1)) * np.interp(agreement, CLEAR, (0, 1))))
 
 
 def guess(scores: np.ndarray) -> np.ndarray:
     return softmax(SHARPNESS * scores, axis=1)
+
+
+def with_truth(guesses: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Put the labels of the last rows in place of their guesses, with the weight of many guesses each."""
+    given = np.flatnonzero(truth.any(axis=1))
+    guesses = guesses.copy()
+    weight = max(1.0, len(guesses) / guesses.shape[1] / GUESSED_WORTH)
+    guesses[len(guesses) - len(truth) + given] = weight * truth[given]
+    return guesses

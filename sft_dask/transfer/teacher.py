@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
+from sft_dask.core.moments import Moments
 from sft_dask.core.scaling import Scale
 from sft_dask.core.summary import Labelled
 from sft_dask.transfer.blending import blend, weighted
 from sft_dask.transfer.discriminant import Discriminant, Precision
 from sft_dask.transfer.kernels import KernelFeatures, Ridge, spread
+from sft_dask.transfer.logistic import logistic
+from sft_dask.transfer.products import product, working
 
 SCALINGS = ("global", "standard")
+ALIKE = 0.2
+"""The spread of the features' log deviations under which the two scalings are as good as one."""
 SHRINKAGES = (0.1, 0.6)
 LANDMARKS, TEACHING_ROWS = 1024, 3000
 UNCHECKED_WEIGHT = 3.0
@@ -21,46 +29,118 @@ UNCHECKED_WEIGHT = 3.0
 
 
 @dataclass(frozen=True)
+class Boundaries:
+    """Linear scores of source rows that are centred and scaled: rows @ weights + bias."""
+
+    scale: Scale
+    weights: np.ndarray
+    bias: np.ndarray
+
+
+@dataclass(frozen=True)
+class Check:
+    """How the source classifier does on its labelled rows, each left out in turn."""
+
+    accuracy: float
+    skill: float  # standard errors above chance
+    recalls: np.ndarray  # of each class
+
+
+@dataclass(frozen=True)
 class Lesson:
-    """`accuracy` is on labelled rows, each left out in turn, and `skill` its standard errors above chance."""
+    """What the source says. `check` is None for a classifier whose training data is gone."""
 
     probabilities: np.ndarray  # of each class, for the sampled pairs
-    accuracy: float
-    skill: float
+    boundaries: Mapping[str, Boundaries]  # by scaling
+    check: Check | None
+
+    def boundaries_under(self, scaling: str) -> Boundaries:
+        return self.boundaries.get(scaling) or next(iter(self.boundaries.values()))
 
 
-def teach(labelled: Labelled, paired_source: np.ndarray, scalings: tuple[str, ...] = SCALINGS) -> Lesson:
-    """Blend discriminant analysis and kernel ridge regression, under each scaling."""
-    labelled = labelled.thinned(TEACHING_ROWS)
-    classes, codes = labelled.classes, labelled.codes
-    truth = (codes[:, None] == np.arange(len(classes.labels))).astype(float)
-    left_out, on_pairs = [], []
-    for scaling in scalings:
-        scale = Scale.of(labelled.moments, scaling)
-        rows, pairs, means = (
-            scale.apply(labelled.rows),
-            scale.apply(paired_source),
-            scale.apply(classes.means),
+def distinct_scalings(moments: Moments, scalings: tuple[str, ...]) -> tuple[str, ...]:
+    """Drop the second scaling where the features vary about equally, as those of embeddings do."""
+    alike = np.log(Scale.of(moments, "standard").divisor).std() < ALIKE
+    return scalings[:1] if alike else scalings
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """A blend of discriminant analysis and kernel ridge regression, under each scaling."""
+
+    labelled: Labelled
+    paired_source: np.ndarray
+    scalings: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, labelled: Labelled, paired_source: np.ndarray, scalings: tuple[str, ...] = SCALINGS
+    ) -> Teacher:
+        return cls(
+            labelled.thinned(TEACHING_ROWS), paired_source, distinct_scalings(labelled.moments, scalings)
         )
-        for shrinkage in SHRINKAGES:
-            model = Discriminant(Precision(labelled.summary, scale, shrinkage), means, classes.counts)
-            left_out.append(model.left_out_scores(rows, codes))
-            on_pairs.append(model.scores(pairs))
-        features = KernelFeatures(rows[spread(len(rows), LANDMARKS)])
-        fit = Ridge(features(rows)).fit(truth)
-        left_out.append(fit.left_out - truth.mean(axis=0))
-        on_pairs.append(features(pairs) @ fit.weights + fit.bias - truth.mean(axis=0))
-    prior = np.log(classes.counts)
-    checkable = classes.counts[codes] > 1
-    if checkable.any():
-        weights = blend([scores[checkable] for scores in left_out], truth[checkable], offset=prior)
-    else:
-        sizes = np.array([scores.std(axis=1).mean() for scores in on_pairs])
-        weights = UNCHECKED_WEIGHT / len(sizes) / np.maximum(sizes, 1e-9)
-    found = (weighted(weights, left_out) + prior).argmax(axis=1)
-    accuracy = float(np.mean((found == codes) & checkable))
-    true, given = truth.mean(axis=0), np.bincount(found, minlength=len(prior)) / len(found)
+
+    def parts(self) -> list[Callable[[], Any]]:
+        """Return calls that are independent of each other. `lesson` takes their results."""
+        scales = [Scale.of(self.labelled.moments, scaling) for scaling in self.scalings]
+        return [partial(_boundaries, self.labelled, scale) for scale in scales] + [
+            partial(method, self.labelled, self.paired_source, scale)
+            for scale in scales
+            for method in (_discriminants, _kernel_ridge)
+        ]
+
+    def lesson(self, *results: Any) -> Lesson:
+        classes, codes, count = self.labelled.classes, self.labelled.codes, len(self.scalings)
+        left_out, on_pairs = zip(*(member for part in results[count:] for member in part), strict=True)
+        truth, prior = np.eye(len(classes.labels))[codes], np.log(classes.counts)
+        checkable = classes.counts[codes] > 1
+        if checkable.any():
+            weights = blend([scores[checkable] for scores in left_out], truth[checkable], offset=prior)
+        else:
+            sizes = np.array([scores.std(axis=1).mean() for scores in on_pairs])
+            weights = UNCHECKED_WEIGHT / len(sizes) / np.maximum(sizes, 1e-9)
+        found = (weighted(weights, left_out) + prior).argmax(axis=1)
+        return Lesson(
+            softmax(weighted(weights, on_pairs) + prior, axis=1),
+            dict(zip(self.scalings, results[:count], strict=True)),
+            _check(found, truth, (found == codes) & checkable),
+        )
+
+
+def teach(labelled: Labelled, paired_source: np.ndarray) -> Lesson:
+    teacher = Teacher.of(labelled, paired_source)
+    return teacher.lesson(*(part() for part in teacher.parts()))
+
+
+def _discriminants(
+    labelled: Labelled, pairs: np.ndarray, scale: Scale
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return each member's left-out scores of the labelled rows, and its scores of the pairs."""
+    rows, means = working(scale.apply(labelled.rows)), scale.apply(labelled.classes.means)
+    models = (
+        Discriminant(Precision(labelled.summary, scale, shrinkage), means, labelled.classes.counts)
+        for shrinkage in SHRINKAGES
+    )
+    return [
+        (model.left_out_scores(rows, labelled.codes), model.scores(scale.apply(pairs))) for model in models
+    ]
+
+
+def _kernel_ridge(labelled: Labelled, pairs: np.ndarray, scale: Scale) -> list[tuple[np.ndarray, np.ndarray]]:
+    rows, truth = scale.apply(labelled.rows), np.eye(len(labelled.classes.labels))[labelled.codes]
+    features = KernelFeatures(rows[spread(len(rows), LANDMARKS)])
+    fit = Ridge(features(working(rows))).fit(truth - truth.mean(axis=0))
+    return [(fit.left_out, product(features(scale.apply(pairs)), fit.weights) + fit.bias)]
+
+
+def _boundaries(labelled: Labelled, scale: Scale) -> Boundaries:
+    truth = np.eye(len(labelled.classes.labels))[labelled.codes]
+    return Boundaries(scale, *logistic(working(scale.apply(labelled.rows)), truth))
+
+
+def _check(found: np.ndarray, truth: np.ndarray, right: np.ndarray) -> Check:
+    true, given = truth.mean(axis=0), np.bincount(found, minlength=truth.shape[1]) / len(found)
     chance = true @ given
     variance = (chance + chance**2 - (true * given) @ (true + given)) / len(found)  # as for Cohen's kappa
-    skill = float((accuracy - chance) / np.sqrt(variance + 1e-12))
-    return Lesson(softmax(weighted(weights, on_pairs) + prior, axis=1), accuracy, skill)
+    skill = float((right.mean() - chance) / np.sqrt(max(variance, 0) + 1e-12))
+    return Check(float(right.mean()), skill, right @ truth / truth.sum(axis=0))

@@ -103,8 +103,9 @@ def test_without_refinement_a_given_classifier_sees_only_the_mapped_rows():
         (rows - fitted.target_mean_) / fitted.target_scale_
         for rows in (fitted.transform(task["source"]), task["target"])
     )
-    expected = LogisticRegression().fit(mapped, task["labels"]).predict_proba(target)
-    np.testing.assert_allclose(model.predict_proba(task["target"]), expected, atol=1e-6)
+    expected = LogisticRegression().fit(mapped, task["labels"]).decision_function(target)
+    np.testing.assert_allclose(model.result_.head.scores(task["target"]), expected, atol=1e-6)
+    np.testing.assert_array_equal(model.predict(task["target"]), expected.argmax(axis=1))
 
 
 def test_a_given_classifier_is_refined_on_request(digits):
@@ -119,16 +120,16 @@ def test_the_pass_sums_rows_beyond_the_sample_whatever_the_chunks(monkeypatch, c
     monkeypatch.setattr(refinement, "SCORED_PER_CLASS", 500)
     counts, step = [], SelfTraining.step
 
-    def counting(self, current, streamed=None):
+    def counting(self, current, streamed=None, **options):
         counts.extend([streamed[0].sum()] if streamed else [])
-        return step(self, current, streamed)
+        return step(self, current, streamed, **options)
 
     monkeypatch.setattr(SelfTraining, "step", counting)
     task, found = overlapping(n=3000, target_width=40), []
     for target in (task["target"], da.from_array(task["target"], chunks=(701, 40))):
         model = TransferClassifier(SparseFeatureTransformer(scaling="global"))
         found.append(fit_classifier(model, task | {"target": target}).predict_proba(task["target"]))
-    assert counts == pytest.approx([1500, 1500], rel=0.1)
+    assert counts == pytest.approx([1500] * len(counts), rel=0.1) and len(counts) in (2, 4, 6)
     np.testing.assert_allclose(found[0], found[1], atol=1e-5)
     assert np.mean(found[0].argmax(axis=1) == task["truth"]) > 0.9
 
