@@ -11,6 +11,7 @@ import pandas as pd
 from sft_dask.fitting.folds import HeldOut
 from sft_dask.fitting.label_verdict import ClassFacts, class_table, outlook
 from sft_dask.fitting.screening import NAMED_CLASSES, Doubt
+from sft_dask.markup import html_table
 from sft_dask.storage.readers.base import some
 from sft_dask.transfer.accuracy import Accuracy
 from sft_dask.transfer.validation import MapScore, alignment, score_map
@@ -139,6 +140,9 @@ class Verdict:
 
     def __str__(self) -> str:
         return "\n".join(f"{label + ':':17}{text}" for label, text in self.lines())
+
+    def _repr_html_(self) -> str:
+        return html_table(self.lines())
 
 
 def judge_map(

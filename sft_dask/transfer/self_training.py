@@ -11,8 +11,8 @@ from sft_dask.core.summary import Summary
 from sft_dask.transfer.blending import blend
 from sft_dask.transfer.discriminant import Discriminant, Precision
 from sft_dask.transfer.kernels import FixedRidge
-from sft_dask.transfer.neighbours import Neighbours
 from sft_dask.transfer.products import product, working
+from sft_dask.transfer.row_graph import RowGraph
 from sft_dask.transfer.space import Member, Space, combine, mixed_scale, unseen_rows
 from sft_dask.transfer.teacher import Lesson, distinct_scalings
 
@@ -48,7 +48,7 @@ class Students:
         rows = space.rows
         if rows.shape[1] > space.features.shape[1] // 4:  # by angle, or short rows would be near to all
             rows = space.features / (np.linalg.norm(space.features, axis=1)[:, None] + 1e-12)
-        self.neighbours = Neighbours(rows.astype(np.float32) if len(rows) > 1000 else working(rows))
+        self.graph = RowGraph(rows.astype(np.float32) if len(rows) > 1000 else working(rows))
 
     def fit(self, guesses: np.ndarray, streamed: tuple[np.ndarray, np.ndarray] | None = None) -> list[Member]:
         """`streamed` has the soft counts and sums of each class over more rows than the sample."""
@@ -106,7 +106,7 @@ class SelfTraining:
         guesses = with_truth(guesses, self.truth)
         members = self.students.fit(guesses, streamed)
         if by_neighbours:
-            smoothed = self.students.neighbours.smoothed(guesses) - guesses.mean(axis=0)
+            smoothed = self.students.graph.smoothed(guesses) - guesses.mean(axis=0)
             members.append(space.nonlinear(0 * members[1].kernel_weights, 0 * prior, smoothed))
         weights = blend([member.held_out[: space.n_pairs] for member in members], self.labels, offset=prior)
         mixed = combine([*((1 - ANCHOR) * weights), ANCHOR], [*members, self.start])

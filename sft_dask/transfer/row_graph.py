@@ -9,7 +9,7 @@ NEIGHBOURS, HOPS = 10, 3
 STEP_ROWS = 256
 
 
-class Neighbours:
+class RowGraph:
     def __init__(self, rows: np.ndarray) -> None:
         count, half_squares = len(rows), np.einsum("nd,nd->n", rows, rows) / 2
         kept = min(NEIGHBOURS, count - 1)
