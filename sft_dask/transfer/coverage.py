@@ -62,7 +62,7 @@ class MissedClasses:
         seen, expected = np.bincount(found, minlength=len(counts)), shares * len(found)
         missed = (seen == 0) | ((seen <= FEW * expected) & (pdtr(seen, expected) < 0.02))
         uncovered = coverage.uncovered if coverage else 0.0
-        if uncovered >= UNCOVERED and chdtrc(len(counts) - 1, _scatter(seen, expected)) < SURPRISING / 10:
+        if uncovered >= UNCOVERED and chdtrc(len(counts) - 1, _scatter(seen, expected)) < SURPRISING / 100:
             missed |= (seen <= expected / 2) & (pdtr(seen, expected) < 0.1)
             return cls(np.flatnonzero(missed), max(float(shares[missed].sum()), uncovered) * missed.any())
         codes, share, others = np.flatnonzero(missed), float(shares[missed].sum()), ~missed

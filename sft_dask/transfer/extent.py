@@ -160,7 +160,15 @@ def _neighbours(
     points: np.ndarray, others: np.ndarray, half_squares: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the positions of each point's nearest others, and their squared distances."""
-    near = (half_squares - points @ others.T).argpartition(count - 1, axis=1)[:, :count]
+    closeness = points @ others.T
+    closeness -= half_squares
+    if len(points) == 1:
+        near = closeness.argpartition(-count, axis=1)[:, -count:]
+    else:  # a few passes of argmax are far quicker than a partition of each row
+        near, rows = np.empty((len(points), count), np.intp), np.arange(len(points))
+        for rank in range(count):
+            near[:, rank] = closeness.argmax(axis=1)
+            closeness[rows, near[:, rank]] = -np.inf
     gaps = others[near] - points[:, None]
     return near, (gaps * gaps).sum(axis=2)
 
