@@ -17,11 +17,12 @@ from sft_dask.markup import printable
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A stored model.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A path or URL.")]
 OUTPUT = {
-    "out": flag(str, "OUT", "A .zarr, .npy, .csv, .tsv or .parquet path."),
+    "out": flag(str, "OUT", "A .zarr, .npy, .csv, .tsv, .parquet or .h5ad path."),
     "escape_formulas": switch(
         "--escape-formulas", "In CSV, put ' before text that a spreadsheet would evaluate."
     ),
 }
+MAPPED = "mapped rows"
 FLAGS = (OUTPUT, options.OVERWRITE, options.WHERE, options.READING)
 ANSWERS = {
     "probabilities": switch("--probabilities", "Write each class's probability, not the label."),
@@ -47,9 +48,9 @@ def predict(settings: Settings, model: Model, data: Data) -> None:
         _write(settings, rows, fitted.confidence_map(settings.get("coverage", 0.9)), None, "answers")
     elif settings.get("probabilities"):
         names = [str(label) for label in fitted.classes]
-        _write(settings, rows, fitted.probability_map(), names, "rows of probabilities")
+        _write(settings, data, rows, fitted.probability_map(), names, "rows of probabilities")
     else:
-        _write(settings, rows, fitted.label_map(), None, "labels")
+        _write(settings, data, rows, fitted.label_map(), None, "labels")
 
 
 @command(*FLAGS)
@@ -57,7 +58,7 @@ def transform(settings: Settings, model: Model, data: Data) -> None:
     """Map source rows into the target's space."""
     fitted = _load(settings, model).map
     rows = fitted.source_rows(as_input(data, settings), "DATA", "the model")
-    _write(settings, rows, fitted.row_map(), fitted.target.prepared_names, "mapped rows")
+    _write(settings, data, rows, fitted.row_map(), fitted.target.prepared_names, MAPPED)
 
 
 def _load(settings: Settings, path: str) -> Any:
@@ -68,15 +69,21 @@ def _load(settings: Settings, path: str) -> Any:
     return load_model(path)
 
 
-def _write(settings: Settings, rows: Any, row_map: Any, names: Sequence[str] | None, what: str) -> None:
+def _write(
+    settings: Settings, data: str, rows: Any, row_map: Any, names: Sequence[str] | None, what: str
+) -> None:
     from sft_dask.clusters.starting import running_on
     from sft_dask.parallel.writing import write_in_parallel, writes_in_parallel
-    from sft_dask.storage.outputs import check_output, write_blocks
+    from sft_dask.storage.h5ad_outputs import write_h5ad
+    from sft_dask.storage.outputs import check_output, output_format, write_blocks
 
     began, overwrite = time.monotonic(), bool(settings.get("overwrite"))
     url = check_output(settings["out"], overwrite, [rows])
     with running_on(settings):
-        if writes_in_parallel(rows, url, row_map.shape):
+        if output_format(url) == ".h5ad":
+            source, is_mapped = as_input(data, settings), what == MAPPED
+            write_h5ad(url, source, row_map.blocks(rows), names, is_mapped=is_mapped, overwrite=overwrite)
+        elif writes_in_parallel(rows, url, row_map.shape):
             write_in_parallel(url, rows, row_map.function, row_map.shape, names, row_map.stage, overwrite)
         else:
             write_blocks(

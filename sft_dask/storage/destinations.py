@@ -25,7 +25,7 @@ from sft_dask.storage.locations import (
 )
 from sft_dask.storage.readers.zarr_arrays import MARK
 
-FORMATS = (".zarr", ".npy", ".csv", ".tsv", ".parquet")
+FORMATS = (".zarr", ".npy", ".csv", ".tsv", ".parquet", ".h5ad")
 
 
 def output_format(url: str) -> str:

@@ -69,6 +69,8 @@ def write_blocks(
         kind = output_format(url)
         if kind == ".npy" and dtype is not None and np.dtype(dtype).names:
             raise InputError(f"{url} cannot hold named columns. Write .csv, .tsv, .parquet or .zarr")
+        if kind == ".h5ad":
+            raise InputError("out: only predict and transform write .h5ad. Use .csv, .parquet or .zarr")
         if kind == ".npy" and ids is not None:
             message = (
                 f"{url} cannot hold ids. Its rows are in the order of the input; .csv and .parquet keep ids"

@@ -7,7 +7,8 @@ import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 from sft_dask.errors import InputError, PathError, import_extra
@@ -24,6 +25,7 @@ from sft_dask.storage.readers import (
 )
 from sft_dask.storage.readers.base import DOWNLOADS, Opened, Request, open_file, reading
 from sft_dask.storage.readers.choosing import open_tree
+from sft_dask.storage.readers.trees import Tree
 
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
@@ -32,9 +34,27 @@ _PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 def open_path(path: str | os.PathLike[str], request: Request) -> Opened:
     given = absolute_url(path)
     with reading(given):
-        url, member = locate(given)
-        url, member = _seekable(url), "/".join(filter(None, (member, request.options.array)))
+        url, member = _found(given, request)
         return _opener(url)(url, member, request)
+
+
+@contextmanager
+def tree_at(path: str | os.PathLike[str], request: Request) -> Iterator[tuple[Tree | None, str]]:
+    """Open the HDF5 file or Zarr store that a path leads into, if it does, and give the place within it."""
+    url, member = _found(absolute_url(path), request)
+    opener = _opener(url)
+    if opener is _open_hdf5:
+        with open_file(url) as source, import_extra("h5py", "hdf5").File(source) as file:
+            yield hdf5.Hdf5Tree(url, file, request), member
+    elif opener in (_open_zarr, _open_zipped_zarr):
+        yield (zarr_stores.in_folder if opener is _open_zarr else zarr_stores.in_zip)(url, member, request)
+    else:
+        yield None, member
+
+
+def _found(given: str, request: Request) -> tuple[str, str]:
+    url, member = locate(given)
+    return _seekable(url), "/".join(filter(None, (member, request.options.array)))
 
 
 def locate(given: str) -> tuple[str, str]:

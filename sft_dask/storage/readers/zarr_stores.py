@@ -80,7 +80,8 @@ class ZarrTree(Tree):
     def element(self, path: str) -> Any:
         anndata, found = import_extra("anndata", "anndata"), self._open(path)
         with reading(self.place.name(path)), ignoring(anndata.OldFormatWarning):
-            return anndata.io.read_elem(found) if "encoding-type" in found.attrs else anndata.read_zarr(found)
+            is_old_file = isinstance(found, zarr.Group) and "encoding-type" not in found.attrs
+            return anndata.read_zarr(found) if is_old_file else anndata.io.read_elem(found)
 
 
 def is_node(url: str) -> bool:
