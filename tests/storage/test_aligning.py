@@ -2,9 +2,12 @@
 
 import pickle
 
+import anndata
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -116,3 +119,59 @@ def test_rows_in_any_order_from_many_blocks(order, wrap):
         patch.setattr(base, "BLOCK_BYTES", 200)
         rows = take_rows(open_rows(wrap(values), "X"), np.array(order), "taken")
         np.testing.assert_array_equal(dense(rows.read(2, len(order))), values[order[2:]])
+
+
+def indexed(index, name, wrap=lambda frame: frame):
+    return open_rows(wrap(pd.DataFrame({"x": [float(str(key)[-1]) for key in index]}, index)), name)
+
+
+def through(path, write):
+    return lambda frame: write(frame, path) or path
+
+
+@pytest.mark.parametrize("form", ["frame", "dask", "csv", "parquet", "anndata", "xarray"])
+def test_ids_that_the_data_holds_line_up_pairs_and_labels(tmp_path, form):
+    def wrap(name):
+        return {
+            "frame": lambda frame: frame,
+            "dask": lambda frame: dd.from_pandas(frame, npartitions=2, sort=False),
+            "csv": through(tmp_path / name, pd.DataFrame.to_csv),
+            "parquet": through(tmp_path / name, pd.DataFrame.to_parquet),
+            "anndata": anndata.AnnData,
+            "xarray": xr.DataArray,
+        }[form]
+
+    ours, theirs = (
+        indexed(["c3", "c1", "c2"], "source", wrap("a")),
+        indexed(["c1", "c2", "c3"], "target", wrap("b")),
+    )
+    assert [read(rows) for rows in match_pairs(ours, theirs)] == 2 * [[[3], [1], [2]]]
+    assert read(match_labels(ours, open_column(pd.Series([1, 2, 3], ["c1", "c2", "c3"]), "y"))) == [3, 1, 2]
+    assert ours.ids is None  # so outputs keep their columns
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "message"),
+    [
+        ([2, 0, 1], [1, 2, 0], "same ids in another order: in row 0, 2 and 1.*--id-column index"),
+        (["a1", "a2", "a3"], ["b3", "b2", "b1"], "different ids"),
+        (["a1", "a1", "a3"], ["a3", "a1", "a1"], "same ids in another order"),
+    ],
+)
+def test_doubtful_ids_leave_rows_in_place_with_a_warning(ours, theirs, message):
+    source, target = indexed(ours, "source"), indexed(theirs, "target")
+    with pytest.warns(DataWarning, match=message):
+        assert match_pairs(source, target) == (source, target)
+
+
+def test_unrelated_row_numbers_mean_nothing():
+    source, target = indexed([5, 0, 7], "source"), indexed([0, 1, 2], "target")
+    assert match_pairs(source, target) == (source, target)
+
+
+def test_large_ids_stay_exact_in_any_type():
+    ids = 2**62 + np.arange(3)
+    first = open_rows(pd.DataFrame({"x": [0, 1, 2]}, pd.Index(ids, name="key")), "source")
+    for dtype in (">i8", "u8", "U19", "S19"):
+        table = xr.Dataset({"X": (("row", "x"), [[2], [1], [0]]), "key": ("row", ids[::-1].astype(dtype))})
+        assert read(match_pairs(first, open_rows(Input(table, id_column="key"), "target"))[1]) == read(first)
