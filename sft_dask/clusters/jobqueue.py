@@ -82,10 +82,10 @@ class Queue:
         )
 
     @contextmanager
-    def running(self, security: Any = None) -> Iterator[Any]:
+    def running(self, security: Any, dashboard: bool) -> Iterator[Any]:
         """Yield the current client once workers have come. Every job is cancelled on the way out."""
         with ExitStack() as stack:
-            cluster = self._start_scheduler(security, stack)
+            cluster = self._start_scheduler(security, dashboard, stack)
             client = stack.enter_context(Client(cluster))
             fleet = Fleet(cluster, self.limits, on_failure=client.close)
             keeping = asyncio.run_coroutine_threadsafe(fleet.keep(), cluster.loop.asyncio_loop)
@@ -100,12 +100,14 @@ class Queue:
                 fleet.stopping = True
                 keeping.result()
 
-    def _start_scheduler(self, security: Any, stack: ExitStack) -> Any:
+    def _start_scheduler(self, security: Any, dashboard: bool, stack: ExitStack) -> Any:
         options = dict(self.options)
         scheduler = options.get("scheduler_options") or self._configured("scheduler_options") or {}
-        options["scheduler_options"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        loopback = {"dashboard": dashboard, "dashboard_address": "127.0.0.1:0"}
         try:
-            options["scheduler_options"] |= scheduler
+            options["scheduler_options"] = (
+                {**scheduler, **loopback} if dashboard else {**loopback, **scheduler}
+            )
             if options.pop("security", True):
                 if security is None and not (security := Security()).tls_scheduler_cert:
                     keys = TemporaryDirectory(prefix=".sft-dask-keys-", dir=options["shared_temp_directory"])

@@ -6,6 +6,7 @@ import asyncio
 import logging
 import os
 import signal
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
@@ -15,14 +16,14 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster, Nanny, Security
 from distributed.system import memory_limit
 
 from sft_dask.clusters.context import Resources, current_resources
 from sft_dask.clusters.jobqueue import Queue
 from sft_dask.clusters.preflight import check_workers
 from sft_dask.clusters.tls import TLS_FLAGS, given_security
-from sft_dask.errors import ClusterError, InputError
+from sft_dask.errors import ClusterError, InputError, import_extra
 
 CONNECT_SECONDS = 10
 LOCAL_SETTINGS = ("workers", "threads", "memory_limit")
@@ -36,7 +37,7 @@ UNWATCHED = {
     "distributed.admin.system-monitor.interval": "2s",
     "distributed.admin.tick.interval": "500ms",
 }
-"""A local cluster has no dashboard, and sampling for one takes time from the cores that do the work."""
+"""Without a dashboard to show it, sampling only takes time from the cores that do the work."""
 PATIENT = {"distributed.deploy.lost-worker-timeout": "3650d"}
 """By default a worker that is absent 15 s after a death is closed for good, even while it restarts."""
 
@@ -44,6 +45,14 @@ PATIENT = {"distributed.deploy.lost-worker-timeout": "3650d"}
 def local_resources(settings: Mapping[str, Any]) -> Resources | None:
     """Return the local cluster that the settings ask for, or None if they ask for none."""
     asked = [name for name in LOCAL_SETTINGS if settings.get(name) is not None]
+    if settings.get("dashboard"):
+        if settings.get("scheduler"):
+            raise InputError(
+                "--dashboard cannot go with --scheduler, which serves its own if it was started with one"
+            )
+        if settings.get("workers") == 0:
+            raise InputError("--dashboard shows a cluster, so it cannot go with --workers 0")
+        asked.append("dashboard")
     if asked and settings.get("scheduler"):
         flag = asked[0].replace("_", "-")
         raise InputError(f"--{flag} describes a local cluster, so it cannot go with --scheduler")
@@ -79,19 +88,22 @@ def planned_resources(settings: Mapping[str, Any]) -> Resources:
 @contextmanager
 def running_on(settings: Mapping[str, Any]) -> Iterator[Any]:
     """Make the client that the settings ask for current, and yield it. None stands for this process."""
-    if "cluster" in settings:
-        with _queue(settings).running(given_security(settings)) as client:
+    if dashboard := bool(settings.get("dashboard")):
+        import_extra("bokeh", "dashboard")
+    with ExitStack() as stack:
+        client = None
+        if "cluster" in settings:
+            client = stack.enter_context(_queue(settings).running(given_security(settings), dashboard))
             check_workers(client)
-            yield client
-    elif local := local_resources(settings):
-        with _local_client(local) as client:
-            yield client
-    elif settings.get("scheduler"):
-        with connected(settings) as client:
+        elif local := local_resources(settings):
+            client = stack.enter_context(_local_client(local, dashboard))
+        elif settings.get("scheduler"):
+            client = stack.enter_context(connected(settings))
             check_workers(client)
-            yield client
-    else:
-        yield None
+        if client and dashboard:
+            port = client.scheduler_info()["services"]["dashboard"]
+            print(f"Dashboard: http://127.0.0.1:{port}/status", file=sys.stderr, flush=True)
+        yield client
 
 
 @contextmanager
@@ -145,13 +157,20 @@ def _queue(settings: Mapping[str, Any]) -> Queue:
     return Queue(settings["cluster"], Path(settings.get("config", "")).parent)
 
 
+class _PlainNanny(Nanny):
+    """A worker that is given an HTTP address would also load Bokeh, for a dashboard of its own."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"dashboard": False})
+
+
 @contextmanager
-def _local_client(resources: Resources) -> Iterator[Any]:
+def _local_client(resources: Resources, dashboard: bool) -> Iterator[Any]:
     environment, spawning = dict(os.environ), dask.config.get("distributed.nanny.pre-spawn-environ")
     try:
         with ExitStack() as stack:
             allocation = {"distributed.nanny.pre-spawn-environ": spawning | ALLOCATOR}
-            stack.enter_context(dask.config.set(allocation | UNWATCHED | PATIENT))
+            stack.enter_context(dask.config.set(allocation | PATIENT | ({} if dashboard else UNWATCHED)))
             with _children_deaf_to_interrupts():
                 cluster = LocalCluster(
                     n_workers=resources.n_workers,
@@ -161,7 +180,8 @@ def _local_client(resources: Resources) -> Iterator[Any]:
                     # Without these, the HTTP servers bind every interface whatever the host.
                     dashboard_address="127.0.0.1:0",
                     worker_dashboard_address="127.0.0.1:0",
-                    scheduler_kwargs={"dashboard": False},
+                    scheduler_kwargs={"dashboard": dashboard},
+                    worker_class=_PlainNanny,
                     silence_logs=logging.CRITICAL,
                 )
                 stack.enter_context(cluster)

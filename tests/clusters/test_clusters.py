@@ -2,13 +2,17 @@
 
 import os
 import signal
+import sys
+import urllib.request
 from types import SimpleNamespace
 
 import dask
+import numpy as np
 import pytest
+from problems import as_zarr
 from processes import family, listening, until
 
-from sft_dask import InputError, StorageError
+from sft_dask import InputError, StorageError, moments
 from sft_dask.clusters.context import workers_of
 from sft_dask.clusters.fleet import RESTART_SECONDS, Demand, Limits
 from sft_dask.clusters.jobqueue import KINDS, Queue
@@ -29,6 +33,25 @@ def test_every_socket_of_a_local_cluster_is_on_loopback():
         opened = listening(family(os.getpid())) - before
     assert len(opened) >= 8  # the scheduler, two nannies and two workers, and HTTP for three of them
     assert {host for host, _ in opened} == {"127.0.0.1"}
+
+
+def test_the_dashboard_is_on_loopback_and_its_tasks_tell_the_stage(tmp_path, capsys):
+    before = listening(family(os.getpid()))
+    with running_on({"workers": 1, "dashboard": True}) as client:
+        address = capsys.readouterr().err.removeprefix("Dashboard: ").strip()
+        page = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).read().decode()
+        assert {host for host, _ in listening(family(os.getpid())) - before} == {"127.0.0.1"}
+        moments(as_zarr(tmp_path / "rows.zarr", np.eye(3)))
+        names = set(client.cluster.scheduler.task_prefixes)
+        assert not any(client.run(lambda: "bokeh" in sys.modules).values())
+    assert "Bokeh.embed" in page and "needs bokeh" not in page
+    assert names == {"reading-data"}
+
+
+@pytest.mark.parametrize("rival", [{"workers": 0}, {"scheduler": "tcp://127.0.0.1:1"}])
+def test_a_dashboard_needs_a_cluster_that_the_command_starts(rival):
+    with pytest.raises(InputError, match=f"cannot go with --{next(iter(rival))}"):
+        planned_resources({"dashboard": True, **rival})
 
 
 def test_a_local_worker_returns_however_long_its_restart_takes():
