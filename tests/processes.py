@@ -138,7 +138,7 @@ def shell(*command, **options):
     return done.stdout.strip()
 
 
-RACER = """
+WRITER = """
 import sys, time
 from pathlib import Path
 import numpy as np
@@ -146,17 +146,24 @@ from sft_dask.storage.outputs import write_blocks
 
 def wait_for(name):
     while not Path(name).exists():
-        time.sleep(0.001)
+        time.sleep(0.005)
 
-def blocks():
-    yield np.full((10, 1), float(sys.argv[2]))
+def blocks(value):
+    yield np.full((10, 1), value)
+    print("held", flush=True)
     wait_for("finish")
-    yield np.full((10, 1), float(sys.argv[2]))
-
+    yield np.full((10, 1), value)
+"""
+HOLDER = WRITER + "write_blocks(sys.argv[1], blocks(0.0), 20, overwrite=True)"
+"""A program that begins to write its argument, prints "held", and ends once the file "finish" exists."""
+RACER = (
+    WRITER
+    + """
 print("ready", flush=True)
 wait_for("go")
-write_blocks(sys.argv[1], blocks(), 20, overwrite=True)
+write_blocks(sys.argv[1], blocks(float(sys.argv[2])), 20, overwrite=True)
 """
+)
 
 
 def race(programs, url):

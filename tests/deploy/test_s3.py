@@ -3,15 +3,19 @@
 import json
 import os
 import re
+import signal
+import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from distributed import Client
 from problems import fit_classifier, flags, synthetic
-from processes import PATIENCE, answers, sft_dask, until
+from processes import HOLDER, PATIENCE, answers, race, sft_dask, until
+from relay import Relay
 
-from sft_dask import SparseFeatureTransformer, TransferClassifier, load
+from sft_dask import SparseFeatureTransformer, StorageError, TransferClassifier, load, moments, save
 from sft_dask.cli.fitting import FitRun
 from sft_dask.cli.main import run
 from sft_dask.clusters.context import in_process
@@ -20,7 +24,11 @@ from sft_dask.progress import Progress, reporting_to
 from sft_dask.solver.state import SEGMENT
 from sft_dask.storage import archive
 from sft_dask.storage.destinations import check_output, clear_store
+from sft_dask.storage.guard import guarding
+from sft_dask.storage.inputs import open_rows
 from sft_dask.storage.locations import filesystem, listing, zarr_store
+from sft_dask.storage.locks import RENEWAL_SECONDS
+from sft_dask.storage.outputs import write_blocks
 from sft_dask.storage.s3 import PatientS3
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -161,14 +169,12 @@ def test_empty_folders_neither_take_a_place_nor_hide_an_object():
     url = "s3://study/emptied.zarr"
     fs, path = filesystem(url)
     leave_empty_folders(fs, path)
-    assert not (fs.exists(path) or fs.isdir(path) or fs.find(path))
-    with pytest.raises(FileNotFoundError):
-        fs.info(path)
+    assert not listing(url)
 
     fs.pipe_file(f"{path}/zarr.json.partial", b"1")
     assert archive.check_free(url, "model", False) == check_output(url, False) == url
     clear_store(url)
-    assert not fs.exists(path)
+    assert not listing(url)
 
     leave_empty_folders(fs, path)
     fs.pipe_file(f"{path}/z/notes.txt", b"1")
@@ -258,3 +264,123 @@ def test_a_server_that_stays_down_is_a_clear_error(use, capsys):
     use({"AWS_ENDPOINT_URL": "http://127.0.0.1:1", "SFT_DASK_S3_RETRY_SECONDS": "1"})
     assert run(["inspect", "s3://study/model.zarr"]) == 1
     assert re.search("the S3 server keeps failing.*AWS_ENDPOINT_URL", capsys.readouterr().err)
+
+
+def read(url):
+    rows = open_rows(url, "X")
+    return rows.read(0, rows.n_rows)
+
+
+@pytest.fixture
+def relay(use):
+    with Relay(PORT) as running:
+        use({"AWS_ENDPOINT_URL": running.url})
+        yield running
+
+
+def test_two_processes_race_for_one_output(programs):
+    value = race(programs, "s3://study/race/out.zarr")
+    assert read("s3://study/race/out.zarr").tolist() == [[value]] * 20
+    assert all("/out.zarr/" in name for name in filesystem("s3://study")[0].find("study/race"))
+
+
+def test_a_holder_killed_on_this_host_blocks_nobody(programs):
+    programs.start("holder", sys.executable, "-c", HOLDER, url := "s3://study/killed.csv")
+    programs.until("holder", lambda: "held" in programs.log("holder"), "it held the output")
+    with pytest.raises(PathError, match="already writing"):
+        write_blocks(url, [np.eye(2)], 2)
+    programs.kill("holder")
+    write_blocks(url, [np.eye(2)], 2)
+
+
+def test_a_lease_ends_and_its_stalled_holder_then_writes_nothing(programs, tmp_path, monkeypatch):
+    holder = programs.start("holder", sys.executable, "-c", HOLDER, url := "s3://study/stalled.npy")
+    programs.until("holder", lambda: "held" in programs.log("holder"), "it held the output")
+    holder.send_signal(signal.SIGSTOP)
+    monkeypatch.setattr("sft_dask.storage.locks.LEASE_SECONDS", RENEWAL_SECONDS + 1)
+    with guarding(url, patience=PATIENCE):
+        write_blocks(url, [np.eye(2)], 2)
+    (tmp_path / "finish").touch()
+    holder.send_signal(signal.SIGCONT)
+    assert "another writer took over" in programs.finish("holder", status=1)
+    assert read(url).tolist() == np.eye(2).tolist()
+
+
+def test_a_lease_is_renewed_while_its_holder_works():
+    fs, path = filesystem("s3://study/.renewed.csv.sft-dask-lock")
+    with guarding("s3://study/renewed.csv"):
+        first = fs.info(path)["ETag"]
+        until(lambda: fs.info(path)["ETag"] != first, "it was renewed")
+    assert not fs.exists(path)
+
+
+def test_a_server_without_conditional_writes_is_still_written(relay):
+    relay.has_conditions = False
+    write_blocks("s3://study/unconditional.npy", [np.eye(2)], 2)
+    assert read("s3://study/unconditional.npy").tolist() == np.eye(2).tolist()
+
+
+@pytest.mark.parametrize("name", ["run[1]", "run?", "r*"])
+def test_a_name_is_never_a_pattern(name):
+    def write_all(folder, values):
+        for file in ("x.zarr", "x.npy"):
+            write_blocks(f"s3://study/{folder}/{file}", [values], 3, overwrite=True)
+        save(moments(values), f"s3://study/{folder}/moments", overwrite=True)
+
+    write_all("run1", np.eye(3))
+    before = listing("s3://study/run1")
+    for scale in (2, 3):
+        write_all(name, scale * np.eye(3))
+    for file in ("x.zarr", "x.npy", "moments"):
+        np.testing.assert_allclose(moments(f"s3://study/{name}/{file}").mean, 1)
+    archive.remove(f"s3://study/{name}/moments")
+    assert not listing(f"s3://study/{name}/moments") and listing("s3://study/run1") == before
+
+
+def test_folder_markers_are_neither_data_nor_in_the_way():
+    fs = filesystem("s3://study")[0]
+    for key in (
+        "marked/",
+        "marked/kind=a/",
+        "marked_$folder$",
+        "new/",
+        "new/inner/",
+        "target.zarr/",
+        "target.zarr/c/",
+    ):
+        fs.call_s3("put_object", Bucket="study", Key=key, Body=b"")
+    fs.pipe_file("study/marked/kind=a/0.parquet", pd.DataFrame({"x": [1.0, 3.0]}).to_parquet())
+    save(moments("s3://study/marked"), "s3://study/new")
+    assert load("s3://study/new").mean.tolist() == [2]
+    np.testing.assert_array_equal(read(PATHS["target"]), TASK["target"])
+
+
+@pytest.mark.parametrize("name", ["cut.zarr", "cut.npy"])
+def test_a_body_that_is_cut_is_read_again(relay, name, monkeypatch):
+    monkeypatch.setattr("sft_dask.storage.s3.LONGEST_PAUSE", 0.01)
+    write_blocks(f"s3://study/{name}", [TASK["source"]], len(TASK["source"]))
+    relay.cuts = 12  # more than s3fs tries by itself
+    np.testing.assert_array_equal(read(f"s3://study/{name}"), TASK["source"])
+    assert not relay.cuts
+
+
+def test_a_checkpoint_that_could_not_be_removed_is_not_resumed_for_other_data(relay, capsys):
+    relay.refuses_deletes = True
+    words = ["fit", "--paired-source", PATHS["paired_source"], "--out", "s3://study/kept.zarr", "--overwrite"]
+    for target in ("paired_target", "paired_source"):
+        run([*words, "--gamma", "0.1", "--paired-target", PATHS[target]])
+        said = capsys.readouterr().err
+        assert (
+            "is denied (AccessDenied). Use credentials that may delete it" in said and "Resuming" not in said
+        )
+    relay.refuses_deletes = False
+    assert run([*words, "--gamma", "0.1", "--paired-target", PATHS["paired_source"]]) == 0
+    assert load("s3://study/kept.zarr").mapping_.shape == (12, 12)
+
+
+def test_an_object_that_is_replaced_while_it_is_read_is_an_error():
+    write_blocks(url := "s3://study/changing.npy", [np.eye(3)], 3)
+    rows = open_rows(url, "X")
+    write_blocks(url, [-np.eye(3)], 3, overwrite=True)
+    with pytest.raises(StorageError, match="changed while it was being read"):
+        moments(rows)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from problems import as_zarr
-from processes import Programs, race
+from processes import HOLDER, Programs, race
 
 from sft_dask import StorageError
 from sft_dask.errors import PathError
@@ -21,13 +21,6 @@ from sft_dask.storage.locations import lies_in, listing
 from sft_dask.storage.outputs import write_blocks
 
 X = np.arange(90.0).reshape(30, 3)
-HOLD = """
-import sys, threading
-from sft_dask.storage.guard import guarding
-with guarding(sys.argv[1]):
-    print("held", flush=True)
-    threading.Event().wait()
-"""
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +44,7 @@ def test_two_processes_race_for_one_output(tmp_path):
 def test_a_holder_is_named_and_blocks_nobody_once_killed(tmp_path):
     Path("link").symlink_to(".")
     with Programs(tmp_path) as programs:
-        holder = programs.start("holder", sys.executable, "-c", HOLD, "out.csv")
+        holder = programs.start("holder", sys.executable, "-c", HOLDER, "out.csv")
         programs.until("holder", lambda: "held" in programs.log("holder"), "it held the output")
         for name in ("out.csv", "link/out.csv", f"file://{tmp_path}/out.csv"):
             with pytest.raises(PathError, match=f"is already writing .*: process {holder.pid} on"):
