@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from sft_dask.cli import reading
+from sft_dask.cli.guarding import guarded
 from sft_dask.errors import InputError
 
 
@@ -40,17 +41,20 @@ def convert(
     from sft_dask.storage import convert as conversion
     from sft_dask.storage.rows import Rows
 
-    conversion.check_store_output(out, overwrite, source)
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Reading", total=None)
-        opened = conversion.open_any(source, "DATA")
-        if sample is not None:
-            if not isinstance(opened, Rows):
-                raise InputError("--sample needs features: labels sampled apart would not match their rows")
-            opened = sample_rows(opened, sample, seed, opened.labels)
-        progress.update(task, description="Writing", total=opened.n_rows)
-        url = conversion.convert(opened, out, overwrite, lambda count: progress.advance(task, count))
+    with guarded("sft-dask convert", {"out": out}, [data]):
+        conversion.check_store_output(out, overwrite)
+        console = Console(stderr=True)
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+            task = progress.add_task("Reading", total=None)
+            opened = conversion.open_any(source, "DATA")
+            if sample is not None:
+                if not isinstance(opened, Rows):
+                    raise InputError(
+                        "--sample needs features: labels sampled apart would not match their rows"
+                    )
+                opened = sample_rows(opened, sample, seed, opened.labels)
+            progress.update(task, description="Writing", total=opened.n_rows)
+            url = conversion.convert(opened, out, overwrite, lambda count: progress.advance(task, count))
     what = "labels"
     if isinstance(opened, Rows):
         what = f"rows of {opened.n_columns:,} features" + (", with labels" if opened.labels else "")

@@ -13,7 +13,12 @@ SOURCE, TARGET = "fac", "pix"
 N_PAIRS, LABELLED_PER_CLASS = 100, 20
 
 
-@command({"out": flag(str, "DIR", "Keep the data and the model here.")}, options.OVERWRITE, options.WHERE)
+@command(
+    {"out": flag(str, "DIR", "Keep the data and the model here.")},
+    options.OVERWRITE,
+    options.WHERE,
+    writes=False,
+)
 def demo(settings: Settings) -> None:
     """Write the bundled digits as Zarr, start a local cluster, fit, predict and score."""
     from sft_dask.cli.fitting import FitRun

@@ -7,6 +7,7 @@ import warnings
 
 from sft_dask.cli import fit, sweep
 from sft_dask.cli.console import tell
+from sft_dask.cli.guarding import guarded
 from sft_dask.cli.main import report_error, show_warning
 from sft_dask.clusters.detached import PROGRESS, read_order
 from sft_dask.fitting.persistence import MODEL
@@ -15,6 +16,8 @@ from sft_dask.progress import Progress, reporting_to
 from sft_dask.storage import archive
 
 COMMANDS = {"fit": fit.start, "sweep": sweep.start}
+HANDOVER_SECONDS = 120
+"""The command that submitted the job, or a lost driver's lease, may hold the output for a little longer."""
 
 
 class _Relay(Progress):
@@ -32,7 +35,7 @@ def drive() -> int:
             # That driver may have died between storing the model and saying so.
             if archive.holds(settings["out"], MODEL):
                 settings["overwrite"] = True
-        with reporting_to(_Relay()):
+        with reporting_to(_Relay()), guarded(f"job {settings['job']}", settings, patience=HANDOVER_SECONDS):
             COMMANDS[order["command"]](settings)
     except Exception as error:
         if settings.get("debug"):

@@ -45,7 +45,7 @@ def start(settings: Settings) -> None:
     )
 
 
-@command(*FIT_FLAGS, {"json": switch("--json", "Print JSON.")}, tables=("tasks",))
+@command(*FIT_FLAGS, {"json": switch("--json", "Print JSON.")}, tables=("tasks",), writes=False)
 def plan(settings: Settings) -> None:
     """Project a fit's memory, passes and blocks from metadata alone."""
     _require_pairs(settings)

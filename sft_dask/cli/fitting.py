@@ -23,6 +23,7 @@ from sft_dask.reporting.summary import summary_lines
 from sft_dask.reporting.text import aligned
 from sft_dask.storage import archive
 from sft_dask.storage.checkpoint import ForeignCheckpoint
+from sft_dask.storage.guard import guarding
 from sft_dask.storage.inputs import open_rows
 from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.rows import Rows
@@ -38,8 +39,6 @@ class FitRun:
         if "out" in settings:
             self.out = archive.check_free(settings["out"], MODEL, self.overwrite)
             self.checkpoint = absolute_url(settings.get("checkpoint", f"{self.out}.checkpoint"))
-            if f"{self.checkpoint}/".startswith(f"{self.out}/") or self.out.startswith(f"{self.checkpoint}/"):
-                raise InputError("--checkpoint and --out must be apart: neither may hold the other")
         data, names = fit_inputs(settings)
         self.wanted = fit_settings(settings, "labelled" in data, self.checkpoint or None)
         self.inputs = sampled(open_inputs(data, names, self.wanted), settings)
@@ -49,7 +48,12 @@ class FitRun:
 
     def finish(self) -> str:
         """Fit on the current client, store the model, and return the summary."""
-        automatic = "checkpoint" not in self.settings
+        with guarding(self.out, self.checkpoint, writer="sft-dask fit"):
+            fitted = self._fit_and_store(automatic="checkpoint" not in self.settings)
+        closing = [("Time", f"{time.monotonic() - self.began:.1f} s"), ("Output", self.out)]
+        return aligned(summary_lines(fitted) + closing)
+
+    def _fit_and_store(self, automatic: bool) -> pipeline.Fitted:
         if archive.holds(self.checkpoint, "checkpoint"):
             try:
                 pipeline.checkpoint_of(self.inputs, self.wanted)
@@ -62,8 +66,7 @@ class FitRun:
         save_model(fitted, self.out, self.overwrite)
         if automatic:
             archive.remove(self.checkpoint)
-        closing = [("Time", f"{time.monotonic() - self.began:.1f} s"), ("Output", self.out)]
-        return aligned(summary_lines(fitted) + closing)
+        return fitted
 
 
 def fit_inputs(settings: Settings) -> tuple[dict[str, Any], dict[str, str]]:

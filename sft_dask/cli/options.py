@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import inspect
-import tomllib
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -14,7 +13,9 @@ from typing import Annotated, Any, get_args
 import typer
 
 from sft_dask.cli import reading
-from sft_dask.errors import InputError, PathError
+from sft_dask.cli.config_files import parse_config
+from sft_dask.cli.guarding import OUTPUTS, guarded
+from sft_dask.errors import InputError
 
 Settings = dict[str, Any]
 
@@ -83,6 +84,9 @@ WHERE = {
     ),
     "threads": flag(int, "N", "Threads of each local worker. Default: 1.", "Where work runs", min=1),
     "memory_limit": flag(str, "SIZE", "Memory of each local worker, such as 2GB.", "Where work runs"),
+    "dashboard": switch(
+        "--dashboard", "Serve Dask's dashboard on loopback, and print its address.", "Where work runs"
+    ),
     **TLS,
 }
 READING = {name: Flag(getattr(reading, name.title().replace("_", ""))) for name in reading.READING_FLAGS}
@@ -97,8 +101,13 @@ TABLES = ("cluster",)
 _known: set[str] = set()
 
 
-def command(*groups: Mapping[str, Flag], tables: tuple[str, ...] = ()) -> Callable[..., Any]:
-    """Give `function(settings, *its own arguments)` the groups' flags. `settings` has those that were set."""
+def command(
+    *groups: Mapping[str, Flag], tables: tuple[str, ...] = (), writes: bool = True
+) -> Callable[..., Any]:
+    """Give `function(settings, *its own arguments)` the groups' flags. `settings` has those that were set.
+
+    A command with an `out` runs under the guard, unless `writes` says that `out` is not its output.
+    """
     flags = {name: item for group in (*groups, COMMON) for name, item in group.items()}
     _known.update(flags, tables, TABLES)
 
@@ -115,7 +124,12 @@ def command(*groups: Mapping[str, Flag], tables: tuple[str, ...] = ()) -> Callab
                 stored = {name: value for name, value in stored.items() if name not in rivals}
             settings = stored | chosen
             settings |= {f"{name}_in_file": stored[name] for name in tables if name in stored}
-            with nullcontext() if settings.get("quiet") else show_progress():
+            with ExitStack() as stack:
+                if writes and "out" in settings:
+                    read = _paths_read(flags, settings, given)
+                    stack.enter_context(guarded(f"sft-dask {function.__name__}", settings, read))
+                if not settings.get("quiet"):
+                    stack.enter_context(show_progress())
                 function(settings, **given)
 
         own = list(inspect.signature(function, eval_str=True).parameters.values())[1:]
@@ -132,16 +146,17 @@ def command(*groups: Mapping[str, Flag], tables: tuple[str, ...] = ()) -> Callab
     return decorate
 
 
+def _paths_read(flags: Mapping[str, Flag], settings: Settings, arguments: Mapping[str, Any]) -> list[str]:
+    # The --data of reproduce is a folder to look in, such as the current one.
+    named = {name for name, item in flags.items() if item.path} - {*OUTPUTS, "data"} | {"config"}
+    found = [*map(settings.get, sorted(named)), arguments.get("model"), arguments.get("data")]
+    return [path for paths in found if paths for path in (paths if isinstance(paths, list) else [paths])]
+
+
 def read_config(path: str, flags: Mapping[str, Flag], tables: tuple[str, ...]) -> Settings:
     """Read the settings that this command takes. Those of other commands are passed over."""
-    try:
-        content = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise PathError(f"--config: cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
-        raise InputError(f"--config: {path} is not valid TOML: {error}") from error
     settings: Settings = {}
-    for key, value in content.items():
+    for key, value in parse_config(path).items():
         name = key.replace("-", "_")
         if name not in _known:
             nearest = get_close_matches(name, sorted(_known), n=1)

@@ -37,7 +37,7 @@ class RowMap:
             return np.concatenate(list(self.blocks(rows)))
         import dask.array as da
 
-        parts, edges = lazy_parts(rows, self.function, self.row_bytes)
+        parts, edges = lazy_parts(rows, self.function, self.row_bytes, self.stage)
         sizes = np.diff(edges).tolist()
         pieces = zip(parts, sizes, strict=True)
         return da.concatenate(

@@ -15,8 +15,10 @@ from sft_dask.fitting.settings import FitSettings
 from sft_dask.storage import archive
 from sft_dask.storage.aligning import match_domain, match_features, match_labels, match_pairs
 from sft_dask.storage.fingerprints import fingerprint
+from sft_dask.storage.guard import keep_apart
 from sft_dask.storage.inputs import Input, open_column
 from sft_dask.storage.labels import split_by_labels
+from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.readers.taken import join_rows
 from sft_dask.storage.rows import Column, Rows
 
@@ -178,6 +180,7 @@ def as_moments(data: Any) -> Moments | None:
     """Return `data` if it is moments, the stored moments if it is their path, and otherwise None."""
     data = data.data if isinstance(data, Input) else data
     if isinstance(data, str | os.PathLike) and os.fspath(data) and _may_hold_moments(data):
+        keep_apart(absolute_url(data), replaceable=True)
         return archive.load(data, MOMENTS)[MOMENTS]
     return data if isinstance(data, Moments) else None
 

@@ -20,7 +20,7 @@ from sft_dask.fitting.settings import ClassifierSettings, FitSettings, MapSettin
 from sft_dask.fitting.statistics import LabelledStatistics, Statistics, gather_statistics
 from sft_dask.fitting.teaching import begin_teaching
 from sft_dask.parallel.tasks import tasks_on_workers
-from sft_dask.storage.checkpoint import dropped_on_bad_input, open_checkpoint
+from sft_dask.storage.checkpoint import open_checkpoint, writing_checkpoint
 from sft_dask.storage.stages import UNKEPT, Stages
 
 Fitted = FittedMap | FittedClassifier
@@ -32,7 +32,8 @@ def fit(inputs: Inputs, settings: FitSettings) -> Fitted:
     """Refuse a fit that memory cannot hold. Otherwise make its passes, learn, and warn of any doubts."""
     plan = plan_memory(inputs, settings.needs, settings.map, current_resources())
     plan.check()
-    with dropped_on_bad_input(settings.map.checkpoint), tasks_on_workers(plan.learns_on_workers):
+    versions = {version for data in inputs.streamed() for version in data.versions}
+    with writing_checkpoint(settings.map.checkpoint, versions), tasks_on_workers(plan.learns_on_workers):
         stages = checkpoint_of(inputs, settings)
         statistics = gather_statistics(inputs, settings.needs, settings.map.random_state, stages)
         fitted = learn(statistics, settings, stages)

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 
-from sft_dask.clusters.context import blas_threads, workers_of
+from sft_dask.clusters.context import blas_threads, task_name, workers_of
 from sft_dask.clusters.preflight import check_workers
 from sft_dask.errors import ClusterError
 from sft_dask.solver.executor import Executor, Handle, WorkLost
@@ -54,7 +53,7 @@ class ClusterExecutor(Executor):
             return [futures[0] for futures in self.client.sync(send_all)]
 
     def run(self, block: int, kernel: Callable[..., Any], *arguments: Any) -> Handle:
-        home, key = self.homes[block], f"{kernel.__name__.strip('_')}-{uuid4().hex}"
+        home, key = self.homes[block], task_name(f"Solving {kernel.__name__}")
         with self._watching():
             return self.client.submit(_call, self.threads[home], kernel, *arguments, key=key, workers=[home])
 

@@ -14,7 +14,7 @@ from sft_dask.storage.destinations import output_format
 from sft_dask.storage.guard import guarding
 from sft_dask.storage.locations import is_shared
 from sft_dask.storage.rows import Block, Rows
-from sft_dask.storage.zarr_outputs import ZarrWriter
+from sft_dask.storage.zarr_outputs import ZarrWriter, dropped_if_mixed
 
 LEAST_CHUNK_BYTES = 2**16
 
@@ -62,8 +62,9 @@ def write_in_parallel(
         writer = ZarrWriter.create(
             url, (rows.n_rows, *shape), np.float64, _chunk_rows(rows, shape), names, overwrite
         )
-        fold([rows], partial(_Writing, writer, function), stage)
-        writer.finish()
+        with dropped_if_mixed(writer.draft):
+            fold([rows], partial(_Writing, writer, function), stage)
+            writer.finish()
 
 
 def _chunk_rows(rows: Rows, shape: tuple[int, ...]) -> int:

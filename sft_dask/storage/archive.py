@@ -21,7 +21,8 @@ from zarr.codecs import Crc32cCodec
 from sft_dask import __version__
 from sft_dask.errors import InputError, PathError, StorageError
 from sft_dask.storage.destinations import is_vacant, remove_entries, remove_tree, whole_file, writing
-from sft_dask.storage.locations import absolute_url, filesystem, is_local, zarr_store
+from sft_dask.storage.guard import confirm, confirm_locks, guarding
+from sft_dask.storage.locations import absolute_url, filesystem, is_local, listing, zarr_store
 from sft_dask.storage.packing import pack, unpack
 from sft_dask.storage.schema import FORMAT_VERSION, migrated
 
@@ -32,7 +33,7 @@ Path = str | os.PathLike[str]
 def header(url: Path) -> dict[str, Any] | None:
     """Return the attributes of an archive, finished or not, or None if there is no archive."""
     fs, path = filesystem(absolute_url(url))
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, RecursionError):
         attributes = json.loads(fs.cat_file(f"{path}/zarr.json"))["attributes"]
         if isinstance(attributes["sft_dask_kind"], str):
             return dict(attributes)
@@ -66,10 +67,11 @@ def save(url: Path, kind: str, content: Mapping[str, Any], overwrite: bool = Fal
     """Store a mapping of JSON values, arrays and the schema's records. Return the absolute URL."""
     arrays: dict[str, np.ndarray] = {}
     packed = pack(content, arrays)
-    url = check_free(url, kind, overwrite)
-    fs, path = filesystem(url)
+    fs, path = filesystem(url := absolute_url(url))
     marks = {"sft_dask_kind": kind, "format_version": FORMAT_VERSION, "written_by": __version__}
-    with writing(url):
+    with guarding(url), writing(url):
+        check_free(url, kind, overwrite)
+        confirm(url)
         earlier = header(url)
         if earlier is None:
             _write_header(url, marks | {"complete": False})
@@ -112,6 +114,8 @@ def remove(url: Path) -> None:
                 _write_header(url, {"sft_dask_kind": found["sft_dask_kind"], "complete": False})
             remove_entries(fs, path)
             remove_tree(fs, path)
+            if left := listing(url):  # a checkpoint's stages must never pass to the next fit
+                raise StorageError(f"cannot remove {url}: the store kept {next(iter(left))}")
 
 
 def remove_remains(url: str) -> None:
@@ -162,6 +166,7 @@ def _write_arrays(url: str, arrays: Mapping[str, np.ndarray]) -> None:
             config={"write_empty_chunks": True},
         )
         for rows in _chunk_rows(stored):
+            confirm_locks()
             stored[rows] = array[rows]
     if is_local(url):
         for name in filesystem(url)[0].find(url):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from sft_dask.errors import InputError
 from sft_dask.storage import archive
+from sft_dask.storage.guard import guarding
 from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.stages import Stages
+from sft_dask.storage.versions import Version, watching
 
 KIND, STAGE = "checkpoint", "checkpoint stage"
 
@@ -38,12 +40,17 @@ def open_checkpoint(url: archive.Path, identity: Mapping[str, Any], defaults: Ma
 
 
 @contextmanager
-def dropped_on_bad_input(url: archive.Path | None) -> Iterator[None]:
-    """Remove a checkpoint begun in this block if the input proves bad: the mended job would be refused."""
-    begun_here = url is not None and not archive.holds(url, KIND)
-    try:
-        yield
-    except InputError:
-        if url is not None and begun_here and archive.holds(url, KIND):
-            archive.remove(url)
-        raise
+def writing_checkpoint(url: archive.Path | None, inputs: Collection[Version]) -> Iterator[None]:
+    """Hold a fit's checkpoint, if it has one, and watch its inputs.
+
+    A checkpoint begun in this block is removed if an input proves bad: the mended fit would be refused.
+    """
+    with guarding(url, inputs=[version.url for version in inputs]):
+        begun_here = url is not None and not archive.holds(url, KIND)
+        try:
+            with watching(inputs):
+                yield
+        except InputError:
+            if url is not None and begun_here and archive.holds(url, KIND):
+                archive.remove(url)
+            raise

@@ -43,10 +43,10 @@ def open_any(data: Input, name: str) -> Rows | Column:
     return rows
 
 
-def check_store_output(out: str | os.PathLike[str], overwrite: bool, data: Any) -> str:
+def check_store_output(out: str | os.PathLike[str], overwrite: bool, *inputs: Rows | Column) -> str:
     if not absolute_url(out).lower().endswith(".zarr"):
         raise InputError(f"out: convert writes Zarr, so the name {os.fspath(out)} must end in .zarr")
-    return check_output(out, overwrite, [data] if isinstance(data, Rows | Column) else [])
+    return check_output(out, overwrite, inputs)
 
 
 def convert(

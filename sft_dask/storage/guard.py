@@ -46,7 +46,7 @@ def guarding(
     urls = [absolute_url(output) for output in outputs if output is not None]
     for one, other in permutations(urls, 2):
         if lies_in(one, other):
-            raise PathError(f"{one} and {other} must be apart: neither may hold the other")
+            raise PathError(f"the outputs {one} and {other} must be apart: neither may hold the other")
     urls = [url for url in urls if not any(lies_in(url, held) for held in outer.outputs)]
     scope = _Scope(dict(outer.outputs), outer.inputs, outer.versions)
     scope.inputs.extend(map(absolute_url, inputs))

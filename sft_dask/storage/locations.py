@@ -120,12 +120,17 @@ def listing(url: str) -> dict[str, str]:
     A URL that is itself a file gives the one name "".
     """
     fs, path = filesystem(url)
-    found = {path: fs.info(path)} if fs.isfile(path) else fs.find(path, detail=True)
+    found = {path: fs.info(path)} if fs.isfile(path) else files_under(fs, path)
     return {
         name.removeprefix(path).strip("/"): file_stamp(info)
         for name, info in sorted(found.items())
         if not (is_folder_marker(name) or name.endswith(LOCK_SUFFIX))
     }
+
+
+def files_under(fs: Any, path: str) -> dict[str, dict[str, Any]]:
+    """Some servers, such as SeaweedFS, list a folder for a while after its last object has gone."""
+    return {name: info for name, info in fs.find(path, detail=True).items() if info["type"] != "directory"}
 
 
 def is_folder_marker(name: str) -> bool:

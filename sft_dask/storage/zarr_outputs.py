@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -15,13 +16,21 @@ from scipy import sparse
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from sft_dask.errors import StorageError
-from sft_dask.storage.destinations import begin_store, check_output, end_store, writing
+from sft_dask.storage.destinations import (
+    begin_store,
+    check_output,
+    clear_store,
+    end_store,
+    remove_tree,
+    writing,
+)
 from sft_dask.storage.guard import confirm_locks
-from sft_dask.storage.locations import listing, zarr_store
+from sft_dask.storage.locations import filesystem, listing, zarr_store
 from sft_dask.storage.readers.base import BLOCK_BYTES
 from sft_dask.storage.readers.zarr_arrays import FORMAT_VERSION, MARK, absent_chunks
 from sft_dask.storage.readers.zarr_stores import is_node
 from sft_dask.storage.rows import dense
+from sft_dask.storage.versions import ChangedInput
 
 
 @dataclass(frozen=True)
@@ -153,8 +162,7 @@ def write_store(
     """Write batches of "features", "labels" and "ids": one of them as an array, several as a group."""
     appenders: dict[str, Any] = {}
     group = None
-    with writing(url):
-        draft = begin_store(url)
+    with writing(url), dropped_if_mixed(draft := begin_store(url)):
         for batch in batches:
             if group is None and len(batch) > 1:
                 group = _create_group(draft, {"sft_dask_table": {role: role for role in batch}})
@@ -172,6 +180,18 @@ def write_store(
             appender.finish()
         nodes = [node for appender in appenders.values() for node in appender.nodes]
         end_store(draft, url, partial(_complete, *nodes, *([] if group is None else [group])))
+
+
+@contextmanager
+def dropped_if_mixed(draft: str) -> Iterator[None]:
+    """Other programs do not heed the mark of an unfinished output, so rows of a changed input must go."""
+    try:
+        yield
+    except ChangedInput:
+        with suppress(OSError):
+            clear_store(draft)
+            remove_tree(*filesystem(draft))
+        raise
 
 
 def _complete(*nodes: Any) -> None:

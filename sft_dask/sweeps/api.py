@@ -11,6 +11,7 @@ from sft_dask.estimators.classifier import TransferClassifier, classifier_settin
 from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.fitting.inputs import ARGUMENTS, labelled_roles, paired_roles
 from sft_dask.fitting.settings import MapSettings
+from sft_dask.storage.guard import guarding
 from sft_dask.storage.locations import absolute_url
 from sft_dask.sweeps.outcome import SweepResult, complete
 from sft_dask.sweeps.search import Search
@@ -84,7 +85,8 @@ def sweep(
     choices: dict[str, Any] = {"n_random": n_random, "seeds": seeds, "score": score, "folds": folds}
     labelled = isinstance(estimator, TransferClassifier)
     settings = classifier_settings(estimator) if labelled else MapSettings(**estimator.get_params(deep=False))
-    return complete(Search(settings, grid, opened, out, overwrite=overwrite, **choices))
+    with guarding(out):
+        return complete(Search(settings, grid, opened, out, overwrite=overwrite, **choices))
 
 
 def _task(

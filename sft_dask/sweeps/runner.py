@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from sft_dask.clusters.context import current_client, current_resources, in_process
+from sft_dask.clusters.context import current_client, current_resources, in_process, task_name
 from sft_dask.progress import Progress, report, reporting_to
+from sft_dask.silencing import ignoring
 from sft_dask.sweeps.folder import TRIALS, Folder, finished_trials
 
 OK, FAILED = "ok", "failed"
@@ -92,9 +92,8 @@ def _on_cluster(batches: Iterable[Batch], client: Any) -> Iterator[tuple[str, Ou
     def calls() -> Iterator[tuple[str, _Sealed, Any]]:
         for batch in batches:
             # As a task it stays with the scheduler, so it outlives any worker and needs no shared disk.
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")
-                shared = client.submit(_shared, _Sealed(batch.shared), pure=False)
+            with ignoring(message="Sending large graph"):
+                shared = client.submit(_shared, _Sealed(batch.shared), key=task_name("Sharing statistics"))
             for key, trial in batch.trials.items():
                 yield key, _Sealed(trial), shared
 
@@ -104,7 +103,7 @@ def _on_cluster(batches: Iterable[Batch], client: Any) -> Iterator[tuple[str, Ou
 
     def submit(count: int) -> None:
         for call in islice(waiting, max(count, 0)):
-            future = client.submit(_attempt, *call[1:], pure=False)
+            future = client.submit(_attempt, *call[1:], key=task_name(STAGE))
             running[future] = call
             finished.add(future)
 
@@ -119,7 +118,7 @@ def _on_cluster(batches: Iterable[Batch], client: Any) -> Iterator[tuple[str, Ou
     # Dask blames every task of a dead worker. Run alone, only the guilty one fails again.
     for key, trial, shared in suspects:
         try:
-            yield key, client.submit(_attempt, trial, shared, pure=False).result()
+            yield key, client.submit(_attempt, trial, shared, key=task_name(STAGE)).result()
         except KilledWorker:
             cause = MemoryError("it killed each worker that ran it, most likely by passing their limit")
             yield key, failure(cause, retry=True)

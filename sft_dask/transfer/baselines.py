@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,6 +15,7 @@ from sft_dask.core.row_blocks import Block, dense
 from sft_dask.core.scaling import Scale
 from sft_dask.core.summary import Evidence, Labelled
 from sft_dask.errors import InputError
+from sft_dask.silencing import ignoring
 from sft_dask.transfer.svm import Svm, train_svm
 
 REDUCED_SET, LEAST_CORRELATION = 30, 0.5
@@ -91,8 +91,7 @@ def reduced_kernel_cca(source: np.ndarray, target: np.ndarray, regularization: f
     """CCA on Gaussian kernels to a reduced set, the k-means centres of each side."""
 
     def kernel(rows: np.ndarray) -> Embedding:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # repeated rows leave clusters empty
+        with ignoring(ConvergenceWarning):  # repeated rows leave clusters empty
             reduced = KMeans(min(REDUCED_SET, len(rows)), random_state=seed).fit(rows).cluster_centers_
         return Embedding(centres=reduced, width=2 * rows.var(axis=0).sum())  # the mean squared distance
 

@@ -105,8 +105,7 @@ def test_a_change_after_the_last_read_keeps_no_output(out):
         values = open_rows("x.npy", "X").read(0, len(X))
         replace_keeping_size_and_time()
         write_blocks(out, [values], len(X))
-    with pytest.raises(StorageError, match=r"unfinished|does not exist"):
-        open_rows(out, "X")
+    assert [path.name for path in Path().iterdir()] == ["x.npy"]
 
 
 @pytest.mark.parametrize("chunk_rows", [300, 5])

@@ -1,0 +1,40 @@
+"""Parse a TOML file of settings, within limits that keep a damaged one from taking long."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from sft_dask.errors import InputError, PathError
+
+MOST_BYTES, DEEPEST = 2**22, 32
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{DEEPEST}}}", re.MULTILINE)
+"""tomllib takes time and memory in the square of a dotted key's parts, so those are counted first."""
+
+
+def parse_config(path: str) -> dict[str, Any]:
+    try:
+        with Path(path).open("rb") as file:
+            raw = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise PathError(f"--config: cannot read {path}: {error.strerror}") from error
+    if len(raw) > MOST_BYTES:
+        raise InputError(f"--config: {path} is larger than the limit of {MOST_BYTES // 2**20} MiB")
+    try:
+        text = raw.decode("utf-8-sig")
+        if not _DEEP_KEY.search(text) and _depth(content := tomllib.loads(text)) <= DEEPEST:
+            return content
+    except ValueError as error:
+        raise InputError(f"--config: {path} is not valid TOML: {error}") from error
+    except RecursionError:
+        pass
+    raise InputError(f"--config: {path} nests its settings deeper than the limit of {DEEPEST} levels")
+
+
+def _depth(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
