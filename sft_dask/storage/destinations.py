@@ -18,6 +18,7 @@ from sft_dask.storage.locations import (
     LOCK_SUFFIX,
     absolute_url,
     canonical_url,
+    files_under,
     filesystem,
     is_folder_marker,
     is_local,
@@ -62,10 +63,8 @@ def is_vacant(fs: Any, path: str) -> bool:
     """Say whether a place holds nothing but a lock and drafts, which Zarr and `whole_file` name *.partial."""
     if not fs.exists(path):
         return True
-    # An object store has no folders, though it may list some that are empty.
-    names = fs.ls(path, detail=False) if isinstance(fs, LocalFileSystem) else fs.find(path)
     return not fs.isfile(path) and all(
-        name.endswith((".partial", LOCK_SUFFIX)) or is_folder_marker(name) for name in names
+        name.endswith((".partial", LOCK_SUFFIX)) or is_folder_marker(name) for name in _entries(fs, path)
     )
 
 
@@ -74,7 +73,7 @@ def is_finished_store(url: str) -> bool:
     fs, path = filesystem(url)
     if is_vacant(fs, path):
         return False
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, RecursionError):
         mark = json.loads(fs.cat_file(f"{path}/zarr.json"))["attributes"][MARK]
         if mark["kind"] == "rows":
             return bool(mark["complete"])
@@ -94,7 +93,7 @@ def clear_store(url: str) -> None:
 def remove_entries(fs: Any, folder: str) -> None:
     """Empty a folder, leaving until last the zarr.json that marks it as ours."""
     if fs.exists(folder):
-        names = fs.ls(folder, detail=False) if isinstance(fs, LocalFileSystem) else fs.find(folder)
+        names = _entries(fs, folder)
         _remove(
             fs, [name for name in names if not name.endswith(LOCK_SUFFIX) and name != f"{folder}/zarr.json"]
         )
@@ -103,7 +102,12 @@ def remove_entries(fs: Any, folder: str) -> None:
 
 def remove_tree(fs: Any, path: str) -> None:
     if fs.lexists(path):
-        _remove(fs, [path] if isinstance(fs, LocalFileSystem) or fs.isfile(path) else fs.find(path))
+        _remove(fs, [path] if isinstance(fs, LocalFileSystem) or fs.isfile(path) else _entries(fs, path))
+
+
+def _entries(fs: Any, folder: str) -> list[str]:
+    """Return what a local folder holds, or every object under a prefix: an object store has no folders."""
+    return fs.ls(folder, detail=False) if isinstance(fs, LocalFileSystem) else list(files_under(fs, folder))
 
 
 def _remove(fs: Any, names: list[str]) -> None:
