@@ -59,8 +59,8 @@ class Columns:
     penalty: Penalty
     sketched: Covariances | None = None
 
-    def at(self, precision: str, device: str) -> Columns:
-        """Return the data on `device`, for the precision "sketch", "float32" or "float64"."""
+    def at(self, precision: str, device: str, stiffness: float = 1.0) -> Columns:
+        """Return the data on `device`, for "sketch", "float32" or "float64", with w times `stiffness`."""
 
         def convert(array: np.ndarray) -> Array:
             dtype = np.float64 if precision == "float64" else np.float32
@@ -78,6 +78,7 @@ class Columns:
             ),
             pairs=self.pairs.converted(convert),
             cross=convert(self.cross),
+            weight=stiffness * self.weight,
             penalty=self.penalty.converted(convert),
             sketched=None,
         )
@@ -92,10 +93,11 @@ class Share:
 
 
 class Point(NamedTuple):
-    """A block's gradient, and its parts of F and of the squared residual."""
+    """A block's gradient, and its parts of F, of F's covariance term and of the squared residual."""
 
     gradient: Array
     objective: float
+    covariance_term: float
     residual_squares: float
 
 
@@ -184,22 +186,24 @@ def evaluate(columns: Columns, A: Array, *shares: Share) -> Point:
     if columns.ridge:
         gradient += into(work, xp.multiply, A, beside(columns.ridge, A))
     gradient -= columns.cross
-    smooth = inner(A, gradient) - inner(A, columns.cross) + columns.constant
+    quadratic = inner(A, gradient) - inner(A, columns.cross) + columns.constant
+    mismatch_squares = 0.0
     if held is not None:
         exchanged = joined(shares)
         own, buffer = (exchanged[:, columns.span], None) if held.source.thin else (A, work)
         if held.expanded:
             pull, aimed = shared_gram(shares) @ own, held.times_target(exchanged, columns.span, buffer)
             pull -= aimed
-            smooth += columns.weight * (inner(own, pull) - inner(own, aimed) + held.constant)
+            mismatch_squares = inner(own, pull) - inner(own, aimed) + held.constant
         else:
             mismatch = own.T @ exchanged
             mismatch -= held.target.array.T
-            smooth += columns.weight * inner(mismatch, mismatch)
+            mismatch_squares = inner(mismatch, mismatch)
             pull = into(buffer, xp.matmul, exchanged, mismatch.T)
         pull *= 2 * columns.weight
         gradient += held.lift(pull, work)
-    objective = smooth / 2 + columns.penalty.value(A, work)
+    covariance_term = columns.weight * mismatch_squares / 2
+    objective = quadratic / 2 + covariance_term + columns.penalty.value(A, work)
     gap = columns.penalty.nearest_subgradient(A, gradient, work)
     gap += gradient
-    return Point(gradient, objective, inner(gap, gap))
+    return Point(gradient, objective, covariance_term, inner(gap, gap))

@@ -18,7 +18,9 @@ from sft_dask.core.devices import Array, beside, into, namespace
 from sft_dask.core.linalg import Inverse, add_to_diagonal, inner, row_squares, total
 from sft_dask.core.penalties import clip
 
-RELAXATION = 1.7
+RELAXATION = 1.9
+AVERAGED_STEPS = 3
+"""On a sparse map ADMM circles its solution, which momentum would feed. A mean of the last steps damps that."""
 CURVATURE = 4.0
 """4w M M' bounds the Gauss-Newton Hessian of the covariance term, and acts on each column alone."""
 
@@ -42,6 +44,7 @@ class Reading(NamedTuple):
     """What the driver learns of a block. Readings add up across blocks."""
 
     objective: float
+    covariance_term: float
     residual_squares: float
     map_squares: float
     dual_squares: float
@@ -111,7 +114,8 @@ def propose(
     Y += G
     G *= -r
     G += Y
-    for step in range(1, n_steps + 1):
+    n_averaged, mean = min(AVERAGED_STEPS, n_steps), xp.zeros_like(Y)
+    for steps_left in reversed(range(n_steps)):
         V -= dual
         V -= dual
         V -= Y
@@ -119,17 +123,24 @@ def propose(
         dual *= 2 - r
         V += dual
         V += G
-        level = penalty.level(V, steps, level, None if fresh else 1 + (step in (1, n_steps)), spare)
+        if steps_left < n_averaged:
+            mean += V
+        if not steps_left:
+            V = mean
+            V /= n_averaged
+        attempts = 1 if 0 < steps_left < n_steps - 1 else 2
+        level = penalty.level(V, steps, level, None if fresh else attempts, spare)
         dual = clip(V, level, dual)
     V -= dual
     V /= K.rho
     return Proposal(V, dual)
 
 
-def begin(columns: Columns, A: Array, metric: np.ndarray, *shares: Share) -> Judged:
-    """Start at A, at rest, with the dual that fits it best."""
+def begin(columns: Columns, A: Array, dual: Array | None, metric: np.ndarray, *shares: Share) -> Judged:
+    """Start at A, at rest. Without a dual, take the one that fits best."""
     point = evaluate(columns, A, *shares)
-    dual = columns.penalty.nearest_subgradient(A, point.gradient)
+    if dual is None:
+        dual = columns.penalty.nearest_subgradient(A, point.gradient)
     iterate = Iterate(A, point.gradient, dual, A, point.gradient)
     return Judged(iterate, Reading(*_read(point, iterate, metric), 0.0, 0.0))
 
@@ -168,7 +179,7 @@ def _extrapolated(now: Array, last: Array, momentum: float) -> Array:
     return point
 
 
-def _read(point: Point, at: Iterate, metric: np.ndarray) -> tuple[float, float, float, float]:
+def _read(point: Point, at: Iterate, metric: np.ndarray) -> tuple[float, ...]:
     weights = beside(metric, at.A)
     sizes = total(row_squares(at.A) * weights), total(row_squares(at.dual) / weights)
-    return point.objective, point.residual_squares, *sizes
+    return point.objective, point.covariance_term, point.residual_squares, *sizes

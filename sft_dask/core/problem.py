@@ -44,6 +44,14 @@ class Problem:
         """|Ct|^2"""
         return inner(self.target_covariance, self.target_covariance)
 
+    @property
+    def rank_share(self) -> float:
+        """A bound on the share of each column's dimensions in which the data gives F any curvature."""
+        rows, columns = self.shape
+        of_covariances = min(self.n_source or rows, self.n_target or columns, columns)
+        rank = (self.n_pairs or rows) + (of_covariances if self.covariance_weight else 0)
+        return min(rank / rows, 1.0)
+
     def entry_scale(self) -> float:
         """Return the size of entries at which a random map gives the target's total variance."""
         source, target = np.trace(self.source_covariance), np.trace(self.target_covariance)

@@ -9,14 +9,18 @@ import numpy as np
 from sft_dask.core.fast_steps import Reading
 from sft_dask.core.problem import Problem
 
-START_DAMPING = 5.0
-DAMPING_DECAY = 0.95
-"""For each accepted step."""
+START_DAMPING, DAMPING_DECAY = 5.0, 0.95
+"""The decay is for each accepted step."""
 MOST_DRIFT, MOST_RHO_CHANGE = 0.1, 1.6
 """H is rebuilt once M has moved by this share of its size, or the best rho has changed by this factor."""
+FEW_STEPS, MANY_STEPS = 4, 8
+SETTLING_GAIN, SETTLING_STREAK, SETTLING_RATE = 0.3, 5, 0.95
+"""Momentum holds the residual up. It is dropped when F gains under this share of tol a step,
+after this many steps, and for as long as that makes the residual fall by this factor."""
+LOOSE_RANK_SHARE = 0.5
+"""With less, most of the map is set by the penalty alone, whose pull is weak beside the covariance term's."""
 SINGLE_PRECISION_WORK = 2e6
 """Below this many multiplications in a product, float32 saves nothing."""
-RHO_FACTOR = 0.5
 
 
 @dataclass
@@ -28,7 +32,7 @@ class Controls:
     variance: float  # w times the mean target variance: the unit of damping
     single: bool
     damping: float
-    objective: float = 0.0
+    objective: float = 0.0  # of the problem that is being solved: sketched or softened, if it is
     residual: float = 0.0
     rho: float = 0.0
     balanced_rho: float = 0.0
@@ -36,7 +40,12 @@ class Controls:
     streak: int = 0  # accepted steps since momentum was reset
     failures: int = 0  # refused steps in a row that had no momentum to blame
     sketched: bool = False
+    stiffness: float = 1.0  # the factor on w
+    stiff_objective: float = 0.0  # with all of w
+    rank_share: float = 1.0  # see `Problem`
     drift: float = 0.0  # of M since H was built, as a share of its size
+    streak_start: float = 0.0  # the objective when the streak began
+    settling: bool = False
     age: int = 0  # accepted steps since H was built
 
     @property
@@ -47,24 +56,38 @@ class Controls:
     def momentum(self) -> float:
         return self.streak / (self.streak + 3)
 
+    def inner_steps(self, ridge: float) -> int:
+        """More steps on a model pay only while ADMM, and not the model, is what holds the solve back."""
+        return FEW_STEPS if self.rank_share < LOOSE_RANK_SHARE or ridge > self.rho / 8 else MANY_STEPS
+
+    def stiffened(self, reading: Reading) -> float:
+        """Return F with all of w."""
+        return reading.objective + (1 / self.stiffness - 1) * reading.covariance_term
+
     def take(self, reading: Reading, scale: float) -> None:
-        self.objective = reading.objective
+        self.objective, self.stiff_objective = reading.objective, self.stiffened(reading)
         self.residual = reading.residual_squares**0.5 / scale
         self.drift = (max(reading.drift_squares, 0) / (reading.share_squares or 1.0)) ** 0.5
         # ADMM does best near the geometric mean of the extreme curvatures. The penalty's own,
-        # |dual| / |A|, stands in for the least.
+        # |dual| / |A|, stands in for the least, and the mean of those that are not zero for the most.
         least = (reading.dual_squares / reading.map_squares) ** 0.5 if reading.map_squares else np.inf
-        self.balanced_rho = min((least * self.curvature) ** 0.5 * RHO_FACTOR, self.curvature)
+        self.balanced_rho = min((least * self.curvature / self.rank_share) ** 0.5 / 2, self.curvature)
 
-    def accept(self, reading: Reading, scale: float) -> None:
+    def accept(self, reading: Reading, scale: float, tol: float) -> None:
+        residual = self.residual
+        self.streak_start = self.streak_start if self.streak else self.objective
         self.take(reading, scale)
         self.streak, self.failures, self.age = self.streak + 1, 0, self.age + 1
+        slowed = (self.streak_start - self.objective) / self.streak < SETTLING_GAIN * tol * self.objective
+        falling = self.residual < SETTLING_RATE * residual
+        self.settling = falling if self.settling else slowed and self.streak > SETTLING_STREAK and not falling
+        self.streak *= not self.settling
 
     def refuse(self) -> None:
-        self.streak, self.failures = 0, self.failures + (not self.streak)
+        self.streak, self.failures, self.settling = 0, self.failures + (not self.streak), False
 
     def rest(self) -> None:
-        self.streak, self.failures, self.boost = 0, 0, 1.0
+        self.streak, self.failures, self.boost, self.settling = 0, 0, 1.0, False
         self.damping = min(self.damping, 100 * self.variance)
 
     def is_stale(self, fixed_rho: float | None) -> bool:
@@ -93,6 +116,12 @@ def row_metric(diagonal: np.ndarray) -> np.ndarray:
         return np.ones_like(diagonal)
     weights = np.sqrt(np.maximum(diagonal, 1e-3 * np.median(positive)))
     return weights / weights.mean()
+
+
+def is_stiff(problem: Problem) -> bool:
+    """Say whether the penalty must turn the map along the narrow valley where the covariances match."""
+    pulled = problem.penalty is not None and problem.gamma > 0 and not problem.ridge
+    return pulled and problem.covariance_weight * problem.alpha > 0 and problem.rank_share < LOOSE_RANK_SHARE
 
 
 def single_is_safe(problem: Problem) -> bool:

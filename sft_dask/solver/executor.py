@@ -53,18 +53,18 @@ class Blocks:
     def forget(self) -> None:
         self._sent: list[Handle] = []
         self._data: list[Handle] = []
-        self._precision: str | None = None
+        self._loaded: tuple[str, float] | None = None
 
     def place(self) -> None:
         """Give the blocks to the present workers. It must come before a segment's first kernel."""
         self.executor.place(len(self.columns))
         self._sent = self._sent or self.executor.send(self.columns)
 
-    def load(self, precision: str) -> None:
-        """Put the fixed data on the device, in the precision that the next kernels use."""
-        if precision != self._precision:
-            self._data, self._precision = self._sent, precision
-            self._data = self.each(Columns.at, common=[precision, self.device])
+    def load(self, precision: str, stiffness: float = 1.0) -> None:
+        """Put the fixed data on the device, in the form that the next kernels use."""
+        if (precision, stiffness) != self._loaded:
+            self._data, self._loaded = self._sent, (precision, stiffness)
+            self._data = self.each(Columns.at, common=[precision, self.device, stiffness])
 
     def run(self, block: int, kernel: Callable[..., Any], *arguments: Any) -> Handle:
         """Call `kernel(columns, *arguments)` for one block."""

@@ -1,22 +1,28 @@
-"""The driver of the fast ADMM: the iteration, its safeguard, the changes of precision and stopping."""
+"""The driver of the fast ADMM: the iteration, its safeguard, and the forms that the problem passes through.
+
+A solve may begin on a softened or a sketched problem, goes on in float32, and ends in float64.
+"""
 
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
 from sft_dask.core import fast_steps as steps
 from sft_dask.core.curvature import Curvature, diagonal_share, is_thin
 from sft_dask.core.fast_steps import Iterate, Reading
-from sft_dask.solver.controls import START_DAMPING, Controls, row_metric, single_is_safe
+from sft_dask.solver.controls import START_DAMPING, Controls, is_stiff, row_metric, single_is_safe
 from sft_dask.solver.driver import Driver
 from sft_dask.solver.executor import Handle, placed
 from sft_dask.solver.inversion import inverses
 from sft_dask.solver.state import SEGMENT, Iteration, State, Status
 
 START_RIDGE = 0.1
-INNER_STEPS = 4
+SOFTNESS, SOFT_ITERATIONS, SOFT_GAIN = 0.1, 20, 2e-3
+"""A stiff problem starts with this share of w, for up to so many steps that gain this share of F."""
+LEAST_ITERATIONS_TO_SOFTEN = 16
 CAUTIOUS_AFTER, WIDEN_AFTER, GIVE_UP_AFTER = 3, 8, 40
 """Failures in a row after which the dual is reset, float32 is left, and only rounding is to blame."""
 SINGLE_PRECISION_RESIDUAL = 2e-5
@@ -28,6 +34,7 @@ class _Segment:
 
     controls: Controls
     metric: np.ndarray
+    history: list[Iteration]
     iterates: list[Handle]
     shares: list[Handle]
     steppers: list[Handle] | None = None
@@ -41,25 +48,25 @@ class FastAdmm(Driver):
         return State({} if start is None else {"A": start}, {})
 
     def advance(self, state: State) -> State:
-        blocks, history = self.blocks, list(state.history)
+        blocks = self.blocks
         blocks.place()
         segment = self._restore(state) if state.scalars else self._start(state.arrays.get("A"))
-        controls = segment.controls
-        while (status := self._status(controls, len(history))) == "running" or not self._may_end(
-            status, controls
-        ):
+        controls, history = segment.controls, segment.history
+        while True:
+            status = self._status(controls, len(history))
+            if status != "running" and self._may_end(status, controls):
+                history[-1] = history[-1]._replace(objective=controls.objective, residual=controls.residual)
+                arrays = {"A": blocks.gather(blocks.pick(segment.iterates, "A"))}
+                break
             if status != "running":
-                segment, history = self._widen(segment, status, history)
+                self._tighten(segment, status)
             elif len(history) % SEGMENT == 0 and len(history) > len(state.history):
-                arrays = {**blocks.gather(segment.iterates)._asdict(), "metric": segment.metric}
-                return State(arrays, asdict(controls), tuple(history))
+                arrays = blocks.gather(segment.iterates)._asdict()
+                break
             else:
                 self._iterate(segment)
-                history.append(Iteration(controls.objective, controls.residual, controls.rho))
                 self.on_iteration(len(history), history[-1])
-        history[-1] = history[-1]._replace(objective=controls.objective, residual=controls.residual)
-        arrays = {"A": blocks.gather(blocks.pick(segment.iterates, "A")), "metric": segment.metric}
-        return State(arrays, asdict(controls), tuple(history), status)
+        return State(arrays | {"metric": segment.metric}, asdict(controls), tuple(history), status)
 
     def result(self, state: State) -> tuple[np.ndarray, float, float]:
         return state.arrays["A"], state.scalars["objective"], state.scalars["residual"]
@@ -67,48 +74,51 @@ class FastAdmm(Driver):
     def _start(self, start: np.ndarray | None) -> _Segment:
         problem, blocks, weight = self.problem, self.blocks, self.problem.covariance_weight
         variance = weight * float(problem.target_covariance.diagonal().mean())
+        covariance_size = weight and weight * problem.target_squares
+        has_time = start is None and self.settings.max_iter >= LEAST_ITERATIONS_TO_SOFTEN
         controls = Controls(
             curvature=0.0,
-            magnitude=problem.alpha * problem.pair_target_squares
-            + (weight and weight * problem.target_squares),
+            magnitude=float(problem.alpha * problem.pair_target_squares + covariance_size),
             variance=variance,
             single=single_is_safe(problem),
             damping=START_DAMPING * variance,
             sketched=self.sketch is not None,
+            stiffness=SOFTNESS if has_time and self.sketch is None and is_stiff(problem) else 1.0,
+            rank_share=problem.rank_share,
         )
-        blocks.load(controls.precision)
+        blocks.load(controls.precision, controls.stiffness)
         diagonal = problem.alpha * problem.pair_gram.diagonal()
         if start is None:
             ridge = Curvature(START_RIDGE * diagonal.mean() * row_metric(diagonal))
-            maps = blocks.each(
-                steps.ridge_start, inverses(blocks, ridge, [], is_thin(blocks.columns[0], None))
-            )
+            inverted = inverses(blocks, ridge, [], is_thin(blocks.columns[0], None))
+            maps = blocks.each(steps.ridge_start, inverted)
         else:
             maps = blocks.scatter(start)
         shares = blocks.shares(maps)
-        diagonal += steps.CURVATURE * blocks.total(blocks.each(diagonal_share, shares))
+        diagonal += steps.CURVATURE / controls.stiffness * blocks.total(blocks.each(diagonal_share, shares))
         controls.curvature = float(diagonal.mean() + problem.ridge) or 1.0
         metric = row_metric(diagonal) if self.settings.rho is None else np.ones_like(diagonal)
-        return self._at_rest(controls, metric, maps, shares)
+        return self._at_rest(_Segment(controls, metric, [], [], shares), maps)
 
     def _restore(self, state: State) -> _Segment:
         """Put a state on the blocks. One that lacks the iterate before it starts at rest."""
-        blocks, controls, metric = self.blocks, Controls(**state.scalars), state.arrays["metric"]
+        blocks, controls = self.blocks, Controls(**state.scalars)
         controls.sketched &= self.sketch is not None
-        blocks.load(controls.precision)
+        blocks.load(controls.precision, controls.stiffness)
+        kept = controls, state.arrays["metric"], list(state.history)
         if "last_A" in state.arrays:
             iterates = blocks.scatter(Iterate(*(state.arrays[name] for name in Iterate._fields)))
-            return _Segment(controls, metric, iterates, blocks.shares(iterates))
+            return _Segment(*kept, iterates, blocks.shares(iterates))
         maps = blocks.scatter(state.arrays["A"])
-        return self._at_rest(controls, metric, maps, blocks.shares(maps))
+        return self._at_rest(_Segment(*kept, [], blocks.shares(maps)), maps)
 
-    def _at_rest(
-        self, controls: Controls, metric: np.ndarray, maps: list[Handle], shares: list[Handle]
-    ) -> _Segment:
-        judged = self.blocks.each(steps.begin, maps, common=[metric, *shares])
-        controls.take(self._read(judged), self.problem.residual_scale)
-        controls.rest()
-        return _Segment(controls, metric, self.blocks.pick(judged, "iterate"), shares)
+    def _at_rest(self, segment: _Segment, maps: list[Handle], duals: list[Any] | None = None) -> _Segment:
+        common = [segment.metric, *segment.shares]
+        judged = self.blocks.each(steps.begin, maps, duals or [None] * len(maps), common=common)
+        segment.controls.take(self._read(judged), self.problem.residual_scale)
+        segment.controls.rest()
+        segment.iterates = self.blocks.pick(judged, "iterate")
+        return segment
 
     def _iterate(self, segment: _Segment) -> None:
         blocks, controls = self.blocks, segment.controls
@@ -117,24 +127,30 @@ class FastAdmm(Driver):
         if not (segment.steppers and segment.built_from) or controls.is_stale(self.settings.rho):
             segment.steppers = None  # frees their memory first
             segment.steppers, segment.built_from = self._steppers(segment, plain), segment.shares
-        step = [controls.momentum, 1 if plain else INNER_STEPS, cautious]
+        step = [controls.momentum, 1 if plain else controls.inner_steps(self.problem.ridge), cautious]
         proposals = blocks.each(steps.propose, segment.iterates, segment.steppers, common=step)
         shares = blocks.shares(proposals)
         own = segment.iterates, proposals, shares, segment.built_from
         judged = blocks.each(steps.judge, *own, common=[segment.metric, *shares])
         reading = self._read(judged)
-        if self._improves(judged, reading, controls):
+        soft, improves = controls.stiffness < 1, self._improves(judged, reading, controls)
+        gain = 1 - controls.stiffened(reading) / controls.stiff_objective if soft else 0.0
+        if improves and gain >= 0:
             segment.iterates, segment.shares = blocks.pick(judged, "iterate"), shares
-            controls.accept(reading, self.problem.residual_scale)
+            controls.accept(reading, self.problem.residual_scale, self.settings.tol)
         else:
             controls.refuse()
+        segment.history.append(Iteration(controls.stiff_objective, controls.residual, controls.rho))
+        if soft and improves and gain < SOFT_GAIN:
+            self._tighten(segment, "stalled")
 
     def _steppers(self, segment: _Segment, plain: bool) -> list[Handle]:
         blocks, controls, first = self.blocks, segment.controls, self.blocks.columns[0]
         controls.retune(self.settings.rho)
         rho = controls.rho * segment.metric
+        curvature = Curvature(rho, steps.CURVATURE, controls.stiffness * controls.damping)
         thin = is_thin(first, first.sketched if controls.sketched else first.covariances)
-        inverted = inverses(blocks, Curvature(rho, steps.CURVATURE, controls.damping), segment.shares, thin)
+        inverted = inverses(blocks, curvature, segment.shares, thin)
         return blocks.each(steps.stepper, inverted, common=[rho, 1.0 if plain else steps.RELAXATION])
 
     def _read(self, judged: list[Handle]) -> Reading:
@@ -152,46 +168,50 @@ class FastAdmm(Driver):
         return bool(self.blocks.total(self.blocks.each(steps.change, judged)) < 0)
 
     def _status(self, controls: Controls, iteration: int) -> Status:
+        """Say where the solve stands on the problem in its present form."""
         goal = self.settings.tol * (0.99 if controls.single else 1)
         if controls.sketched and self.sketch:
             goal = max(0.9 * goal, self.sketch.error / 2)
         if iteration and controls.residual <= goal:
             return "converged"
-        if iteration >= self.settings.max_iter:
+        most = self.settings.max_iter
+        if iteration >= (min(SOFT_ITERATIONS, most // 2) if controls.stiffness < 1 else most):
             return "max_iter"
         if controls.single and not controls.residual > SINGLE_PRECISION_RESIDUAL:
             return "stalled"
-        return (
-            "stalled"
-            if controls.failures > (WIDEN_AFTER if controls.single else GIVE_UP_AFTER)
-            else "running"
-        )
+        stalled = controls.failures > (WIDEN_AFTER if controls.single else GIVE_UP_AFTER)
+        return "stalled" if stalled else "running"
 
     def _may_end(self, status: Status, controls: Controls) -> bool:
         """Unless the solve is rough, only float64 may declare an end, so the reported figures are exact."""
-        if not controls.single:
-            return True
-        return self.settings.rough and status != "stalled" and self._is_near_end(status, controls)
+        if controls.stiffness < 1:
+            return False
+        is_enough = self.settings.rough and status != "stalled" and not self._needs_float32(status, controls)
+        return is_enough or not controls.single
 
-    def _is_near_end(self, status: Status, controls: Controls) -> bool:
+    def _needs_float32(self, status: Status, controls: Controls) -> bool:
+        """Say whether the sketch has probably left more iterations to do."""
         if not (controls.sketched and self.sketch) or status == "max_iter":
-            return True
-        return status == "converged" and self.sketch.error <= self.settings.tol
+            return False
+        return status != "converged" or self.sketch.error > self.settings.tol
 
-    def _widen(
-        self, segment: _Segment, status: Status, history: list[Iteration]
-    ) -> tuple[_Segment, list[Iteration]]:
-        """Go from the sketch to float32, or from either to float64, and evaluate the map there."""
+    def _tighten(self, segment: _Segment, status: Status) -> None:
+        """Go on to the next form of the problem, and evaluate the map there."""
         blocks, controls = self.blocks, segment.controls
         sketched, estimate = controls.sketched, controls.objective
-        controls.single, controls.sketched = not self._is_near_end(status, controls), False
-        maps = blocks.pick(segment.iterates, "A")
+        if controls.stiffness < 1:
+            controls.stiffness = 1.0
+        else:
+            controls.single, controls.sketched = self._needs_float32(status, controls), False
+        kept = [blocks.pick(segment.iterates, name) for name in ("A", "dual")]
         segment.iterates, segment.shares, segment.steppers, segment.built_from = [], [], None, None
         blocks.load(controls.precision)
-        maps = blocks.each(placed, maps)
-        segment = self._at_rest(controls, segment.metric, maps, blocks.shares(maps))
+        maps, duals = (blocks.each(placed, handles) for handles in kept)
+        del kept
+        segment.shares = blocks.shares(maps)
+        self._at_rest(segment, maps, duals)
         if sketched:  # what the sketch misses of F is now known, and changes little with the map
-            history = [
-                past._replace(objective=past.objective + controls.objective - estimate) for past in history
+            missed = controls.objective - estimate
+            segment.history[:] = [
+                past._replace(objective=past.objective + missed) for past in segment.history
             ]
-        return segment, history
