@@ -22,7 +22,10 @@ class Relay(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # an upload waits for its "100 Continue"
+
     def relay(self):
+        self.close_connection = True
         relay, sent = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if relay.refuses_deletes and self.path.endswith("?delete"):
             keys = re.findall("<Key>.*?</Key>", sent.decode())
@@ -41,11 +44,13 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in reply.getheaders():
             if name.lower() != "transfer-encoding":
                 self.send_header(name, value)
+        self.send_header("Connection", "close")
         self.end_headers()
         self.wfile.write(body)
 
     def answer(self, status, text):
         self.send_response_only(status)
+        self.send_header("Connection", "close")
         self.end_headers()
         self.wfile.write(text.encode())
 
