@@ -38,7 +38,8 @@ class Face(BaseEstimator):
             self._adopt(self._result_of_first_release())
 
     def _result(self) -> Any:
-        check_is_fitted(self)
+        if "result_" not in vars(self):  # the check takes as long as labelling a row
+            check_is_fitted(self)
         return self.result_
 
     def _adopt(self, result: Any) -> Self:

@@ -56,7 +56,7 @@ def _graph_of(fitted: Fitted) -> tuple[Graph, str, dict[str, Any]]:
     head = fitted.head
     if isinstance(head, ExternalHead):
         head = head.linear or _refuse("classifier", head.estimator, "LogisticRegression or LinearSVC")
-    add_labels(graph, rows, head, fitted.classes)
+    add_labels(graph, rows, head, fitted)
     metadata["data_rows"] = len(head.landmarks) if isinstance(head, KernelHead) else 0
     description = "Gives each target row of X a label, and the probability of each class."
     return graph, description, metadata | {"classes": fitted.classes.tolist()}

@@ -10,6 +10,8 @@ import numpy as np
 
 from sft_dask.core.scaling import AffineMap, Scale
 from sft_dask.exporting.graph import Graph
+from sft_dask.fitting.labelling import FittedClassifier
+from sft_dask.transfer.familiarity import LEAST_DAMPING, Familiarity
 from sft_dask.transfer.heads import KernelHead, LinearHead
 from sft_dask.transfer.kernels import BANDWIDTH
 
@@ -29,7 +31,8 @@ def add_values(graph: Graph, values: str, row_shape: tuple[int, ...]) -> None:
     graph.output("Y", graph.cast(values, np.float32), SINGLE, row_shape)
 
 
-def add_labels(graph: Graph, rows: str, head: LinearHead, classes: np.ndarray) -> None:
+def add_labels(graph: Graph, rows: str, head: LinearHead, fitted: FittedClassifier) -> None:
+    classes = fitted.classes
     if isinstance(head, KernelHead):
         scores = _kernel_scores(graph, rows, head)
     else:
@@ -37,6 +40,11 @@ def add_labels(graph: Graph, rows: str, head: LinearHead, classes: np.ndarray) -
     classes = classes.astype(np.int64) if classes.dtype.kind == "i" else classes
     codes = graph.apply("ArgMax", scores, axis=1, keepdims=0)
     graph.output("label", graph.apply("Gather", classes, codes), classes.dtype, ())
+    if fitted.calibration and fitted.familiarity:
+        factors = graph.apply(
+            "Mul", _damping(graph, rows, fitted.familiarity), np.array(fitted.calibration.factor)
+        )
+        scores = graph.apply("Mul", graph.cast(scores, np.float64), factors)
     probabilities = graph.cast(graph.apply("Softmax", scores, axis=1), np.float32)
     graph.output("probabilities", probabilities, SINGLE, classes.shape)
 
@@ -52,7 +60,23 @@ def _linear(graph: Graph, rows: str, scale: Scale, weights: np.ndarray, bias: np
     return graph.affine(graph.cast(scaled, np.float32), weights, bias, np.float32)
 
 
+def _damping(graph: Graph, rows: str, familiarity: Familiarity) -> str:
+    """Return the factor, as a column, that flattens the probabilities of rows far from the fit's."""
+    scaled = _scaled(graph, rows, familiarity.scale)
+    distances = graph.apply("Mul", graph.squared_lengths(scaled), np.array(familiarity.outside))
+    if len(familiarity.along):
+        along = graph.apply("MatMul", graph.cast(scaled, np.float32), familiarity.axes.astype(np.float32))
+        along = graph.cast(along, np.float64)
+        weighted = graph.apply("MatMul", graph.apply("Mul", along, along), familiarity.along[:, None])
+        distances = graph.apply("Add", distances, weighted)
+    nearness = graph.apply("Reciprocal", graph.apply("Max", distances, np.array(1.0)))
+    least = graph.apply("Mul", graph.apply("Sqrt", nearness), np.array(LEAST_DAMPING))
+    return graph.apply("Max", graph.apply("Mul", nearness, nearness), least)
+
+
 def _kernel_scores(graph: Graph, rows: str, head: KernelHead) -> str:
+    if head.rooted:
+        rows = graph.apply("Mul", graph.apply("Sign", rows), graph.apply("Sqrt", graph.apply("Abs", rows)))
     scaled = graph.cast(_scaled(graph, rows, head.scale), np.float32)
     rate = 1 / (2 * BANDWIDTH * head.landmarks.shape[1])
     lengths = (head.landmarks**2).sum(axis=1)

@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from sft_dask.parallel.passes import lazy_parts, stream
-from sft_dask.storage.memory import DaskReader
+from sft_dask.storage.memory import ArrayReader, DaskReader
 from sft_dask.storage.readers.zarr_arrays import ZarrReader
 from sft_dask.storage.rows import Block, Rows
+
+FEW_ROWS = 64
+"""So many rows in memory are one block, which takes less time to check and to map than to plan a pass for."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class RowMap:
 
     def __call__(self, rows: Rows) -> Any:
         """Return a lazy Dask array for Dask or Zarr input, and otherwise a NumPy array."""
+        if isinstance(rows.reader, ArrayReader) and rows.n_rows <= FEW_ROWS:
+            return self.function(rows.read(0, rows.n_rows))
         if not _is_lazy(rows.reader):
             return np.concatenate(list(self.blocks(rows)))
         import dask.array as da

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -11,11 +11,13 @@ from scipy.special import softmax
 
 from sft_dask.core.row_blocks import Block, dense
 from sft_dask.core.scaling import Scale
-from sft_dask.transfer.kernels import BANDWIDTH, gaussian
+from sft_dask.transfer.kernel_scores import KernelScores
 from sft_dask.transfer.roots import roots
 
 STEP_VALUES = 2**19
 """Bounds the temporaries of a kernel head, whatever the size of a block."""
+LEAST_STEP = 256
+"""Fewer rows at a time would spend too much of a product on reading the weights."""
 SINGLE_ERROR = 4e-6
 """A generous bound on the relative error of a score that is worked out in float32."""
 
@@ -66,39 +68,57 @@ class KernelHead(LinearHead):
         return roots(dense(block)) if self.rooted else dense(block)
 
     def scores(self, block: Block) -> np.ndarray:
-        scores = np.empty((block.shape[0], len(self.bias)))
-        step = max(64, STEP_VALUES // max(self.landmarks.shape))
-        for start in range(0, len(scores), step):
-            scaled = self.scale.apply(self.features(block[start : start + step]))
-            near = gaussian(scaled, self.landmarks) @ self.landmark_weights
-            scores[start : start + step] = scaled @ self.weights + self.bias + near
-        return scores
+        return self.on("cpu").scores(block)
+
+    def codes(self, block: Block) -> np.ndarray:
+        return self.on("cpu").codes(block)
+
+    def on(self, device: str) -> PlacedHead:
+        """Return the head as it runs on `device`."""
+        return PlacedHead(self, device)
+
+    def products(self, dtype: type[np.floating], device: str) -> KernelScores:
+        """Making these costs as much as scoring hundreds of rows, so they are kept."""
+        if (dtype, device) not in (kept := self.__dict__.setdefault("_products", {})):
+            kept[dtype, device] = KernelScores(
+                self.scale, (self.weights, self.bias), self.landmarks, self.landmark_weights, dtype, device
+            )
+        return kept[dtype, device]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_products"}
+
+
+@dataclass(frozen=True)
+class PlacedHead:
+    """A kernel head, with the device that makes its products."""
+
+    head: KernelHead
+    device: str
+
+    def scores(self, block: Block) -> np.ndarray:
+        return self._by_steps(block, np.float64)[0]
+
+    def probabilities(self, block: Block) -> np.ndarray:
+        return softmax(self.scores(block), axis=1)
 
     def codes(self, block: Block) -> np.ndarray:
         """Rank the classes in float32, and again in float64 only where rounding could decide the label."""
-        count, width = self.landmarks.shape
-        rate = 1 / (2 * BANDWIDTH * width)
-        # With a row's squared length and a 1 appended, one product gives the exponents and the linear scores.
-        factors = np.zeros((width + 2, count + len(self.bias)), np.float32)
-        factors[:width, :count], factors[:width, count:] = 2 * rate * self.landmarks.T, self.weights
-        factors[width, :count] = -rate
-        factors[-1] = np.concatenate([-rate * (self.landmarks**2).sum(axis=1), self.bias])
-        landmark_weights = self.landmark_weights.astype(np.float32)
-        size = np.abs(factors[:, count:]).sum(axis=0).max() + np.abs(landmark_weights).sum(axis=0).max()
-
-        codes, unsure = np.empty(block.shape[0], np.intp), np.empty(block.shape[0], bool)
-        step = max(64, STEP_VALUES // 2 // max(factors.shape))
-        for start in range(0, len(codes), step):
-            centred = self.features(block[start : start + step]) - self.scale.offset
-            rows = np.ones((len(centred), width + 2), np.float32)
-            with np.errstate(over="ignore", invalid="ignore"):
-                np.divide(centred, self.scale.divisor, out=rows[:, :width], casting="same_kind")
-                rows[:, width] = np.einsum("ij,ij->i", rows[:, :width], rows[:, :width])
-                products = rows @ factors
-                kernel = np.maximum(products[:, :count], -40)  # subnormal numbers are slow
-                scores = np.exp(kernel, out=kernel) @ landmark_weights + products[:, count:]
-                second, best = np.partition(scores, -2, axis=1)[:, -2:].T
-                sure = best - second > SINGLE_ERROR * size * (1 + rows[:, width] / width)
-            codes[start : start + step], unsure[start : start + step] = scores.argmax(axis=1), ~sure
-        codes[unsure] = self.scores(block[np.flatnonzero(unsure)]).argmax(axis=1)
+        size = self.head.products(np.float32, self.device).size
+        with np.errstate(all="ignore"):
+            scores, lengths = self._by_steps(block, np.float32)
+            codes = scores.argmax(axis=1)
+            scores.partition(-2, axis=1)
+            sure = scores[:, -1] - scores[:, -2] > SINGLE_ERROR * size * (1 + lengths / block.shape[1])
+        if not sure.all():
+            codes[~sure] = self.scores(block[np.flatnonzero(~sure)]).argmax(axis=1)
         return codes
+
+    def _by_steps(self, block: Block, dtype: type[np.floating]) -> tuple[np.ndarray, np.ndarray]:
+        head, products = self.head, self.head.products(dtype, self.device)
+        step = max(LEAST_STEP, STEP_VALUES // max(head.landmarks.shape))
+        if block.shape[0] <= step:
+            return products(head.features(block))
+        parts = [products(head.features(block[at : at + step])) for at in range(0, block.shape[0], step)]
+        scores, lengths = map(np.concatenate, zip(*parts, strict=True))
+        return scores, lengths

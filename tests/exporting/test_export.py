@@ -77,8 +77,12 @@ def test_a_classifier_gives_the_same_labels_and_probabilities(exported, settings
 @pytest.mark.parametrize("target", ["fou", "pix"])
 def test_the_default_classifier_of_real_rows(exported, digits, target):
     task = digits_task(digits, "kar", target)
+    task = changed(task, "target", np.square) if target == "fou" else task  # a long tail, so roots are taken
     model = fit_classifier(TransferClassifier(), task | {"target": task["target"][:400]})
-    assert_same_labels(exported(model), model, task["target"])
+    session = exported(model)
+    assert_same_labels(session, model, task["target"])
+    with pytest.warns(DataWarning):
+        assert_same_labels(session, model, task["target"][:50] * np.linspace(-3, 30, 50)[:, None])
 
 
 @pytest.mark.parametrize(
