@@ -20,7 +20,7 @@ from sft_dask.core.penalties import clip
 
 RELAXATION = 1.9
 AVERAGED_STEPS = 3
-"""On a sparse map ADMM circles its solution, which momentum would feed. A mean of the last steps damps that."""
+"""On a sparse map ADMM circles its solution, which momentum feeds. A mean of the last steps damps that."""
 CURVATURE = 4.0
 """4w M M' bounds the Gauss-Newton Hessian of the covariance term, and acts on each column alone."""
 

@@ -14,7 +14,7 @@ START_DAMPING, DAMPING_DECAY = 5.0, 0.95
 MOST_DRIFT, MOST_RHO_CHANGE = 0.1, 1.6
 """H is rebuilt once M has moved by this share of its size, or the best rho has changed by this factor."""
 FEW_STEPS, MANY_STEPS = 4, 8
-SETTLING_GAIN, SETTLING_STREAK, SETTLING_RATE = 0.3, 5, 0.95
+SETTLING_GAIN, SETTLING_STREAK, SETTLING_RATE = 0.45, 5, 0.95
 """Momentum holds the residual up. It is dropped when F gains under this share of tol a step,
 after this many steps, and for as long as that makes the residual fall by this factor."""
 LOOSE_RANK_SHARE = 0.5
