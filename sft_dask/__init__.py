@@ -21,6 +21,7 @@ _HOMES = {
     "SparseFeatureTransformer": "estimators.transformer",
     "StorageError": "errors",
     "TransferClassifier": "estimators.classifier",
+    "TransferRegressor": "estimators.regressor",
     "TransferWarning": "errors",
     "figures": "sweeps.figures",
     "show_progress": "reporting.progress_displays",
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from sft_dask.estimators.baseline import BaselineClassifier as BaselineClassifier
     from sft_dask.estimators.classifier import TransferClassifier as TransferClassifier
     from sft_dask.estimators.exporting import export as export
+    from sft_dask.estimators.regressor import TransferRegressor as TransferRegressor
     from sft_dask.estimators.saving import load as load
     from sft_dask.estimators.saving import save as save
     from sft_dask.estimators.transformer import SparseFeatureTransformer as SparseFeatureTransformer

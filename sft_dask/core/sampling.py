@@ -62,7 +62,7 @@ class Sampler:
     def _candidates(self, index: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
         priority = priorities(index, self.seed)
         keep = priority < self.cutoff
-        if labels is not None and not keep.all():
+        if labels is not None and labels.ndim == 1 and not keep.all():  # a matrix holds values, not classes
             keep |= _ranks_within(np.unique(labels, return_inverse=True)[1], priority) < LEAST_PER_CLASS
         return keep
 

@@ -13,6 +13,7 @@ from sft_dask.core.moments import Moments, moments_of
 from sft_dask.core.problem import Problem
 from sft_dask.core.sampling import Sample, Sampler
 from sft_dask.core.scaling import Scale
+from sft_dask.core.values import ValueMoments
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Summary:
     moments: Moments
     sample: Sample | None = None
     classes: ClassMeans | None = None
+    values: ValueMoments | None = None  # in place of `classes`, when the labels are numbers to predict
 
 
 @dataclass(frozen=True)

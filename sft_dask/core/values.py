@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -75,6 +75,12 @@ class Measured:
     @property
     def sampled(self) -> bool:
         return len(self.rows) < self.moments.count
+
+    def shifted(self, shift: np.ndarray) -> Measured:
+        """Return the same rows with `shift`, (k,), added to their values."""
+        old = self.value_moments
+        moved = replace(old, mean=old.mean + shift, lowest=old.lowest + shift, highest=old.highest + shift)
+        return replace(self, values=self.values + shift, value_moments=moved)
 
     def joined(self, other: Measured) -> Measured:
         return Measured(

@@ -10,15 +10,21 @@ from sklearn.utils.validation import check_is_fitted
 from sft_dask.core.moments import Moments
 from sft_dask.estimators.classifier import TransferClassifier
 from sft_dask.estimators.face import Face
+from sft_dask.estimators.regressor import TransferRegressor
 from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.fitting.inputs import MOMENTS, as_moments
 from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.maps import FittedMap
 from sft_dask.fitting.persistence import load_model, save_model
 from sft_dask.fitting.pipeline import Fitted
+from sft_dask.fitting.regressors import FittedRegressor
 from sft_dask.storage import archive
 
-FACES: dict[type, type[Face]] = {FittedMap: SparseFeatureTransformer, FittedClassifier: TransferClassifier}
+FACES: dict[type, type[Face]] = {
+    FittedMap: SparseFeatureTransformer,
+    FittedClassifier: TransferClassifier,
+    FittedRegressor: TransferRegressor,
+}
 
 
 def save(model: Face | Moments, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
@@ -34,7 +40,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    SparseFeatureTransformer, TransferClassifier or Moments
+    SparseFeatureTransformer, TransferClassifier, TransferRegressor or Moments
     """
     if (archive.header(path) or {}).get("sft_dask_kind") == MOMENTS:
         return as_moments(path)

@@ -21,8 +21,11 @@ from sft_dask.storage.labels import split_by_labels
 from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.readers.taken import join_rows
 from sft_dask.storage.rows import Column, Rows
+from sft_dask.storage.values import Values, open_values
 
 MOMENTS = "moments"
+LEAST_ROWS = 4
+"""A regression holds out both pairs and labelled rows, so it needs this many of each."""
 ARGUMENTS = {
     "labelled": "X_source",
     "labels": "y",
@@ -131,6 +134,8 @@ def open_inputs(data: Mapping[str, Any], names: Mapping[str, str], settings: Fit
     settings.check()
     prepare = settings.map.source_prepare, settings.map.target_prepare
 
+    open_labels = open_values if settings.needs.values else open_column
+
     def name(role: str) -> str:
         return names.get(role, role)
 
@@ -159,10 +164,14 @@ def open_inputs(data: Mapping[str, Any], names: Mapping[str, str], settings: Fit
     if labelled is not None:
         given = labelled.labels if data.get("labels") is None else data["labels"]
         if given is None:
-            raise InputError(f"a classifier requires {name('labels')} to be passed, but the target y is None")
-        labels = match_labels(labelled, open_column(given, name("labels")))
+            raise InputError(
+                f"this estimator requires {name('labels')} to be passed, but the target y is None"
+            )
+        labels = match_labels(labelled, open_labels(given, name("labels")))
         source = _with_labels(source, labelled, labels)
     target = _side(paired[1], found["target"], None, prepare[1], name("target"))[0]
+    if settings.needs.values:
+        _refuse_too_few(source)
     if (rows := found["labelled_target"]) is None:
         return Inputs(source, target)
     if (
@@ -172,7 +181,9 @@ def open_inputs(data: Mapping[str, Any], names: Mapping[str, str], settings: Fit
             f"{rows.name} has no labels: give {name('labelled_target_labels')}, or name a label column"
         )
     rows = match_features(rows, target.paired.feature_names, target.paired.n_columns, target.paired.name)
-    labels = match_labels(rows, open_column(given, name("labelled_target_labels")))
+    labels = match_labels(rows, open_labels(given, name("labelled_target_labels")))
+    if isinstance(labels, Values) and source.labelled and isinstance(own := source.labelled.labels, Values):
+        labels = labels.matched(own.names, own.width, own.name)
     return Inputs(source, target, LabelledRows(*split_by_labels(rows, labels, "left out")[:2]))
 
 
@@ -221,6 +232,15 @@ def _with_labels(side: Side, rows: Rows, labels: Column) -> Side:
         marks = tuple(step for step in unpaired.steps if step is already_transformed)
         unpaired = replace(join_rows(unpaired, rest), steps=marks)
     return replace(side, unpaired=unpaired or rest, labelled=LabelledRows(rows, labels))
+
+
+def _refuse_too_few(source: Side) -> None:
+    for rows in (source.paired, source.labelled and source.labelled.rows):
+        if rows and rows.n_rows < LEAST_ROWS:
+            raise InputError(
+                f"{rows.name} has {rows.n_rows} sample(s), but a regression needs at least {LEAST_ROWS} "
+                "pairs and as many labelled rows. Give 10 or more of each"
+            )
 
 
 def _refuse_crossed_widths(found: Mapping[str, Any], first: str, second: str) -> None:

@@ -17,6 +17,7 @@ class Needs:
     samples: bool = False  # a bounded sample of every input
     training_rows: bool = False  # a larger sample of the labelled rows, for a classifier that cannot stream
     target_passes: int = 0  # the most further passes that it makes over the target
+    values: bool = False  # the labels are numbers to predict, not classes
 
     def sample(self, width: int, labelled: bool = False) -> int:
         if labelled and self.training_rows:

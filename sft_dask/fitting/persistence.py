@@ -13,10 +13,12 @@ from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.maps import FittedMap
 from sft_dask.fitting.pipeline import Fitted
 from sft_dask.fitting.preparation import Preparation
-from sft_dask.fitting.settings import ClassifierSettings, MapSettings
+from sft_dask.fitting.regressors import FittedRegressor
+from sft_dask.fitting.settings import ClassifierSettings, MapSettings, RegressorSettings
 from sft_dask.solver.state import Iteration
 from sft_dask.storage import archive
 from sft_dask.transfer.given_classifiers import plain_head
+from sft_dask.transfer.given_regressors import plain_values
 
 MODEL = "model"
 
@@ -37,12 +39,16 @@ def save_model(fitted: Fitted, path: archive.Path, overwrite: bool = False) -> s
             "refine": fitted.settings.refine,
             "default_transformer": fitted.settings.transformer is None,
         }
+    if isinstance(fitted, FittedRegressor):
+        content |= {"regression": _regression_content(fitted)}
     return archive.save(path, MODEL, content, overwrite)
 
 
 def load_model(path: archive.Path) -> Fitted:
     content = archive.load(path, MODEL)
     fitted = _map_of(content)
+    if "regression" in content:
+        return _regressor_of(fitted, **content["regression"])
     if "classes" not in content:
         return fitted
     transformer = None if content["default_transformer"] else fitted.settings
@@ -58,6 +64,30 @@ def load_model(path: archive.Path) -> Fitted:
         content.get("calibration"),
         content.get("familiarity"),
     )
+
+
+def _regression_content(fitted: FittedRegressor) -> dict[str, Any]:
+    """Of the user's own models only the names are kept."""
+    settings = fitted.settings
+    models = {"regressor": settings.regressor, "source_model": settings.source_model}
+    parameters = {
+        name: model if isinstance(model, str | None) else repr(model) for name, model in models.items()
+    }
+    return {
+        "parameters": parameters | {"source_error": np.asarray(settings.source_error).tolist()},
+        "default_transformer": settings.transformer is None,
+        "head": plain_values(fitted.head),
+        "range": fitted.range,
+        "checks": fitted.checks,
+        "verdict": fitted.verdict,
+    }
+
+
+def _regressor_of(
+    fitted: FittedMap, parameters: dict[str, Any], default_transformer: bool, **parts: Any
+) -> FittedRegressor:
+    settings = RegressorSettings(None if default_transformer else fitted.settings, **parameters)
+    return FittedRegressor(settings, fitted, **parts)
 
 
 def _map_content(fitted: FittedMap) -> dict[str, Any]:

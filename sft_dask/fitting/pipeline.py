@@ -1,6 +1,6 @@
 """The one way through a fit, which the estimators, the command line and sweeps all take.
 
-open_inputs -> gather_statistics -> fit_map -> fit_classifier
+open_inputs -> gather_statistics -> fit_map -> fit_classifier or fit_regressor
 """
 
 from __future__ import annotations
@@ -16,14 +16,15 @@ from sft_dask.fitting.inputs import Inputs
 from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.maps import FittedMap, fit_map, solve_map
 from sft_dask.fitting.planning import plan_memory
-from sft_dask.fitting.settings import ClassifierSettings, FitSettings, MapSettings
-from sft_dask.fitting.statistics import LabelledStatistics, Statistics, gather_statistics
+from sft_dask.fitting.regressors import FittedRegressor, fit_regressor
+from sft_dask.fitting.settings import ClassifierSettings, FitSettings, MapSettings, RegressorSettings
+from sft_dask.fitting.statistics import LabelledStatistics, MeasuredStatistics, Statistics, gather_statistics
 from sft_dask.fitting.teaching import begin_teaching
 from sft_dask.parallel.tasks import tasks_on_workers
 from sft_dask.storage.checkpoint import open_checkpoint, writing_checkpoint
 from sft_dask.storage.stages import UNKEPT, Stages
 
-Fitted = FittedMap | FittedClassifier
+Fitted = FittedMap | FittedClassifier | FittedRegressor
 USERS_FRAME = 4
 """The depth of the user's own call, seen from a warning that an estimator's `fit` gives."""
 
@@ -58,7 +59,10 @@ def learn(statistics: Statistics, settings: FitSettings, stages: Stages = UNKEPT
             teaching = begin_teaching(statistics, settings)
             judged = fit_map(statistics, settings.map, stages, len(teaching.labelled.classes.labels))
             return fit_classifier(statistics, teaching, judged, settings)
-        return fit_map(statistics, settings, stages).map
+        judged = fit_map(statistics, settings.map, stages)
+        if isinstance(settings, RegressorSettings) and isinstance(statistics, MeasuredStatistics):
+            return fit_regressor(statistics, judged, settings)
+        return judged.map
 
 
 def warn_of_doubts(fitted: Fitted, statistics: Statistics) -> None:

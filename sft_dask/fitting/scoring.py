@@ -20,7 +20,7 @@ Confusion = Counter[tuple[Any, Any]]
 """The number of rows with each true and predicted label."""
 
 
-class _Sums:
+class Sums:
     def __init__(self, measure: Callable[..., np.ndarray]) -> None:
         self.measure = measure
         self.total: Any = 0.0
@@ -28,7 +28,7 @@ class _Sums:
     def add(self, start: int, *blocks: Any) -> None:
         self.total = self.total + self.measure(*blocks)
 
-    def merge(self, other: _Sums) -> None:
+    def merge(self, other: Sums) -> None:
         self.total = self.total + other.total
 
 
@@ -57,7 +57,7 @@ class _Confusing:
 
 def explained_variance(affine: Any, source: Rows, target: Rows) -> float:
     """Return R^2 over all target features together, against the mean of `target`."""
-    make = partial(_Sums, partial(_errors, affine))
+    make = partial(Sums, partial(_errors, affine))
     source, target = match_pairs(source, target)
     errors, sums, squares = fold([source, target], make, "Scoring").total
     spread = (squares - sums**2 / target.n_rows).sum()

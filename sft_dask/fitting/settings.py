@@ -19,6 +19,7 @@ from sft_dask.fitting.source_models import check_source_model
 from sft_dask.solver.solve import DRIVERS
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.transfer.given_classifiers import check_classifier
+from sft_dask.transfer.given_regressors import check_fitted_regressor, check_regressor
 
 
 @dataclass(frozen=True)
@@ -158,4 +159,33 @@ class ClassifierSettings:
         return self.map.identity() | own
 
 
-FitSettings = MapSettings | ClassifierSettings
+@dataclass(frozen=True)
+class RegressorSettings:
+    transformer: MapSettings | None = None
+    regressor: Any = None
+    source_model: Any = None
+    source_error: Any = None
+
+    @property
+    def map(self) -> MapSettings:
+        return self.transformer or MapSettings()
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(samples=True, training_rows=self.regressor is not None, values=True)
+
+    def check(self) -> None:
+        self.map.check()
+        check_regressor(self.regressor)
+        check_source_model(self.source_model, self.map.source_prepare)
+        check_fitted_regressor(self.source_model)
+        if self.source_error is not None:
+            for error in np.ravel(self.source_error).tolist() or [None]:
+                Allowed((), Real).check("source_error", error)
+
+    def identity(self) -> dict[str, str]:
+        """Only the passes and the map are kept, and they depend on no more than this."""
+        return self.map.identity() | {"needs": fingerprint(self.needs.training_rows), "task": "regression"}
+
+
+FitSettings = MapSettings | ClassifierSettings | RegressorSettings

@@ -11,6 +11,7 @@ import numpy as np
 from sft_dask.core.linalg import inner
 from sft_dask.core.moments import Moments
 from sft_dask.core.summary import Evidence, Labelled, Summary
+from sft_dask.core.values import Measured
 from sft_dask.errors import InputError
 from sft_dask.fitting.domain import Domain
 from sft_dask.fitting.inputs import Inputs, Side
@@ -23,6 +24,7 @@ from sft_dask.parallel.summaries import summarise, summarise_pairs
 from sft_dask.storage.labels import warn_of_odd_classes
 from sft_dask.storage.rows import Column, Rows
 from sft_dask.storage.stages import UNKEPT, Stages
+from sft_dask.storage.values import Values
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,16 @@ class LabelledStatistics(Statistics):
         return self
 
 
+@dataclass(frozen=True)
+class MeasuredStatistics(Statistics):
+    """For a regression. `measured` is None if a model stands for the labelled rows."""
+
+    measured: Measured | None
+    measured_target: Measured | None
+    value_names: tuple[str, ...] | None
+    is_vector: bool
+
+
 def gather_statistics(inputs: Inputs, needs: Needs, seed: int, stages: Stages = UNKEPT) -> Statistics:
     """Fit the preparation, then read each input once. Each result is kept as soon as it is known."""
 
@@ -86,7 +98,7 @@ def gather_statistics(inputs: Inputs, needs: Needs, seed: int, stages: Stages = 
     labelled = None
     if given := inputs.source.labelled:
         summary("labelled", given.rows, source, given.labels)
-        labelled = _labelled(read["labelled"].kept, given.labels.name)
+        labelled = None if needs.values else _labelled(read["labelled"].kept, given.labels.name)
     summary("source", inputs.source.unpaired, source)
     summary("target", inputs.target.unpaired, target)
 
@@ -102,6 +114,9 @@ def gather_statistics(inputs: Inputs, needs: Needs, seed: int, stages: Stages = 
     if isinstance(inputs.target.unpaired, Rows):
         target_rows = read["target"].tamed(target.preparation.apply(inputs.target.unpaired))
     common = evidence, source, target, target_rows, screening, as_given, labelled_target
+    if needs.values:
+        measured = _measured(read["labelled"].kept) if "labelled" in read else None
+        return MeasuredStatistics(*common, measured, _measured(labelled_target), *_value_columns(inputs))
     if labelled:
         return LabelledStatistics(*common, distinct_labelled(labelled))
     return Statistics(*common)
@@ -125,6 +140,23 @@ def _labelled(summary: Summary, name: str) -> Labelled:
     assert classes is not None and sample is not None and sample.labels is not None
     _check_classes(classes.labels, name)
     return Labelled(summary.moments, classes, sample.rows, sample.labels)
+
+
+def _measured(summary: Summary | None) -> Measured | None:
+    if summary is None or summary.values is None or summary.sample is None or summary.sample.labels is None:
+        return None
+    return Measured(
+        summary.sample.rows.astype(np.float64), summary.sample.labels, summary.moments, summary.values
+    )
+
+
+def _value_columns(inputs: Inputs) -> tuple[tuple[str, ...] | None, bool]:
+    given = inputs.source.labelled or inputs.labelled_target
+    return (
+        (given.labels.names, given.labels.is_vector)
+        if given and isinstance(given.labels, Values)
+        else (None, True)
+    )
 
 
 def _check_classes(labels: np.ndarray, name: str) -> None:

@@ -14,6 +14,7 @@ from sft_dask.core.classes import ClassMeans
 from sft_dask.core.moments import Centred, MomentAccumulator, Moments, Scratch, band_bytes
 from sft_dask.core.sampling import Sampler
 from sft_dask.core.summary import Pairs, Summary
+from sft_dask.core.values import ValueMoments
 from sft_dask.errors import InputError
 from sft_dask.parallel.budget import covariance_bands
 from sft_dask.parallel.passes import fold, runs_on_workers
@@ -26,7 +27,7 @@ MOST_CLASSES = 20_000
 
 
 class _Summing:
-    """Blocks of features lie side by side. With `labels`, the last block is of labels."""
+    """Blocks of features lie side by side. With `labels`, the last block is of labels, or of values."""
 
     def __init__(
         self,
@@ -42,6 +43,7 @@ class _Summing:
         self.moments = MomentAccumulator(width, band) if band else None
         self.sampler = Sampler(sample, n_rows, seed) if sample else None
         self.classes: ClassMeans | None = None
+        self.values: ValueMoments | None = None
         self.scratch = Scratch()
         self.labels, self.single = labels, n_rows * width**2 > SINGLE_PRECISION_WORK
 
@@ -53,7 +55,9 @@ class _Summing:
         if self.moments:
             centred = Centred.of(block, self.single, self.scratch)
             self.moments.add(centred)
-            if labels is not None:
+            if labels is not None and labels.ndim == 2:
+                self._add_values(ValueMoments.of(centred, labels))
+            elif labels is not None:
                 self._check_labels(labels, start)
                 self._add_classes(ClassMeans.of(centred, *np.unique(labels, return_inverse=True)))
         if self.sampler:
@@ -75,6 +79,11 @@ class _Summing:
             self.sampler.merge(other.sampler)
         if other.classes:
             self._add_classes(other.classes)
+        if other.values:
+            self._add_values(other.values)
+
+    def _add_values(self, more: ValueMoments) -> None:
+        self.values = self.values.merge(more) if self.values else more
 
     def _add_classes(self, more: ClassMeans) -> None:
         self.classes = self.classes.merge(more) if self.classes else more
@@ -88,7 +97,7 @@ class _Summing:
             row = int(fractional.argmax())
             raise InputError(
                 f"{self.labels} holds continuous values, such as {labels[row]:g} in row {start + row}. "
-                "Labels must be integers or text"
+                "Labels must be integers or text. For numbers, use TransferRegressor or --task regression"
             )
 
 
@@ -142,13 +151,13 @@ def _summarise(
         total.moments.write_covariance(covariance)
         if number == 0:
             mean, classes, sampler = total.moments.mean, total.classes, total.sampler
-            count, outliers = total.moments.count, total.outliers
+            count, outliers, values = total.moments.count, total.outliers, total.values
         del total
     moments = Moments(count, mean, covariance, names)
     if sampler is None:
         refuse_overflow(moments, name)
     drawn = sampler.finish(classes.counts if classes else None) if sampler else None
-    return Summary(moments, drawn, classes), outliers
+    return Summary(moments, drawn, classes, values), outliers
 
 
 def refuse_overflow(moments: Moments, name: str, remedy: str = "Rescale them") -> None:

@@ -11,11 +11,18 @@ import numpy as np
 from sft_dask.core.moments import Moments
 from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.pipeline import Fitted
+from sft_dask.fitting.regressors import FittedRegressor
 from sft_dask.fitting.verdict import OUTLOOK
 from sft_dask.parallel.plan import Plan
 from sft_dask.reporting.text import aligned
 
 Lines = list[tuple[str, str]]
+KINDS: dict[type, str] = {FittedClassifier: "classifier", FittedRegressor: "regressor"}
+PRIORS = {
+    "wavelengths": "interpolation between the two axes of wavelengths",
+    "names": "the identity between features of the same name",
+    "positions": "the correspondence of features by position",
+}
 
 
 def describe(model: Fitted | Moments) -> dict[str, Any]:
@@ -23,14 +30,15 @@ def describe(model: Fitted | Moments) -> dict[str, Any]:
     if isinstance(model, Moments):
         names = model.feature_names and list(model.feature_names)
         return {"kind": "moments", "count": model.count, "features": len(model.mean), "feature_names": names}
-    fitted, classifies = model.map, isinstance(model, FittedClassifier)
+    fitted = model.map
     facts = {
-        "kind": "classifier" if classifies else "transformer",
+        "kind": KINDS.get(type(model), "transformer"),
         "source_features": fitted.source.width,
         "target_features": fitted.target.width,
         "source_preparation": fitted.source.preparation.describe(),
         "target_preparation": fitted.target.preparation.describe(),
         "shape": list(fitted.affine.mapping.shape),
+        "prior": fitted.band and fitted.band.prior.kind,
         "sparsity": float(np.mean(fitted.affine.mapping == 0)),
         **{name: getattr(fitted.settings, name) for name in ("penalty", "alpha", "solver", "tol")},
         "classes": model.classes.tolist() if isinstance(model, FittedClassifier) else None,
@@ -64,6 +72,8 @@ def model_lines(model: Fitted | Moments) -> Lines:
         spell = repr if any("," in str(label) for label in classes[:10]) else str
         shown = ", ".join(map(spell, classes[:10])) + ", ..." * (len(classes) > 10)
         lines.append(("Classes", f"{len(classes)}: {shown}"))
+    if facts["prior"]:
+        lines.append(("Prior map", PRIORS[facts["prior"]]))
     weights = ", ".join(
         f"{name} {facts[name]:.3g}" for name in ("gamma", "alpha", "covariance_weight", "ridge")
     )

@@ -11,7 +11,7 @@ import numpy as np
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.storage.readers.base import ranges
 from sft_dask.storage.readers.taken import take_column, take_rows
-from sft_dask.storage.rows import Column, Rows, flat_values, is_missing
+from sft_dask.storage.rows import Column, Rows, dense, flat_values, is_missing
 
 _SPELLINGS_OF_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "?", "")
 _BLANK_LETTERS = "\u034f\u115f\u1160\u2800\u3164\uffa0\ufe0e\ufe0f"
@@ -22,7 +22,11 @@ def missing_labels(labels: Column) -> np.ndarray | None:
     reader = labels.reader
     if reader.dtype.kind in "biu" and not reader.nullable:
         return None
-    missing = np.concatenate([is_missing(flat_values(reader.read(*span))) for span in ranges(reader)])
+    blocks = (dense(reader.read(*span)) for span in ranges(reader))
+    # A row of several values has no label only if it lacks them all.
+    missing = np.concatenate(
+        [is_missing(flat_values(rows)).reshape(len(rows), -1).all(axis=1) for rows in blocks]
+    )
     if missing.all():
         raise InputError(f"{labels.name} has no labels: every value is missing (NaN, None or empty)")
     return missing if missing.any() else None

@@ -34,9 +34,12 @@ class Record:
 RECORDS = {
     "Moments": Record("core.moments.Moments", "count mean covariance feature_names"),
     "ClassMeans": Record("core.classes.ClassMeans", "labels counts means"),
+    "ValueMoments": Record(
+        "core.values.ValueMoments", "count feature_mean mean squares products lowest highest"
+    ),
     "Sample": Record("core.sampling.Sample", "index rows labels"),
     "Scale": Record("core.scaling.Scale", "offset divisor"),
-    "Summary": Record("core.summary.Summary", "moments sample classes"),
+    "Summary": Record("core.summary.Summary", "moments sample classes values"),
     "Pairs": Record("core.summary.Pairs", "source target joint"),
     "State": Record("solver.state.State", "arrays scalars history status"),
     "Solution": Record("solver.state.Solution", "mapping objective residual converged status history"),
@@ -60,6 +63,16 @@ RECORDS = {
     "Extent": Record(
         "transfer.extent.Extent",
         "fence outline low high narrowest axes axis_deviations points sizes least_remainder rare",
+    ),
+    "LinearValues": Record("transfer.value_heads.LinearValues", "offset weights bias"),
+    "CalibratedRange": Record(
+        "transfer.calibrated_range.CalibratedRange", "scale axes reaches residual low high"
+    ),
+    "Checks": Record("fitting.regressors.Checks", "predicted reference untransferred n_pairs"),
+    "ValueVerdict": Record(
+        "fitting.value_verdict.ValueVerdict",
+        "error bias source_error transfer_error no_transfer_error no_transfer_bias deviation "
+        "degrees_of_freedom outside names n_pairs n_labeled_target map warnings",
     ),
     "MapScore": Record("transfer.validation.MapScore", "r2 retrieval"),
     "Agreement": Record("fitting.verdict.Agreement", "rate low high chance source_accuracy ridge procrustes"),

@@ -1,0 +1,142 @@
+"""A regressor of target rows, trained from values measured in the source space."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Self
+
+from sklearn.base import RegressorMixin
+
+from sft_dask.errors import TransferWarning
+from sft_dask.estimators.face import Face
+from sft_dask.estimators.transformer import SparseFeatureTransformer, map_settings
+from sft_dask.fitting import pipeline
+from sft_dask.fitting.inputs import ARGUMENTS, labelled_roles, labelled_target_roles, open_inputs
+from sft_dask.fitting.regressors import UNKNOWN_SOURCE_ERROR, FittedRegressor
+from sft_dask.fitting.settings import RegressorSettings
+from sft_dask.fitting.value_scores import score_values
+from sft_dask.storage.rows import Rows
+from sft_dask.storage.values import open_values
+
+
+class TransferRegressor(RegressorMixin, Face):
+    """Predict numbers for target rows, from source rows with values and a few rows seen in both spaces.
+
+    Parameters
+    ----------
+    transformer : SparseFeatureTransformer, optional
+        The map and its settings, such as the preparation of spectra. It is cloned.
+    regressor : scikit-learn regressor, optional
+        None is the built-in linear one, which needs no tuning. Another is cloned for each column of y, and
+        trained in memory on the mapped source rows, the pairs and any labelled target rows.
+    source_model : fitted regressor, optional
+        A calibration of source rows, such as a validated PLS model, to carry over in place of labelled rows.
+    source_error : float or array of shape (k,), optional
+        The root mean squared error of the source's calibration, from its own validation. Without it, or
+        labelled rows, `verdict_.error` and the intervals leave out the error of a `source_model`.
+
+    Attributes
+    ----------
+    transformer_ : SparseFeatureTransformer
+    verdict_ : ValueVerdict
+        The expected error in the units of y, judged on held-out pairs, and the error with no transfer.
+    """
+
+    def __init__(
+        self,
+        transformer: SparseFeatureTransformer | None = None,
+        regressor: Any = None,
+        source_model: Any = None,
+        source_error: Any = None,
+    ) -> None:
+        self.transformer = transformer
+        self.regressor = regressor
+        self.source_model = source_model
+        self.source_error = source_error
+
+    def fit(
+        self,
+        X_source: Any,
+        y: Any = None,
+        *,
+        X_target: Any = None,
+        paired: Any = None,
+        labeled_target: Any = None,
+        X_unlabeled: Any = None,
+    ) -> Self:
+        """Learn the map and the regressor.
+
+        Parameters
+        ----------
+        X_source : data of shape (n, d_s)
+            With a `source_model`, it may be None.
+        y : numbers of shape (n,) or (n, k)
+            Not needed if `X_source` has a label column. None with a `source_model`.
+        X_target : data or Moments
+            Unlabelled target rows. By default, the pairs' own.
+        paired : (data, data)
+            The same objects in the source and in the target space: at least 4. They need no values.
+        labeled_target : (data, values), optional
+            Target rows whose true values are known.
+        X_unlabeled : data or Moments, optional
+            More source rows, without values.
+        """
+        settings = regressor_settings(self)
+        roles = labelled_roles(X_source, y, X_target, paired, X_unlabeled, self.source_model)
+        roles |= labelled_target_roles(labeled_target)
+        return self._adopt(pipeline.fit(open_inputs(roles, ARGUMENTS, settings), settings))
+
+    def predict(self, X: Any) -> Any:
+        """Return each target row's values, shaped as y was. Lazy when X is Dask or Zarr."""
+        return self._result().value_map()(self._target_rows(X))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
+        """Return `low` and `high`, shaped as `predict`'s result, which hold this share of the true values.
+
+        That is so for rows like those of the calibration: see `outside_range`. Lazy when X is Dask or Zarr.
+        """
+        result = self._result()
+        half = result.half_width(coverage).reshape(result.shape)
+        if not result.verdict.counts_source_error:
+            warnings.warn(UNKNOWN_SOURCE_ERROR, TransferWarning, stacklevel=2)
+        values = self.predict(X)
+        return values - half, values + half
+
+    def outside_range(self, X: Any) -> Any:
+        """Say of each target row whether it, or its prediction, is unlike those of the calibration.
+
+        Lazy when X is Dask or Zarr.
+        """
+        return self._result().outside_map()(self._target_rows(X))
+
+    def familiarity(self, X: Any) -> Any:
+        """Return a number from 0 to 1 for each target row: under 0.5 where `outside_range` is true."""
+        return self._result().familiarity_map()(self._target_rows(X))
+
+    def score(self, X: Any, y: Any) -> float:
+        """Return R^2 on target rows with true values, averaged over the columns, in one streamed pass."""
+        return float(score_values(self._result(), self._target_rows(X), open_values(y, "y")).r2.mean())
+
+    def __sklearn_clone__(self) -> Self:
+        # A plain clone would unfit the source model.
+        return super().__sklearn_clone__().set_params(source_model=self.source_model)
+
+    def _target_rows(self, data: Any) -> Rows:
+        return self._result().map.target_rows(data, "X", type(self).__name__)
+
+    @staticmethod
+    def _parameters(settings: RegressorSettings) -> dict[str, Any]:
+        transformer = settings.transformer and SparseFeatureTransformer(**vars(settings.transformer))
+        return vars(settings) | {"transformer": transformer}
+
+    def _attributes(self, result: FittedRegressor) -> dict[str, Any]:
+        return {
+            "n_features_in_": result.map.target.width,
+            "transformer_": SparseFeatureTransformer.from_result(result.map),
+            "verdict_": result.verdict,
+        }
+
+
+def regressor_settings(estimator: TransferRegressor) -> RegressorSettings:
+    parameters = estimator.get_params(deep=False)
+    return RegressorSettings(**parameters | {"transformer": map_settings(estimator.transformer)})

@@ -1,0 +1,232 @@
+"""How far to trust predicted values, in their own units."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from sft_dask.fitting.verdict import OUTLOOK, Verdict
+
+ENOUGH_LABELLED = 20
+"""With this many labelled target rows, their errors alone give the verdict."""
+USELESS = 0.9
+"""An error of this share of the values' standard deviation is hardly better than predicting their mean."""
+MANY_OUTSIDE = 0.25
+ODD_PAIR, ODD_PAIR_SHARE = 8.0, 0.5
+"""A pair is named if its error is this many times the median, and is this share of all the squared error."""
+SHOWN_COLUMNS = 10
+
+
+@dataclass(frozen=True)
+class ValueVerdict:
+    """What held-out rows say of a regressor.
+
+    Figures are in the units of y: one number if y was a vector, and otherwise an array with one for each
+    column. A figure that could not be taken is None.
+
+    Attributes
+    ----------
+    error
+        The expected root mean squared error on target rows.
+    bias
+        The mean of the prediction less the reference, on held-out rows. The reference is the true value for
+        labelled target rows, if there are any, and otherwise the source's calibration on the pairs.
+    source_error
+        The error of the source's calibration on its own held-out rows. No transfer can promise less.
+    transfer_error
+        The root mean squared difference from the source's calibration, on held-out pairs.
+    no_transfer_error, no_transfer_bias
+        As `error` and `bias`, for the source's calibration applied straight to the target's rows.
+        They are None unless both spaces hold the same features.
+    deviation
+        The standard deviation of the labelled values, which is the error of always predicting their mean.
+    degrees_of_freedom
+        How well `error` is known, for the Student's t of the intervals.
+    outside : float
+        The share of the sampled target rows that lie outside the calibration's range.
+    names : tuple of str
+        The columns of y.
+    n_pairs, n_labeled_target : int
+    map : Verdict
+        The verdict on the map alone.
+    warnings : tuple of str
+    """
+
+    error: Any
+    bias: Any
+    source_error: Any
+    transfer_error: Any
+    no_transfer_error: Any
+    no_transfer_bias: Any
+    deviation: Any
+    degrees_of_freedom: Any
+    outside: float
+    names: tuple[str, ...]
+    n_pairs: int
+    n_labeled_target: int
+    map: Verdict
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def counts_source_error(self) -> bool:
+        """Whether `error` is from the true values, and not only from the source's calibration."""
+        return self.source_error is not None or self.n_labeled_target >= 3
+
+    def half_width(self, coverage: float) -> np.ndarray:
+        """Return, for each column, half the width of an interval that holds this share of true values."""
+        return np.atleast_1d(self.error * stdtrit(self.degrees_of_freedom, (1 + coverage) / 2))
+
+    def lines(self) -> list[tuple[str, str]]:
+        """Return the verdict as labelled sentences."""
+
+        def each(template: str, *figures: Any) -> str:
+            rows = list(zip(self.names, *map(np.atleast_1d, figures), strict=True))
+            texts = [
+                f"{name} " * (len(rows) > 1) + template.format(*row) for name, *row in rows[:SHOWN_COLUMNS]
+            ]
+            return "; ".join(texts) + "; ..." * (len(rows) > SHOWN_COLUMNS)
+
+        labelled = f", and {self.n_labeled_target:,} labelled target rows" * bool(self.n_labeled_target)
+        caveat = "" if self.counts_source_error else ", from source_model, whose own error is not known"
+        doubt = ". Mind the warnings" * bool(self.warnings)
+        lines = [
+            (OUTLOOK, f"Expect a root mean squared error of {each('{:.3g}', self.error)}{caveat}{doubt}"),
+            ("Pairs", f"{self.n_pairs:,}{labelled}"),
+            ("90% interval", each("±{:.3g}", self.half_width(0.9))),
+            ("Bias", each("{:+.2g}", self.bias)),
+        ]
+        if self.no_transfer_error is not None:
+            lines.append(
+                ("No transfer", each("{:.3g} (bias {:+.2g})", self.no_transfer_error, self.no_transfer_bias))
+            )
+        if self.source_error is not None:
+            lines.append(("Source error", each("{:.3g}", self.source_error)))
+        lines += [
+            ("Transfer error", each("{:.3g}", self.transfer_error)),
+            ("Spread of y", each("{:.3g}", self.deviation)),
+            ("Outside range", f"{self.outside:.0%} of the target rows"),
+        ]
+        return lines + [("Warning", text) for text in self.warnings]
+
+    def __str__(self) -> str:
+        return "\n".join(f"{label + ':':17}{text}" for label, text in self.lines())
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Held-out predictions less their references, each (rows, k).
+
+    `source` is of the source's calibration, `pairs` against that calibration, and `labelled` against the true
+    values of target rows. `source_rows` says on how many rows the mean squared `source` error was measured.
+    """
+
+    source: np.ndarray | None  # (k,)
+    source_rows: float
+    pairs: np.ndarray
+    labelled: np.ndarray
+
+    def expected(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean squared error on the target, and its degrees of freedom by Satterthwaite's rule."""
+        n_pairs, n_labelled = len(self.pairs), len(self.labelled)
+        share = n_labelled / (n_labelled + n_pairs)
+        if n_labelled >= (3 if self.source is None else ENOUGH_LABELLED):
+            share = 1.0
+        parts = [((1 - share) * (self.pairs**2).mean(axis=0), n_pairs - 1.0)]
+        if self.source is not None:
+            parts.append(((1 - share) * self.source, self.source_rows - 1.0))
+        if n_labelled:
+            parts.append((share * (self.labelled**2).mean(axis=0), float(n_labelled)))
+        total = np.sum([part for part, _ in parts], axis=0)
+        doubt = np.sum([(part / np.where(total > 0, total, 1)) ** 2 / count for part, count in parts], axis=0)
+        return total, 1 / np.maximum(doubt, 1e-6)
+
+    def bias(self) -> np.ndarray:
+        return (self.labelled if len(self.labelled) else self.pairs).mean(axis=0)
+
+
+def judge_values(
+    errors: Errors,
+    untransferred: Errors | None,
+    deviation: np.ndarray,
+    outside: float,
+    names: tuple[str, ...],
+    is_vector: bool,
+    of_map: Verdict,
+) -> ValueVerdict:
+    """`is_vector` says that y was a vector, whose figures are then plain numbers."""
+
+    def figure(values: np.ndarray | None) -> Any:
+        return float(values[0]) if is_vector and values is not None else values
+
+    squares, freedom = errors.expected()
+    error, source = np.sqrt(squares), None if errors.source is None else np.sqrt(errors.source)
+    without = untransferred and np.sqrt(untransferred.expected()[0])
+    problems = [*of_map.warnings, *_doubts(error, source, without, deviation, names)]
+    if outside > MANY_OUTSIDE:
+        problems.append(
+            f"{outside:.0%} of the target rows lie outside the calibration's range, where its error is not "
+            "known. Add labelled rows and pairs that are like them"
+        )
+    figures = (
+        error,
+        errors.bias(),
+        source,
+        np.sqrt((errors.pairs**2).mean(axis=0)),
+        without,
+        untransferred and untransferred.bias(),
+        deviation,
+        freedom,
+    )
+    counts = of_map.n_pairs, len(errors.labelled)
+    return ValueVerdict(*map(figure, figures), outside, names, *counts, of_map, tuple(problems))
+
+
+def _doubts(
+    error: np.ndarray,
+    source: np.ndarray | None,
+    without: np.ndarray | None,
+    deviation: np.ndarray,
+    names: tuple[str, ...],
+) -> list[str]:
+    problems = []
+    for column, name in enumerate(names):
+        spread = f"{name} has a standard deviation of {deviation[column]:.3g}"
+        if deviation[column] == 0:
+            problems.append(f"{name} is the same in every labelled row, so that value is always predicted")
+        elif source is not None and min(source[column], error[column]) > USELESS * deviation[column]:
+            problems.append(
+                f"The source's own calibration is no better than the mean: {spread}, and the error on "
+                f"held-out source rows is {source[column]:.3g}. Check that the values are in the order of "
+                "the source's rows, or give more rows"
+            )
+        elif without is not None and error[column] >= without[column]:
+            problems.append(
+                f"The transfer is no better than none for {name}: the expected error is "
+                f"{error[column]:.3g}, and {without[column]:.3g} with the source's calibration applied "
+                "straight to the target. Use that, or give more pairs"
+            )
+        elif error[column] > USELESS * deviation[column]:
+            problems.append(
+                f"The predictions are no better than the mean: {spread}, and the expected error is "
+                f"{error[column]:.3g}. Check that the pairs match, or give more pairs"
+            )
+    return problems
+
+
+def odd_pair(errors: np.ndarray, references: np.ndarray, names: tuple[str, ...]) -> list[str]:
+    """Name a pair that alone makes most of the error, as a mixed-up or spoilt standard does."""
+    rounding = (1e-9 * np.abs(references).max(axis=0)) ** 2 + 1e-300
+    ratios = errors**2 / (np.median(errors**2, axis=0) + rounding)
+    sizes = ratios.mean(axis=1)
+    worst = int(sizes.argmax())
+    if sizes[worst] < max(ODD_PAIR**2, ODD_PAIR_SHARE * sizes.sum()):
+        return []
+    column = int(ratios[worst].argmax())
+    return [
+        f"One pair makes {sizes[worst] / sizes.sum():.0%} of the transfer's squared error: the one whose "
+        f"{names[column]} is {references[worst, column]:.4g} by the source's calibration. Check that its two "
+        "rows are the same sample, or leave it out"
+    ]
