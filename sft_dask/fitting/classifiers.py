@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import softmax
 
-from sft_dask.fitting.label_verdict import class_facts
+from sft_dask.fitting.confidence import with_confidence
 from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.mapped_heads import MappedTraining
 from sft_dask.fitting.maps import FittedMap, JudgedMap
@@ -20,10 +19,9 @@ from sft_dask.fitting.teaching import MOST_CLASSES, STAGE, Teaching
 from sft_dask.fitting.verdict import SKILLED, Verdict, judge_labels, measure_agreement
 from sft_dask.parallel.tasks import Task
 from sft_dask.progress import report
-from sft_dask.transfer.accuracy import belief_from_pairs, likely_labels
-from sft_dask.transfer.calibration import Calibration, calibrate, factor_for
+from sft_dask.transfer.calibration import Calibration
 from sft_dask.transfer.familiarity import fit_familiarity
-from sft_dask.transfer.heads import Head
+from sft_dask.transfer.heads import Head, Trained
 from sft_dask.transfer.kernels import spread
 from sft_dask.transfer.target_labels import TargetLabels
 from sft_dask.transfer.teacher import Lesson
@@ -31,15 +29,6 @@ from sft_dask.transfer.validation import with_few_pairs
 
 JUDGED_ROWS = 2000
 """Target rows on which a classifier of the mapped rows is calibrated."""
-
-
-@dataclass(frozen=True)
-class _Trained:
-    head: Head
-    on_target: np.ndarray  # scores of sampled target rows
-    held_out: np.ndarray  # of the pairs, and then of the labelled target rows
-    checked: np.ndarray  # which of the latter were really held out
-    kept: float | None = None
 
 
 def fit_classifier(
@@ -64,7 +53,7 @@ def fit_classifier(
         text = f"There are {count:,} classes. Over {MOST_CLASSES}, labels are neither refined nor checked"
         verdict = replace(verdict, warnings=(*verdict.warnings, text))
     picture = draw(statistics.evidence, affine, teaching.labelled, head.codes)
-    picture = replace(picture, source_codes=np.flatnonzero(~given.new)[picture.source_codes])
+    picture = replace(picture, source_codes=given.source_places[picture.source_codes])
     fitted = replace(judged.map, picture=picture)
     result = FittedClassifier(
         settings, fitted, given.classes, head, verdict, calibration, familiarity.result()
@@ -98,22 +87,17 @@ def _taught(
         training, classifier=None, given=TargetLabels.none(teaching.labelled.classes.labels, paired.shape[1])
     )
     plain = [_fold_scores(without_labels, teaching, judged, kind, paired) for kind in ("ridge", "procrustes")]
-    probe = sample[spread(len(sample), JUDGED_ROWS)]
+    probe, checked = sample[spread(len(sample), JUDGED_ROWS)], given.folds() >= 0
     if teaching.students is None:
-        folds = _fold_scores(training, teaching, judged, "sparse", paired)
-        head, checked = training.head(), given.folds() >= 0
-        trained = _Trained(head, head.scores(probe), _gathered(folds), checked)
+        folds, head = _fold_scores(training, teaching, judged, "sparse", paired), training.head()
+        trained = Trained(head, head.scores(probe), _gathered(folds), _gathered(folds))
     else:
         whole = statistics.target_rows if len(sample) < statistics.evidence.target.moments.count else None
-        refined = refine(teaching, teaching.students, lesson, judged, whole, settings.refine != "auto")
-        on_target = refined.on_target if len(refined.on_target) >= len(paired) else refined.held_out
-        trained = _Trained(refined.head, on_target, refined.held_out, given.folds() >= 0, refined.kept)
+        trained = refine(teaching, teaching.students, lesson, judged, whole, settings.refine != "auto")
         if settings.classifier is not None:
-            head = training.head_of_guesses(sample, refined.head.codes(sample))
+            head, checked = training.head_of_guesses(sample, trained.head.codes(sample)), checked & False
             held_out = head.scores(np.vstack([paired, given.rows]))
-            trained = _Trained(
-                head, head.scores(probe), held_out, np.zeros(len(given.codes), bool), refined.kept
-            )
+            trained = replace(trained, head=head, on_target=head.scores(probe), held_out=held_out)
 
     expected = lesson.probabilities.argmax(axis=1)
     missed, doubts = missed_classes(expected, teaching.labelled.classes, statistics.screening.coverage)
@@ -121,43 +105,12 @@ def _taught(
     # A source classifier that guesses, or is shown rows unlike its own, cannot say what the pairs miss.
     if skill >= SKILLED and verdict.unchecked < 1:
         verdict = replace(verdict.doubting(doubts), missed_classes=missed)
-    places = np.flatnonzero(~given.new)
-    found = trained.held_out[: len(paired)].argmax(axis=1)
+    places, found = given.source_places, trained.held_out[: len(paired)].argmax(axis=1)
     ridge, procrustes = (places[_gathered(scores).argmax(axis=1)] for scores in plain)
     source_accuracy = lesson.check.accuracy if lesson.check else None
     agreement = measure_agreement(places[expected], found, source_accuracy, ridge, procrustes)
     verdict = judge_labels(replace(verdict, refinement=trained.kept), agreement, skill)
-    return trained.head, *_calibrated(trained, lesson, given, verdict)
-
-
-def _calibrated(
-    trained: _Trained, lesson: Lesson, given: TargetLabels, verdict: Verdict
-) -> tuple[Verdict, Calibration]:
-    """Estimate the accuracy, and make the probabilities and the sets agree with it."""
-    on_pairs, on_labelled = np.split(trained.held_out, [len(lesson.probabilities)])
-    found, codes, on_labelled = (
-        on_pairs.argmax(axis=1),
-        given.codes[trained.checked],
-        on_labelled[trained.checked],
-    )
-    labels = given.amended(lesson.probabilities, np.eye(len(given.classes))[found])
-    belief = belief_from_pairs(labels, on_pairs, lesson.check is not None)
-    if len(codes):
-        shares = softmax(
-            factor_for(trained.on_target, belief.accuracy().estimate) * trained.on_target, axis=1
-        ).mean(axis=0)
-        belief = belief.given_labels(on_labelled.argmax(axis=1) == codes, codes, shares)
-    accuracy = belief.accuracy()
-    factor = factor_for(trained.on_target, accuracy.estimate)
-    truth = np.vstack([likely_labels(labels, found, accuracy.estimate), np.eye(len(given.classes))[codes]])
-    recalls = given.widened(lesson.check.recalls, np.nan) if lesson.check else np.full(len(given.new), np.nan)
-    expected = np.flatnonzero(~given.new)[lesson.probabilities.argmax(axis=1)]
-    facts = class_facts(
-        given.classes, softmax(factor * trained.on_target, axis=1), expected, found, recalls, given.codes
-    )
-    return replace(verdict, accuracy=accuracy, class_facts=facts), calibrate(
-        factor, np.vstack([on_pairs, on_labelled]), truth
-    )
+    return trained.head, *with_confidence(verdict, trained, lesson, given, checked)
 
 
 def _fold_scores(

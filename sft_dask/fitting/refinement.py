@@ -14,8 +14,8 @@ from sft_dask.parallel.passes import fold
 from sft_dask.parallel.tasks import Task
 from sft_dask.storage.rows import Block, Rows
 from sft_dask.transfer.distillation import Carried, Classes, linear_members, map_members
-from sft_dask.transfer.heads import STEP_VALUES, KernelHead
-from sft_dask.transfer.refining import Refined, Refining
+from sft_dask.transfer.heads import STEP_VALUES, KernelHead, Trained
+from sft_dask.transfer.refining import Refining
 from sft_dask.transfer.self_training import Students, guess
 from sft_dask.transfer.teacher import Lesson, distinct_scalings
 
@@ -51,7 +51,7 @@ def refine(
     judged: JudgedMap,
     unsampled: Rows | None,
     forced: bool,
-) -> Refined:
+) -> Trained:
     """`unsampled` is the whole target, if the sample is only a part. `forced` turns the guard off."""
     view, given, classes = teaching.view, teaching.given, _classes(teaching, lesson, judged)
     evidence = view.evidence

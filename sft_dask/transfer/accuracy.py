@@ -8,9 +8,16 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import softmax
 
+from sft_dask.transfer.blending import blend
+
 Z_90 = 1.645
-INDEPENDENCE = 0.5
-MODEL_ERROR = 0.05
+# The next two groups were fitted by least squares and likelihood on the benchmark's tuning suites.
+CRISP, SHARED_NOISE, SHARED_VARIANCE = 1.18, 0.35, 0.42
+FLATTERY, SHIFT = 0.55, 0.55
+BASE_ERROR, PAIR_ERROR, BRACKET_ERROR, GAIN_ERROR, SHIFT_ERROR = 0.04, 1.15, 0.12, 0.35, 0.5
+USUAL_CRISPNESS = 0.3
+UNCHECKED_LOSS, UNCHECKED_ERROR = 0.08, 0.1
+"""What a source classifier is taken to cost, and how surely, when no labelled row can check it."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,15 @@ class Belief:
         angles = np.clip(self.mean + Z_90 * self.deviation * np.array([0, -1, 1]), 0, np.pi / 2)
         return Accuracy(*(np.sin(angles) ** 2).tolist())
 
+    def doubted(self, unchecked: float) -> Belief:
+        """Allow for a share of the target on which the accuracy may be anything down to none."""
+        low = self.accuracy().low
+        drop = (angle(low) - angle((1 - unchecked) * low)) / 2
+        return Belief(self.mean - drop, self.deviation + drop / Z_90)
+
+    def of_unchecked_source(self) -> Belief:
+        return Belief(max(self.mean - UNCHECKED_LOSS, 0), float(np.hypot(self.deviation, UNCHECKED_ERROR)))
+
     def given_labels(self, right: np.ndarray, codes: np.ndarray, shares: np.ndarray) -> Belief:
         """Take in whether each held-out labelled target row is `right`. `shares` are the target's classes'.
 
@@ -58,18 +74,56 @@ def angle(share: float) -> float:
     return float(np.arcsin(np.sqrt(np.clip(share, 0, 1))))
 
 
-def belief_from_pairs(labels: np.ndarray, scores: np.ndarray, checked: bool) -> Belief:
-    """`labels` are the source classifier's probabilities, and `scores` the target's, held out."""
-    found = scores.argmax(axis=1)
-    agreed = labels[np.arange(len(found)), found].mean()
-    chance = labels.mean(axis=0)[found].mean()
-    perfect = (labels**2).sum(axis=1).mean()
-    independent = chance + (1 - chance) * np.clip((agreed - chance) / max(perfect - chance, 1e-3), 0, 1)
-    low, high = angle(agreed), angle(independent)
+def belief_from_pairs(
+    labels: np.ndarray, scores: np.ndarray, before: np.ndarray, on_target: np.ndarray, r2: float
+) -> Belief:
+    """Judge a classifier's held-out `scores` of the pairs by the source classifier's probabilities, `labels`.
+
+    The accuracy lies between two ends. If the target's features show nothing that the source's do not, it is
+    the probability that `labels` give the classes found. If the two err independently, it is that figure
+    over what a perfect classifier would get. `before` are the scores before self-training, `on_target` those
+    of sampled target rows, and `r2` is the share of the target's variance that a map explains.
+    """
+    found, rows = scores.argmax(axis=1), np.arange(len(labels))
+    agreed, chance = labels[rows, found].mean(), labels.mean(axis=0)[found].mean()
+    skill = (agreed - chance) / max((labels**2).sum(axis=1).mean() - chance, 1e-3)
+    low = angle(agreed)
+    bracket = max(angle(chance + (1 - chance) * np.clip(skill, 0, 1)) - low, 0)
+
+    factor = blend([scores], labels)[0]
+    on_pairs, on_target = factor * scores, factor * on_target
+    probabilities = softmax(on_pairs, axis=1)
+    # Classes that form clusters of their own speak for independence. Noise that both sides share does not.
+    independence = CRISP * _crispness(on_target) ** 0.5 - SHARED_VARIANCE * max(r2, 0)
+    independence -= SHARED_NOISE * _correlation_within(labels, probabilities, found)
+    # A pair's label comes back to it through the target rows, so self-training flatters itself.
+    gain = low - angle(labels[rows, before.argmax(axis=1)].mean())
+    shift = angle(softmax(on_target, axis=1).max(axis=1).mean()) - angle(probabilities.max(axis=1).mean())
+
+    mean = low + np.clip(independence, 0, 1) * bracket - FLATTERY * gain + SHIFT * shift
+    errors = [
+        PAIR_ERROR / np.sqrt(4 * len(rows)),
+        BRACKET_ERROR * bracket,
+        GAIN_ERROR * gain,
+        SHIFT_ERROR * shift,
+    ]
     return Belief(
-        low + INDEPENDENCE * (high - low),
-        float(np.sqrt(MODEL_ERROR**2 + 1 / (4 * len(found)) + (high - low) ** 2 / 12)),
+        float(np.clip(mean, angle(chance / 2), angle(0.995))), float(np.linalg.norm([BASE_ERROR, *errors]))
     )
+
+
+def _crispness(scores: np.ndarray) -> float:
+    """Compare a small margin between the two best classes with a large one. Clusters give nearly 1."""
+    second, best = np.partition(scores, -2, axis=1)[:, -2:].T
+    small, large, largest = np.quantile(best - second, [0.2, 0.7, 0.95])
+    return float(small / large) if 0 < large < (1 - 1e-6) * largest else USUAL_CRISPNESS  # as trees saturate
+
+
+def _correlation_within(first: np.ndarray, second: np.ndarray, codes: np.ndarray) -> float:
+    members = np.eye(first.shape[1])[codes]
+    means = members.T / np.maximum(members.sum(axis=0), 1)[:, None]
+    first, second = (values - (means @ values)[codes] for values in (first, second))
+    return float(np.vdot(first, second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
 
 
 def likely_labels(labels: np.ndarray, found: np.ndarray, accuracy: float) -> np.ndarray:

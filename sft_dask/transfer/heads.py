@@ -29,6 +29,17 @@ class Head(Protocol):
 
 
 @dataclass(frozen=True)
+class Trained:
+    """A head with the scores that it is judged by. `kept` is the share of self-training in it, if any."""
+
+    head: Head
+    on_target: np.ndarray  # of sampled target rows
+    held_out: np.ndarray  # of the pairs, and then of the labelled target rows
+    before: np.ndarray  # the same, before any self-training
+    kept: float | None = None
+
+
+@dataclass(frozen=True)
 class LinearHead:
     """Linear scores of the scaled row. Their softmax gives the probabilities."""
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from sft_dask.transfer.blending import blend
 from sft_dask.transfer.distillation import LinearScores, distil
-from sft_dask.transfer.heads import KernelHead
+from sft_dask.transfer.heads import KernelHead, Trained
 from sft_dask.transfer.self_training import SelfTraining, Students, guess
 from sft_dask.transfer.space import Member, combine
 from sft_dask.transfer.target_labels import TargetLabels, with_new_classes, with_own_members
@@ -18,16 +18,6 @@ from sft_dask.transfer.teacher import Lesson
 
 SETTLED = 0.005
 """The share of the sample whose label a pass over the target must change for another to follow."""
-
-
-@dataclass(frozen=True)
-class Refined:
-    """A head with its scores. `kept` is the share of self-training."""
-
-    head: KernelHead
-    on_target: np.ndarray
-    held_out: np.ndarray  # the pairs, and then the labelled target rows
-    kept: float | None
 
 
 @dataclass(frozen=True)
@@ -97,7 +87,7 @@ class Refining:
     def guarded(self) -> Member:
         return combine([self.kept or 0, 1 - (self.kept or 0)], [self.member, self.training.start])
 
-    def finish(self, rooted: bool, *trials: tuple[np.ndarray, np.ndarray]) -> Refined:
+    def finish(self, rooted: bool, *trials: tuple[np.ndarray, np.ndarray]) -> Trained:
         """`trials` are the results of `scores_without`."""
         member, space, labels = self.guarded(), self.training.students.space, self.training.labels
         if trials:
@@ -106,4 +96,7 @@ class Refining:
                 scores[held] = found
             member = with_own_members(space, space.with_labelled_left_out(member, scores), self.given, labels)
         member = combine(blend([member.held_out[: space.n_pairs]], labels), [member])
-        return Refined(space.head(member, rooted), member.on_target, member.held_out, self.kept)
+        on_target = member.on_target if space.n_target >= space.n_pairs else member.on_all_rows()
+        return Trained(
+            space.head(member, rooted), on_target, member.held_out, self.training.start.held_out, self.kept
+        )

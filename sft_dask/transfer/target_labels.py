@@ -42,6 +42,11 @@ class TargetLabels:
     def truth(self) -> np.ndarray:
         return np.eye(len(self.classes))[self.codes]
 
+    @property
+    def source_places(self) -> np.ndarray:
+        """The place of each of the source's classes among all."""
+        return np.flatnonzero(~self.new)
+
     def folds(self, count: int = FOLDS) -> np.ndarray:
         """Deal the rows out class by class. The only row of a new class is in no fold: its number is -1."""
         folds = np.empty(len(self.codes), int)

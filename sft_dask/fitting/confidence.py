@@ -1,0 +1,51 @@
+"""Estimate a classifier's accuracy, and make its probabilities and sets agree with the estimate."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import softmax
+
+from sft_dask.fitting.label_verdict import class_facts
+from sft_dask.fitting.verdict import Verdict
+from sft_dask.transfer.accuracy import belief_from_pairs, likely_labels
+from sft_dask.transfer.calibration import Calibration, calibrate, factor_for
+from sft_dask.transfer.heads import Trained
+from sft_dask.transfer.target_labels import TargetLabels
+from sft_dask.transfer.teacher import Lesson
+
+
+def with_confidence(
+    verdict: Verdict, trained: Trained, lesson: Lesson, given: TargetLabels, checked: np.ndarray
+) -> tuple[Verdict, Calibration]:
+    """`checked` marks the labelled target rows that `trained` really held out."""
+    count, one_hot = len(lesson.probabilities), np.eye(len(given.classes))
+    on_pairs, on_labelled, codes = (
+        trained.held_out[:count],
+        trained.held_out[count:][checked],
+        given.codes[checked],
+    )
+    found = on_pairs.argmax(axis=1)
+    labels = given.amended(lesson.probabilities, one_hot[found])
+
+    r2 = verdict.ridge.r2 if verdict.ridge else 0.0
+    belief = belief_from_pairs(labels, on_pairs, trained.before[:count], trained.on_target, r2)
+    belief = belief if lesson.check else belief.of_unchecked_source()
+    belief = belief.doubted(verdict.unchecked)
+    if len(codes):
+        scores = trained.on_target * factor_for(trained.on_target, belief.accuracy().estimate)
+        belief = belief.given_labels(
+            on_labelled.argmax(axis=1) == codes, codes, softmax(scores, axis=1).mean(axis=0)
+        )
+    accuracy = belief.accuracy()
+
+    factor = factor_for(trained.on_target, accuracy.estimate)
+    truth = np.vstack([likely_labels(labels, found, accuracy.estimate), one_hot[codes]])
+    calibration = calibrate(factor, np.vstack([on_pairs, on_labelled]), truth)
+
+    recalls = given.widened(lesson.check.recalls, np.nan) if lesson.check else np.full(len(one_hot), np.nan)
+    expected = given.source_places[lesson.probabilities.argmax(axis=1)]
+    probabilities = softmax(factor * trained.on_target, axis=1)
+    facts = class_facts(given.classes, probabilities, expected, found, recalls, given.codes)
+    return replace(verdict, accuracy=accuracy, class_facts=facts), calibration
