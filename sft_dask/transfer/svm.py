@@ -2,6 +2,7 @@
 
 It solves the dual of `LinearSVC`'s objective, in which a fold only pins its held-out rows to zero.
 So every fold and class is a column of one ADMM, and every C shares one eigendecomposition.
+It stays in place of a grid search over `LinearSVC`, which `benchmarks/svm.py` finds far slower.
 """
 
 from __future__ import annotations
