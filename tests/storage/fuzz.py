@@ -37,6 +37,7 @@ TEXTS = [
     "%%MatrixMarket matrix coordinate real general\n% note\n3 4 2\n1 1 0.5\n3 4 2\n",
     "%%MatrixMarket matrix array integer symmetric\n2 2\n1\n2\n3\n",
 ]
+NEEDS = {"Title": {"id_column": "id", "label_column": "kind"}, "gene": {"transpose": True}}
 PIECES = [
     *b'",;\t\r\n #.:-e%\0\xff\x1a'.decode("latin-1"),
     "9" * 9,
@@ -77,8 +78,8 @@ def damaged(content, rng):
         piece = rng.choice(
             [rng.choice(PIECES).encode("latin-1")] * 3 + [content[rng.randint(0, start) : stop]]
         )
-        content = content[:start] + piece * rng.choice([1] * 8 + [3, 2000]) + content[stop:]
-    return content[:200_000]
+        content = content[:start] + piece[:100] * rng.choice([1] * 8 + [3, 2000]) + content[stop:]
+    return content
 
 
 def read_all(data, want_labels):
@@ -103,8 +104,9 @@ def main(n_cases, seed=0):
             resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
         rng, (content, is_text) = random.Random(f"{seed} {case}"), samples[case % len(samples)]
         options = {name: rng.choice(values) for name, values in OPTIONS.items() if rng.random() < 0.07}
+        options |= next((needs for start, needs in NEEDS.items() if content.startswith(start.encode())), {})
         (path := folder / str(case)).write_bytes(content if case < 0 else damaged(content, rng))
-        want_labels = rng.random() < 0.2
+        want_labels = content.startswith(b"label") or rng.random() < 0.1
         signal.setitimer(signal.ITIMER_PROF, SECONDS * (case >= 0))
         try:
             read_all(Input(path, **options), want_labels)

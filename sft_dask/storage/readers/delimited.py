@@ -22,7 +22,7 @@ from sft_dask.storage.readers.numbers import MISSING, decimal_shown, is_text, pa
 from sft_dask.storage.readers.spool import Spool
 from sft_dask.storage.rows import Reader, check_padding
 
-_WIDEST_FOR_ARROW = 50_000  # it takes kilobytes for each column
+_WIDEST_FOR_ARROW = 30_000  # it takes kilobytes for each column
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _INTEGER = r"0|-?[1-9]\d{0,17}"
 _WHOLE_FLOAT = r"-?(0|[1-9]\d{0,14})[.,]0+|-?\d\.\d+e\+0\d"

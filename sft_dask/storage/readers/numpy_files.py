@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import struct
 import zipfile
@@ -121,8 +122,11 @@ class _Archive(Tree):
 
 
 def _read_header(file: Any) -> Header:
-    version = npy.read_magic(file)
-    return (npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0)(file)
+    head = io.BytesIO(file.read(2**14))  # NumPy would read whatever length a damaged header claims
+    version = npy.read_magic(head)
+    header = (npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0)(head)
+    file.seek(head.tell())
+    return header
 
 
 def _check(header: Header, n_bytes: int, name: str) -> None:
