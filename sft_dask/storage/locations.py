@@ -36,7 +36,7 @@ def absolute_url(path: str | os.PathLike[str]) -> str:
         )
     if "://" in text:
         return text.rstrip("/")
-    return os.path.abspath(Path(text).expanduser())  # noqa: PTH100 - resolve() would follow links
+    return os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111 - pathlib follows links, and refuses ~x.csv
 
 
 def is_local(url: str) -> bool:

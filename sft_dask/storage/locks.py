@@ -76,7 +76,8 @@ def _file_lock(url: str, name: str, holder: Holder) -> Iterator[Callable[[], Non
         os.write(descriptor, json.dumps(holder).encode())
 
     path = Path(name)
-    lock = filelock.FileLock(path, blocking=False, on_acquired=sign)
+    # Another account must be able to take over the file of a writer that was killed.
+    lock = filelock.FileLock(path, mode=0o666, blocking=False, on_acquired=sign)
     with ExitStack() as stack:
         for folder in reversed(path.parents):
             if not folder.exists():

@@ -135,16 +135,17 @@ def test_workers_stay_for_the_solver_leave_when_idle_and_return_for_work(config,
         [first] = queue()
         go = Event()
         busy = [client.submit(go.wait, pure=False) for _ in range(2)]
-        until(lambda: len(workers_of(client)) == 2, "a job came for the work")
+        # A worker without a task may be released again at any moment.
+        until(lambda: sum(map(bool, client.processing().values())) == 2, "a job came and took some work")
         held = [client.scatter([0], workers=[address], hash=False) for address in workers_of(client)]
         go.set()
         client.gather(busy)
         assert {host for host, _ in listening([psutil.Process(), *workers()])} == {"127.0.0.1"}
         assert all(address.startswith("tls://") for address in workers_of(client))
 
-        before = queue()
+        before = set(queue("running"))
         mapping = fit_map(transformer, TASK).mapping_
-        assert queue() == before and first in before
+        assert set(queue("running")) == before and first in before
         del held
     assert_released(folder)
     with in_process():
