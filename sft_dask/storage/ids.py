@@ -29,6 +29,8 @@ def comparable_ids(first: Rows | Column, second: Rows | Column) -> tuple[pd.Inde
         return None
     if has_named_ids(first) and has_named_ids(second):
         return _alike(_values(one, checked=True), _values(other, checked=True))
+    if one.reader is other.reader:
+        return None
     if one.reader.url and one.reader.url == other.reader.url and one.fingerprint() == other.fingerprint():
         return None  # the same array of the same file
     ours, theirs = _alike(_values(one), _values(other))
@@ -39,7 +41,10 @@ def comparable_ids(first: Rows | Column, second: Rows | Column) -> tuple[pd.Inde
     is_reordering = is_same_size and shared.all() and theirs.isin(ours).all()
     are_row_numbers = _are_row_numbers(first, ours) or _are_row_numbers(second, theirs)
     mostly_shared = shared.mean() >= 0.5 and not _are_numbers(ours)
-    is_plain = is_reordering or mostly_shared or (shared.any() and not is_same_size)
+    both_count = all(
+        ids.dtype.kind == "i" and ids[0] in (0, 1) and np.all(np.diff(ids) == 1) for ids in (ours, theirs)
+    )
+    is_plain = is_reordering or mostly_shared or (shared.any() and not is_same_size and not both_count)
     if is_plain and not are_row_numbers and ours.is_unique and theirs.is_unique:
         return ours, theirs
     if is_reordering or (is_same_size and not are_row_numbers):

@@ -1,12 +1,14 @@
 """AnnData in every layout that anndata reads."""
 
 import warnings
+from functools import partial
 
 import anndata
 import h5py
 import mudata
 import numpy as np
 import pandas as pd
+import zarr
 from scipy import sparse
 
 TEXT = h5py.string_dtype()
@@ -68,6 +70,29 @@ def save_06(cells, path):
         file["obsm/X_pca"] = cells.obsm["X_pca"]
 
 
+def in_zarr(save):
+    """The old layouts were the same in Zarr, but for a path where HDF5 has a reference."""
+
+    def save_copy(cells, path):
+        save(cells, path.with_suffix(".h5ad"))
+        with h5py.File(path.with_suffix(".h5ad")) as file:
+            file.visititems(partial(copy_to, zarr.open_group(path, zarr_format=2)))
+
+    return save_copy
+
+
+def copy_to(root, name, found):
+    if isinstance(found, h5py.Group):
+        copied = root.create_group(name)
+    elif found.dtype == object:
+        copied = root.create_array(name, shape=found.shape, dtype=str)
+        copied[:] = found.asstr()[:]
+    else:
+        copied = root.create_array(name, data=found[:])
+    for key, value in found.attrs.items():
+        copied.attrs[key] = "__categories/kind" if key == "categories" else np.asarray(value).tolist()
+
+
 def save_modality(cells, path):
     """The other modality comes first and has its cells in another order."""
     other = anndata.AnnData(
@@ -83,6 +108,8 @@ LAYOUTS = {
     "a.zarr": anndata.AnnData.write_zarr,
     "07.h5ad": save_07,
     "06.h5ad": save_06,
+    "07.zarr": in_zarr(save_07),
+    "06.zarr": in_zarr(save_06),
     "a.h5mu": save_modality,
 }
 
@@ -94,4 +121,4 @@ def saved_cells(cells, folder, layout):
         LAYOUTS[layout](cells, path)
         if layout == "a.h5mu":
             return f"{path}:mod/rna/", mudata.read_h5mu(path)["rna"]
-        return f"{path}/", anndata.read_zarr(path) if layout == "a.zarr" else anndata.read_h5ad(path)
+        return f"{path}/", anndata.read_zarr(path) if path.is_dir() else anndata.read_h5ad(path)

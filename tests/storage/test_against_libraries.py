@@ -256,6 +256,21 @@ def test_matlab_files(tmp_path, version, dtype):
     assert found == [[65, 2, None, 7], ["größe", "B", None, "007"], [3, 1, 2, 2**60]]
 
 
+def test_a_matlab_object_blocks_no_other_variable(tmp_path):
+    def tagged(kind, content):
+        return np.array([kind, len(content)], "<u4").tobytes() + content.ljust(
+            -(-len(content) // 8) * 8, b"\0"
+        )
+
+    scipy.io.savemat(path := tmp_path / "a.mat", {"X": np.eye(2)})
+    opaque = tagged(6, np.array([17, 0], "<u4").tobytes())
+    names = b"".join(tagged(1, name) for name in (b"kinds", b"MCOS", b"categorical"))
+    path.write_bytes(path.read_bytes() + tagged(14, opaque + names + tagged(14, b"")))
+    np.testing.assert_array_equal(numbers(open_rows(path, "X")), np.eye(2))
+    with pytest.raises(OSError, match="objects, which only MATLAB can read"):
+        open_column(f"{path}:kinds", "y")
+
+
 @given(SEEDS, st.sampled_from(["real", "integer", "pattern", "dense"]), st.booleans(), st.booleans())
 def test_matrix_market_files(tmp_path_factory, seed, field, is_symmetric, is_packed):
     path = tmp_path_factory.mktemp("mtx") / "a.mtx"

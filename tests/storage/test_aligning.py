@@ -175,3 +175,18 @@ def test_large_ids_stay_exact_in_any_type():
     for dtype in (">i8", "u8", "U19", "S19"):
         table = xr.Dataset({"X": (("row", "x"), [[2], [1], [0]]), "key": ("row", ids[::-1].astype(dtype))})
         assert read(match_pairs(first, open_rows(Input(table, id_column="key"), "target"))[1]) == read(first)
+
+
+def test_times_are_compared_as_dates_and_not_as_each_file_counts_them(tmp_path):
+    for name, days in (("source", [1, 2, 3, 4]), ("target", [2, 3, 4])):
+        times = pd.to_datetime([f"2020-01-0{day}" for day in days])
+        xr.DataArray(np.c_[days], {"time": times}, ("time", "x"), "X").to_netcdf(tmp_path / name)
+    with pytest.warns(DataWarning, match="no partner.*2020-01-01"):
+        paired = match_pairs(*(open_rows(tmp_path / name, name) for name in ("source", "target")))
+    assert [read(rows) for rows in paired] == 2 * [[[2], [3], [4]]]
+
+
+def test_coordinates_that_only_count_do_not_excuse_a_lost_row():
+    inputs = [xr.DataArray(np.ones((n, 1)), {"row": range(n)}, ("row", "x")) for n in (4, 3)]
+    with pytest.raises(InputError, match="has 4 rows, but"):
+        match_pairs(*(open_rows(data, "X") for data in inputs))

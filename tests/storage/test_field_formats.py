@@ -93,7 +93,7 @@ VECTOR_LINES = [" ".join([token, *map(str, row)]) for token, row in zip(TOKENS, 
 def test_word_vectors(tmp_path, options, counts, ending):
     (tmp_path / "words").write_bytes(ending.join([*counts, *VECTOR_LINES, ""]).encode())
     rows = open_rows(Input(tmp_path / "words", **options), "X")
-    assert (read(rows), read(rows.ids), rows.feature_names) == (VECTORS.tolist(), TOKENS, None)
+    assert (read(rows), read(rows.ids)) == (VECTORS.tolist(), TOKENS)
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,9 @@ def open_through(step: External, data: Any, name: str) -> Rows:
         raise InputError(f"{name} is empty")
     blamed = Blamed(step, name)
     reader = _FrameReader(frame, blamed) if isinstance(frame, pd.DataFrame) else _lazy_reader(frame, blamed)
-    return Rows(name, reader, None, labels and replace(labels, ids=ids), ids, (already_transformed,))
+    held = None if ids or is_dask_frame(frame) else open_column(pd.Series(0, frame.index), name).held_ids
+    labels = labels and replace(labels, ids=ids)
+    return Rows(name, reader, None, labels, ids, (already_transformed,), held_ids=held)
 
 
 def through(step: External, rows: Rows) -> Rows:

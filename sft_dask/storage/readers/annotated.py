@@ -30,8 +30,10 @@ class Annotations:
     def around(cls, tree: Tree, path: str) -> Annotations | None:
         """Return those of the nearest group at or above `path`."""
         node = tree.readable(path)
-        if node and not node.is_array and all(tree.readable(join(path, name)) for name in ("obs", "var")):
-            return cls(tree, path)
+        if node and not node.is_array:
+            is_declared = node.encoding in ("anndata", "MuData")
+            if is_declared or all(tree.readable(join(path, name)) for name in ("obs", "var")):
+                return cls(tree, path)
         return cls.around(tree, dirname(path)) if path else None
 
     @property
@@ -55,7 +57,7 @@ class Annotations:
         return self._index("raw/var") if part == "raw/X" else None
 
     def _index(self, table: str) -> str | None:
-        node = self.tree.readable(join(self.group, table))
+        node = self.tree.node(join(self.group, table))
         return join(self.group, table, str(node.attrs["_index"])) if node and "_index" in node.attrs else None
 
 

@@ -124,7 +124,9 @@ def _cells(
         counts, names = Chosen(counts, places), tuple(names[place] for place in places)
     elif len(known) > 1:
         request.warn(f"all of {some(known)} are read as features. For one, name it: '{url}:{known[0]}'")
-    return Opened(counts, names, ids=ids, held_ids=ids, held_name="barcode", oriented=True)
+    return Opened(
+        counts, names, ids=ids, held_ids=None if is_barcode else ids, held_name="barcode", oriented=True
+    )
 
 
 def _beside(url: str, *tables: str) -> str | None:

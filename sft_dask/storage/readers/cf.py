@@ -16,7 +16,7 @@ from sft_dask.storage.memory import ArrayReader
 from sft_dask.storage.readers.base import Derived
 from sft_dask.storage.readers.encoded import with_gaps
 from sft_dask.storage.readers.trees import Node, Tree
-from sft_dask.storage.rows import Reader
+from sft_dask.storage.rows import Reader, flat_values
 
 PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 _MARKS = ("_FillValue", "missing_value")
@@ -73,6 +73,8 @@ def unpacked(stored: Reader, node: Node, is_column: bool) -> Reader:
         return ArrayReader(characters.view(f"S{stored.shape[1]}")[:, 0], stored.origin)
     if stored.dtype.kind not in "iuf" or stored.density is not None:
         return stored
+    if is_column and len(stored.shape) == 1 and " since " in str(node.attrs.get("units")):
+        return _times(stored, node.attrs)
     packed = Packed(stored, node, is_column)
     return packed if packed.attrs or packed.invalid else stored
 
@@ -88,6 +90,19 @@ def coordinate(tree: Tree, path: str, node: Node, axis: int) -> str | None:
         if len(found) == 1:
             return found[0]
     return None
+
+
+def _times(stored: Reader, attrs: dict[str, Any]) -> Reader:
+    """Each file counts time from a start of its own, so only the dates can be compared."""
+    xarray = import_extra("xarray", "xarray")
+    coding = {key: attrs[key] for key in ("units", "calendar") if key in attrs}
+    variable = "row", flat_values(stored.read(0, stored.shape[0])), coding | _packing(attrs, stored.dtype)
+    try:
+        times = xarray.decode_cf(xarray.Dataset({"times": variable}))["times"].to_numpy()
+    except (ValueError, OverflowError):  # such as months, which have no fixed length
+        return stored
+    text = np.datetime_as_string(times, "auto") if times.dtype.kind == "M" else times.astype(str)
+    return ArrayReader(text, stored.origin)
 
 
 def _runs_along(node: Node | None, dimension: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from posixpath import basename, dirname, join
 
-from sft_dask.errors import InputError, PathError
+from sft_dask.errors import InputError, PathError, StorageError
 from sft_dask.storage.memory import ArrayReader
 from sft_dask.storage.options import IfPresent
 from sft_dask.storage.readers import annotated, cf
@@ -54,7 +54,7 @@ def open_tree(tree: Tree, path: str, request: Request) -> Opened:
     ids = beside("id_column")
     if ids is None and rows and request.options.id_column is not None and not request.want_labels:
         request.warn(f"it has no column {request.options.id_column!r}, so outputs carry no ids")
-    held = decode(tree, rows, True) if rows and rows != path and (ids is None or turned) else None
+    held = _held_ids(tree, rows, request) if rows and rows != path and (ids is None or turned) else None
     held_name = basename(rows or "").removeprefix("_")
     labels = None if request.want_labels else beside("label_column")
     return Opened(reader, names, labels, ids, held, held_name)
@@ -68,11 +68,17 @@ def decode(tree: Tree, path: str, is_column: bool) -> Reader:
 
 def _node(tree: Tree, path: str) -> Node:
     if (node := tree.node(path)) is None:
-        known = [name for name, _ in tree.walk("")] if tree.node("") else []
-        raise PathError(
-            f"{tree.name} has no array {path!r}" + (f". It has {some(known, 20)}" if known else "")
-        )
+        known = some((name for name, _ in tree.walk("")), 20) if tree.node("") else ""
+        raise PathError(f"{tree.name} has no array {path!r}{known and f'. It has {known}'}{tree.remark}")
     return node
+
+
+def _held_ids(tree: Tree, path: str, request: Request) -> Reader | None:
+    try:
+        return decode(tree, path, True)
+    except (InputError, StorageError) as error:
+        request.warn(f"its ids cannot be read, so its rows go by position: {error}")
+        return None
 
 
 def _axes(tree: Tree, path: str, node: Node) -> tuple[str | None, str | None]:
@@ -121,7 +127,9 @@ def _only_suitable(tree: Tree, group: str, request: Request) -> str:
     for child in tree.children(group):
         tree.node(join(group, child))  # if one was passed over, its fault is the true cause
     found = some(f"{name} {node.shape or ''}".strip() for name, node in arrays.items())
-    raise InputError(f"{tree.name} has no array that could be the {what}. It holds {found or 'none'}")
+    raise InputError(
+        f"{tree.name} has no array that could be the {what}. It holds {found or 'none'}{tree.remark}"
+    )
 
 
 def _names_an_axis(tree: Tree, path: str, node: Node) -> bool:
@@ -147,7 +155,9 @@ def _named(tree: Tree, group: str, request: Request, option: str, index: str | N
         return index
     if stated is None and not isinstance(wanted, IfPresent):
         known = f". Its obs has {some(tree.children(places[0]), 20)}" if cells else ""
-        raise InputError(f"{option} is {wanted!r}, but {tree.name} has no array of that name{known}")
+        raise InputError(
+            f"{option} is {wanted!r}, but {tree.name} has no array of that name{known}{tree.remark}"
+        )
     return stated
 
 

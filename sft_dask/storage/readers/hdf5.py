@@ -89,7 +89,8 @@ class Hdf5Tree(Tree):
         return [name for name in self.file[path or "/"] if not name.startswith("#")]
 
     def array(self, path: str, transposed: bool = False) -> Reader:
-        dataset, name = self.file[path], f"{self.name}:{path}"
+        self.node(path)  # which refuses a link into another file
+        dataset, name = self.file[path], self.address(path)
         if dataset.shape is None or math.prod(dataset.shape) > MAX_BYTES:
             raise InputError(f"{name} claims the shape {dataset.shape}, which cannot be true")
         if dataset.external or dataset.is_virtual:

@@ -30,6 +30,7 @@ class _Variables(Tree):
             try:
                 listed = matlab.whosmat(file)
             except TypeError:  # SciPy cannot list an object, such as a string or a table, and calls it None
+                self.remark = f". It also has objects, which only MATLAB can read. {_PLAIN_VARIABLES}"
                 parts = [part for name, part in matlab.varmats_from_mat(file) if name not in ("None", "")]
                 listed = [matlab.whosmat(part)[0] for part in parts]
         for name, shape, kind in listed:

@@ -159,6 +159,7 @@ _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.t
 def _survey(url: str) -> tuple[Any, list[_RowGroup]]:
     """Read each file's footer, in natural order: part.2 comes before part.10."""
     files = [name for name in listing(url) if not re.search(r"(^|/)(\.|_[^=/]*(/|$))", name)]
+    files = [name for name in files if not name.endswith((".md", ".txt", ".json"))]  # notes beside the data
     files.sort(key=lambda name: [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)])
     if not files or (files[0] and not _is_parquet(f"{url}/{files[0]}")):
         raise InputError(f"{url} is a folder, but not a Zarr store, a 10x folder or one of Parquet files")

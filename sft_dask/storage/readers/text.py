@@ -49,5 +49,5 @@ def _open_lines(url: str, member: str, request: Request, encoding: str, head: st
     if request.options.transpose and (not request.want_labels or request.options.label_column is not None):
         return replace(open_turned(url, head, text, request), oriented=True)
     if shape := word_vectors.shape_of(head, request):
-        return word_vectors.open_vectors(url, text, *shape)
+        return word_vectors.open_vectors(url, text, request, *shape)
     return delimited.open_delimited(url, head, text, request)

@@ -49,6 +49,8 @@ class Tree(ABC):
     """The root's path is ""."""
 
     name: str
+    remark = ""
+    """Why an array that the user expects may not be among those listed."""
 
     @abstractmethod
     def node(self, path: str) -> Node | None: ...

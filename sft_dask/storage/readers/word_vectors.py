@@ -17,6 +17,7 @@ from sft_dask.storage.readers.lines import MAX_FIELDS, next_line, stretches
 from sft_dask.storage.readers.spool import Spool
 from sft_dask.storage.rows import check_padding
 
+_TOKEN_COLUMN = (0, "0", "index")
 _COUNTS = re.compile(r"(\d{1,18}) (\d{1,7})")
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
@@ -25,7 +26,7 @@ def shape_of(head: str, request: Request) -> tuple[int | None, int] | None:
     """Return the number of rows, if the file states it, and the width. None if it is a table."""
     options = request.options
     others = [options.label_column, *options.ignore_columns]
-    others += [] if options.id_column in (0, "0", "index") else [options.id_column]
+    others += [] if options.id_column in _TOKEN_COLUMN else [options.id_column]
     asks_for_columns = any(
         name is not None and (not isinstance(name, IfPresent) or name.lstrip("-").isdigit())
         for name in others
@@ -61,7 +62,7 @@ def _is_axis(rows: list[list[str]]) -> bool:
     return all(map(str.isdigit, first)) or (len(steps) > 6 and abs(steps.mean()) > 0.8)
 
 
-def open_vectors(url: str, text: IO[str], n_rows: int | None, width: int) -> Opened:
+def open_vectors(url: str, text: IO[str], request: Request, n_rows: int | None, width: int) -> Opened:
     vectors, tokens, longest = Spool(url), Spool(url), 0
     number = 0 if n_rows is None else bool(next_line(text))
     for stretch in stretches(text, BLOCK_BYTES, quoted=False):
@@ -81,7 +82,10 @@ def open_vectors(url: str, text: IO[str], n_rows: int | None, width: int) -> Ope
             f"line 1 counts {n_rows:,} vectors, but {vectors.shape[0]:,} follow. "
             "If the file was cut short on purpose, correct that line"
         )
-    return Opened(vectors, ids=tokens, held_ids=tokens, held_name="0")
+    if request.options.id_column not in _TOKEN_COLUMN:
+        return Opened(vectors, ids=tokens, held_ids=tokens, held_name="0")
+    # With no line of counts it is also a table, whose columns go by their places.
+    return Opened(vectors, None if n_rows else tuple(map(str, range(1, width + 1))), ids=tokens)
 
 
 def _parse(line: str, width: int, number: int) -> tuple[str, np.ndarray]:
