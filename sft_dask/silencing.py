@@ -1,4 +1,4 @@
-"""Hide warnings in one thread, without touching those of any other."""
+"""Hide warnings in one thread, and leave the process's filters as they were."""
 
 from __future__ import annotations
 
@@ -37,3 +37,28 @@ def ignoring(
             for entry in [entry for entry in held if entry[2] is own]:
                 with suppress(ValueError):
                     held.remove(entry)
+
+
+class _FilterKeeper:
+    """scikit-learn and pandas use `catch_warnings` themselves, so calls that overlap can strand its copy."""
+
+    def __init__(self) -> None:
+        self.lock, self.depth = threading.Lock(), 0
+        self.threads: set[int] = set()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.depth:
+                self.filters, self.threads = warnings.filters, set()
+            self.depth += 1
+            self.threads.add(threading.get_ident())
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.depth -= 1
+            if not self.depth and len(self.threads) > 1:
+                warnings.filters = self.filters
+
+
+keeping_filters = _FilterKeeper()
+"""When the last of several threads leaves this context, the filters are the list that the first found."""

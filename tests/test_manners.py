@@ -7,6 +7,7 @@ import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from threadpoolctl import ThreadpoolController
 from sft_dask import DataWarning, InputError, moments
 from sft_dask.clusters.context import blas_threads
 from sft_dask.silencing import ignoring
+from sft_dask.storage.guard import guarding
 
 
 def overlap(first, second, meanwhile):
@@ -38,6 +40,17 @@ def test_a_silenced_warning_is_silent_in_one_thread_only():
         overlap(ignoring(DataWarning), ignoring(DataWarning), lambda one: (one.submit(warn).result(), warn()))
         assert warnings.filters == before
     assert [str(warning.message) for warning in seen] == [threading.current_thread().name]
+
+
+def test_a_library_that_swaps_the_filters_in_overlapping_calls_leaves_none_behind():
+    @contextmanager
+    def call():
+        with guarding(), warnings.catch_warnings(action="error"):
+            yield
+
+    before = list(warnings.filters)
+    overlap(call(), call(), lambda _: None)
+    assert warnings.filters == before
 
 
 def test_overlapping_calls_restore_the_blas_threads():

@@ -44,7 +44,8 @@ class _Cluster:
         if (key := id(array)) not in self._arrays:
             arrays = self._arrays
             watch = weakref.ref(array, lambda _: arrays.pop(key, None))
-            arrays[key] = watch, self.client.scatter([array], hash=False)[0]
+            name = task_name("Shared array")
+            arrays[key] = watch, self.client.scatter({name: array})[name]
         return self._arrays[key][1]
 
     def begin_again(self) -> None:

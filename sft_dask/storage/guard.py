@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from itertools import permutations
 
 from sft_dask.errors import PathError
+from sft_dask.silencing import keeping_filters
 from sft_dask.storage.locations import absolute_url, canonical_url, lies_in
 from sft_dask.storage.locks import OutputInUse, locked
 from sft_dask.storage.versions import Version, check_unchanged
@@ -51,7 +52,7 @@ def guarding(
     scope = _Scope(dict(outer.outputs), outer.inputs, outer.versions)
     scope.inputs.extend(map(absolute_url, inputs))
     check_apart(scope.inputs, urls)
-    with ExitStack() as stack:
+    with keeping_filters, ExitStack() as stack:
         for url in urls:
             scope.outputs[url] = _lock(stack, url, writer, time.monotonic() + patience)
         stack.callback(_scope.reset, _scope.set(scope))

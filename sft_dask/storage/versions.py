@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import Protocol
 
 from sft_dask.errors import InputError, StorageError
+from sft_dask.silencing import keeping_filters
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.locations import LOCK_SUFFIX, file_stamp, filesystem, is_local, listing
 
@@ -91,7 +92,8 @@ def watching(versions: Iterable[Watched]) -> Iterator[None]:
 def blaming(versions: Iterable[Watched]) -> Iterator[None]:
     """If the block fails and an input has changed, raise that as the true cause."""
     try:
-        yield
+        with keeping_filters:  # every read, pass and fit comes through here
+            yield
     except ChangedInput:
         raise
     except Exception as error:

@@ -3,15 +3,17 @@
 import json
 import os
 import re
+import shutil
 import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
 from distributed import Client
-from problems import fit_classifier, flags, synthetic
+from problems import as_zarr, fit_classifier, flags, synthetic
 from processes import HOLDER, PATIENCE, answers, race, sft_dask, until
 from relay import Relay
 
@@ -362,6 +364,12 @@ def test_a_body_that_is_cut_is_read_again(relay, name, monkeypatch):
     relay.cuts = 12  # more than s3fs tries by itself
     np.testing.assert_array_equal(read(f"s3://study/{name}"), TASK["source"])
     assert not relay.cuts
+
+
+def test_a_zipped_store_with_brackets_in_its_name_is_read(tmp_path):
+    zipped = shutil.make_archive(tmp_path / "rows", "zip", as_zarr(tmp_path / "rows.zarr", TASK["source"]))
+    filesystem("s3://study")[0].pipe_file("study/rows[1].zip", Path(zipped).read_bytes())
+    np.testing.assert_array_equal(read("s3://study/rows[1].zip"), TASK["source"])
 
 
 def test_a_checkpoint_that_could_not_be_removed_is_not_resumed_for_other_data(relay, capsys):

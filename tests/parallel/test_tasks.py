@@ -32,7 +32,7 @@ def test_tasks_run_on_workers_and_share_a_large_array(client):
         total = Task("Adding", lambda one, *parts: one + sum(part[0] for part in parts), early, *sums)
         assert total.result() == 3 * LARGE.sum() + 1
         assert os.getpid() not in {task.result()[1] for task in sums}
-        assert sum(str(key).startswith("ndarray") for key in client.who_has()) == 1
+        assert sum(str(key).startswith("shared-array") for key in client.who_has()) == 1
 
 
 def test_a_tasks_own_error_arrives_as_it_is(client):

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 import zarr
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+from fsspec.implementations.zip import ZipFileSystem
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, WrapperStore, ZipStore
 
@@ -45,7 +47,8 @@ class Place:
             return zarr_store(self.url, read_only=True)
         if is_local(self.url):
             return ZipStore(self.url, mode="r")
-        return FsspecStore.from_url(f"zip://::{self.url}", read_only=True)
+        archive = ZipFileSystem(open_file(self.url))  # a chained URL would lose the retries of S3
+        return FsspecStore(AsyncFileSystemWrapper(archive, asynchronous=True), read_only=True, path="")
 
     def listing(self, path: str) -> dict[str, str]:
         """Map the keys under `path` to stamps. Empty where the server cannot list."""
