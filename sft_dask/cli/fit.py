@@ -52,11 +52,11 @@ def plan(settings: Settings) -> None:
 
     from sft_dask.cli.fitting import FitRun
     from sft_dask.clusters.starting import planned_resources
-    from sft_dask.reporting.summary import plan_facts, plan_text
+    from sft_dask.reporting.summary import plan_facts
 
     run = FitRun({name: value for name, value in settings.items() if name != "out"})
     projected = run.plan(planned_resources(settings))
-    print(json.dumps(plan_facts(projected), indent=2) if settings.get("json") else plan_text(projected))
+    print(json.dumps(plan_facts(projected), indent=2) if settings.get("json") else projected)
     projected.check()
 
 

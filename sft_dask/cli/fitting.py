@@ -18,9 +18,9 @@ from sft_dask.fitting.persistence import MODEL, save_model
 from sft_dask.fitting.planning import plan_memory
 from sft_dask.fitting.settings import ClassifierSettings, FitSettings, MapSettings
 from sft_dask.fitting.subsets import sample_rows
+from sft_dask.markup import aligned
 from sft_dask.parallel.plan import Plan
 from sft_dask.reporting.summary import summary_lines
-from sft_dask.reporting.text import aligned
 from sft_dask.storage import archive
 from sft_dask.storage.checkpoint import ForeignCheckpoint
 from sft_dask.storage.guard import guarding

@@ -20,9 +20,8 @@ from sft_dask.cli.options import Settings, command, flag, switch
 from sft_dask.clusters.detached import Status, status_of, statuses
 from sft_dask.clusters.detached import cancel as request_cancel
 from sft_dask.errors import ClusterError, InputError
-from sft_dask.markup import printable
+from sft_dask.markup import aligned, printable
 from sft_dask.progress import report
-from sft_dask.reporting.text import aligned
 
 DETACH = {"detach": switch("--detach", "Leave the job on --scheduler, and print its id.", "Where work runs")}
 CONNECTION = {

@@ -12,8 +12,7 @@ from sft_dask.cli.apply import Model
 from sft_dask.cli.options import Settings, command, flag, switch
 from sft_dask.cli.reading import as_input
 from sft_dask.errors import InputError, PathError
-from sft_dask.markup import printable
-from sft_dask.reporting.text import aligned
+from sft_dask.markup import aligned, printable
 
 
 @command({"json": switch("--json", "Print JSON.")})

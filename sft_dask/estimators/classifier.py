@@ -9,10 +9,10 @@ from sklearn.base import ClassifierMixin
 from sft_dask.estimators.face import Face
 from sft_dask.estimators.transformer import SparseFeatureTransformer, map_settings
 from sft_dask.fitting import pipeline
-from sft_dask.fitting.inputs import ARGUMENTS, labelled_roles, labelled_target_roles, open_inputs
+from sft_dask.fitting.inputs import ARGUMENTS, Inputs, labelled_roles, labelled_target_roles, open_inputs
 from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.scoring import accuracy
-from sft_dask.fitting.settings import ClassifierSettings
+from sft_dask.fitting.settings import ClassifierSettings, FitSettings
 from sft_dask.storage.inputs import open_column
 from sft_dask.storage.rows import Rows
 
@@ -82,10 +82,8 @@ class TransferClassifier(ClassifierMixin, Face):
         labeled_target : (data, labels), optional
             Target rows with their true labels, which may be of classes that the source lacks.
         """
-        settings = classifier_settings(self)
-        roles = labelled_roles(X_source, y, X_target, paired, X_unlabeled, self.source_model)
-        inputs = open_inputs(roles | labelled_target_roles(labeled_target), ARGUMENTS, settings)
-        return self._adopt(pipeline.fit(inputs, settings))
+        opened = self._open(X_source, y, X_target, paired, X_unlabeled, labeled_target)
+        return self._adopt(pipeline.fit(*opened))
 
     def predict(self, X: Any) -> Any:
         """Return the label of each target row. Lazy when X is Dask or Zarr."""
@@ -124,6 +122,13 @@ class TransferClassifier(ClassifierMixin, Face):
     def __sklearn_clone__(self) -> Self:
         # A plain clone would unfit the source model.
         return super().__sklearn_clone__().set_params(source_model=self.source_model)
+
+    def _open(
+        self, X_source: Any, y: Any, X_target: Any, paired: Any, X_unlabeled: Any, labeled_target: Any
+    ) -> tuple[Inputs, FitSettings]:
+        settings = classifier_settings(self)
+        roles = labelled_roles(X_source, y, X_target, paired, X_unlabeled, self.source_model)
+        return open_inputs(roles | labelled_target_roles(labeled_target), ARGUMENTS, settings), settings
 
     def _target_rows(self, data: Any) -> Rows:
         return self._result().map.target_rows(data, "X", type(self).__name__)

@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from sft_dask.clusters.context import current_resources
 from sft_dask.fitting.persistence import save_model
+from sft_dask.fitting.planning import plan_memory
 from sft_dask.markup import html_table
+from sft_dask.parallel.plan import Plan
 from sft_dask.reporting.summary import summary_lines
 
 
 class Face(BaseEstimator):
+    def plan(self, *arguments: Any, **keywords: Any) -> Plan:
+        """Project the passes and the memory of `fit` with these arguments, on the current client.
+
+        It reads only metadata. Print the result, or show it in a notebook.
+        """
+        given = inspect.signature(self.fit).bind(*arguments, **keywords)
+        given.apply_defaults()
+        inputs, settings = self._open(**given.arguments)
+        return plan_memory(inputs, settings.needs, settings.map, current_resources())
+
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Store the fitted model as Zarr, for `sft_dask.load`."""
         save_model(self._result(), path, overwrite)

@@ -11,9 +11,9 @@ from sft_dask.errors import TransferWarning
 from sft_dask.estimators.face import Face
 from sft_dask.estimators.transformer import SparseFeatureTransformer, map_settings
 from sft_dask.fitting import pipeline
-from sft_dask.fitting.inputs import ARGUMENTS, labelled_roles, labelled_target_roles, open_inputs
+from sft_dask.fitting.inputs import ARGUMENTS, Inputs, labelled_roles, labelled_target_roles, open_inputs
 from sft_dask.fitting.regressors import UNKNOWN_SOURCE_ERROR, FittedRegressor
-from sft_dask.fitting.settings import RegressorSettings
+from sft_dask.fitting.settings import FitSettings, RegressorSettings
 from sft_dask.fitting.value_scores import score_values
 from sft_dask.storage.rows import Rows
 from sft_dask.storage.values import open_values
@@ -81,10 +81,8 @@ class TransferRegressor(RegressorMixin, Face):
         X_unlabeled : data or Moments, optional
             More source rows, without values.
         """
-        settings = regressor_settings(self)
-        roles = labelled_roles(X_source, y, X_target, paired, X_unlabeled, self.source_model)
-        roles |= labelled_target_roles(labeled_target)
-        return self._adopt(pipeline.fit(open_inputs(roles, ARGUMENTS, settings), settings))
+        opened = self._open(X_source, y, X_target, paired, X_unlabeled, labeled_target)
+        return self._adopt(pipeline.fit(*opened))
 
     def predict(self, X: Any) -> Any:
         """Return each target row's values, shaped as y was. Lazy when X is Dask or Zarr."""
@@ -120,6 +118,13 @@ class TransferRegressor(RegressorMixin, Face):
     def __sklearn_clone__(self) -> Self:
         # A plain clone would unfit the source model.
         return super().__sklearn_clone__().set_params(source_model=self.source_model)
+
+    def _open(
+        self, X_source: Any, y: Any, X_target: Any, paired: Any, X_unlabeled: Any, labeled_target: Any
+    ) -> tuple[Inputs, FitSettings]:
+        settings = regressor_settings(self)
+        roles = labelled_roles(X_source, y, X_target, paired, X_unlabeled, self.source_model)
+        return open_inputs(roles | labelled_target_roles(labeled_target), ARGUMENTS, settings), settings
 
     def _target_rows(self, data: Any) -> Rows:
         return self._result().map.target_rows(data, "X", type(self).__name__)

@@ -14,12 +14,12 @@ from sft_dask.core.scaling import AffineMap, Scale
 from sft_dask.errors import InputError
 from sft_dask.estimators.face import Face
 from sft_dask.fitting import pipeline
-from sft_dask.fitting.inputs import open_inputs
+from sft_dask.fitting.inputs import Inputs, open_inputs
 from sft_dask.fitting.maps import FittedMap
 from sft_dask.fitting.preparation import frozen
 from sft_dask.fitting.scoring import explained_variance
 from sft_dask.fitting.selection import Choice
-from sft_dask.fitting.settings import MapSettings
+from sft_dask.fitting.settings import FitSettings, MapSettings
 from sft_dask.solver.state import Iteration, Solution
 
 CHOSEN = ("scaling", "gamma", "covariance_weight", "ridge")
@@ -131,14 +131,7 @@ class SparseFeatureTransformer(TransformerMixin, Face):
         X_source, X_target : data or Moments, optional
             Unpaired rows of each domain, for its scaling and covariance. By default, the pairs' own.
         """
-        if y is None:
-            raise InputError(
-                "paired_target is missing: fit requires y to be passed, but the target y is None"
-            )
-        data = {"paired_source": X, "paired_target": _as_matrix(y), "source": X_source, "target": X_target}
-        settings = MapSettings(**self.get_params(deep=False))
-        inputs = open_inputs(data, {"source": "X_source", "target": "X_target"}, settings)
-        return self._adopt(pipeline.fit(inputs, settings))
+        return self._adopt(pipeline.fit(*self._open(X, y, X_source, X_target)))
 
     def transform(self, X: Any) -> Any:
         """Map source rows into the target's units, as float64. Lazy when X is Dask or Zarr."""
@@ -168,6 +161,15 @@ class SparseFeatureTransformer(TransformerMixin, Face):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
+
+    def _open(self, X: Any, y: Any, X_source: Any, X_target: Any) -> tuple[Inputs, FitSettings]:
+        if y is None:
+            raise InputError(
+                "paired_target is missing: fit requires y to be passed, but the target y is None"
+            )
+        data = {"paired_source": X, "paired_target": _as_matrix(y), "source": X_source, "target": X_target}
+        settings = MapSettings(**self.get_params(deep=False))
+        return open_inputs(data, {"source": "X_source", "target": "X_target"}, settings), settings
 
     def _attributes(self, result: FittedMap) -> dict[str, Any]:
         solution, affine, names = result.solution, result.affine, result.source.feature_names

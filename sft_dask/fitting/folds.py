@@ -72,15 +72,24 @@ def hold_out(evidence: Evidence, choice: Mapping[str, Any], settings: MapSetting
     parts = split_folds(len(rows), 5 if entries <= SMALL_MAP else 3, settings.random_state)
     rough = replace(settings, **ROUGH, max_iter=LARGE_ITERATIONS if entries > LARGE_MAP else ROUGH_ITERATIONS)
     penalty = Task(STAGE, _ridge_penalty, rows, actual)
-    # With far more workers than folds, each solve is better spread over them all.
-    spread = solver_layout(rows.shape[1], actual.shape[1], "auto", current_resources())[0] > 2 * len(parts)
-    tasks = [Task(STAGE, _fold, evidence, choice, rough, held, penalty, here=spread) for held in parts]
-    folds = []
+    spread = _folds_to_spread(len(parts), rows.shape[1], actual.shape[1])
+    tasks = [
+        Task(STAGE, _fold, evidence, choice, rough, held, penalty, here=number < spread)
+        for number, held in enumerate(parts)
+    ]
+    folds: list[Fold] = []
     for task in tasks:
         report(STAGE, len(folds), len(tasks))
         folds.append(task.result())
     report(STAGE, len(folds), len(tasks))
     return HeldOut(rows, actual, tuple(folds))
+
+
+def _folds_to_spread(n_folds: int, source_width: int, target_width: int) -> int:
+    """Folds that would leave most workers idle are solved in column blocks on them all, one after another."""
+    resources = current_resources()
+    left_over = n_folds % resources.slots
+    return left_over * (2 * left_over <= solver_layout(source_width, target_width, "auto", resources)[0])
 
 
 def _ridge_penalty(source: np.ndarray, target: np.ndarray) -> float:

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from sft_dask.errors import ClusterError
+from sft_dask.markup import aligned
 from sft_dask.paper.protocols import OVERLAPPING
 from sft_dask.paper.published import PUBLISHED
 from sft_dask.paper.reproduction import Reproduction
 from sft_dask.reporting.canvas import new_figure, save_figure
 from sft_dask.reporting.sweep_tables import write_table
-from sft_dask.reporting.text import aligned
 from sft_dask.sweeps.runner import OK
 
 TITLES = {"digits": "Table 1", "wikipedia": "Table 2", "office": "Table 3", "sensitivity": "Figure 2"}

@@ -20,6 +20,7 @@ from sft_dask.clusters.context import current_client, current_resources, task_na
 from sft_dask.clusters.preflight import check_workers
 from sft_dask.errors import InputError
 from sft_dask.progress import report
+from sft_dask.silencing import ignoring
 from sft_dask.storage.memory import ArrayReader, DaskReader
 from sft_dask.storage.rows import Block, Column, Reader, Rows
 from sft_dask.storage.versions import watching
@@ -170,7 +171,8 @@ class _Shared:
     """A value that a task puts on the cluster once, so that a lost worker cannot take it along."""
 
     def __init__(self, client: Any, function: Callable[..., Any]) -> None:
-        self.future = client.submit(copy.copy, _Opaque(function), key=task_name("Sharing the model"))
+        with ignoring(UserWarning, message="Sending large graph"):
+            self.future = client.submit(copy.copy, _Opaque(function), key=task_name("Sharing the model"))
 
 
 def runs_on_workers(inputs: Sequence[Input]) -> bool:
@@ -221,9 +223,11 @@ def _fold_ranges(inputs: Sequence[Input], make: Callable[[], A], stage: str, siz
     ranges, group = list(pairwise(edges)), math.ceil(slots / 8)
     groups = [ranges[first : first + group] for first in range(0, len(ranges), group)]
 
+    shared = _Shared(client, make)
+
     def submit(members: list[tuple[int, int]]) -> Any:
         parts = [
-            client.submit(_fold_span, _shipped(inputs, *ends), _Opaque(make), key=task_name(stage))
+            client.submit(_fold_span, _shipped(inputs, *ends), shared.future, key=task_name(stage))
             for ends in members
         ]
         return _merge_tree(parts, lambda *two: client.submit(_merged, *two, key=task_name(f"{stage} merge")))

@@ -11,7 +11,7 @@ from dask.utils import format_bytes
 from sft_dask.clusters.context import Resources
 from sft_dask.core.moments import band_bytes
 from sft_dask.errors import InputError
-from sft_dask.markup import html_table
+from sft_dask.markup import aligned, html_table
 from sft_dask.parallel import budget
 from sft_dask.parallel.passes import Input, block_rows, row_bytes, runs_on_workers
 from sft_dask.storage.memory import ArrayReader
@@ -85,6 +85,10 @@ class Plan:
         )
         lines.append(("Fits", "no" if self.refusal() else "yes"))
         return rows, lines
+
+    def __str__(self) -> str:
+        rows, lines = self.tables()
+        return f"{aligned(rows, right_from=1)}\n\n{aligned(lines)}"
 
     def _repr_html_(self) -> str:
         (header, *rows), lines = self.tables()

@@ -8,7 +8,7 @@ from typing import Any
 from scipy.stats import binomtest
 
 from sft_dask.fitting.scoring import Confusion
-from sft_dask.reporting.text import aligned
+from sft_dask.markup import aligned
 
 MOST_COLUMNS, MOST_MISTAKES = 15, 3
 """With more classes than columns, a row of the table names only its class's commonest mistakes."""

@@ -14,7 +14,6 @@ from sft_dask.fitting.pipeline import Fitted
 from sft_dask.fitting.regressors import FittedRegressor
 from sft_dask.fitting.verdict import OUTLOOK
 from sft_dask.parallel.plan import Plan
-from sft_dask.reporting.text import aligned
 
 Lines = list[tuple[str, str]]
 KINDS: dict[type, str] = {FittedClassifier: "classifier", FittedRegressor: "regressor"}
@@ -87,11 +86,6 @@ def model_lines(model: Fitted | Moments) -> Lines:
         ),
     ]
     return lines
-
-
-def plan_text(plan: Plan) -> str:
-    rows, lines = plan.tables()
-    return f"{aligned(rows, right_from=1)}\n\n{aligned(lines)}"
 
 
 def plan_facts(plan: Plan) -> dict[str, Any]:

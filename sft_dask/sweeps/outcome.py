@@ -9,11 +9,10 @@ import pandas as pd
 
 from sft_dask.errors import ClusterError
 from sft_dask.estimators.saving import face_of
-from sft_dask.markup import html_table, printable
+from sft_dask.markup import aligned, html_table, printable
 from sft_dask.reporting.canvas import save_figure
 from sft_dask.reporting.sweep_plots import plot_name, score_figures
 from sft_dask.reporting.sweep_tables import cells, write_table
-from sft_dask.reporting.text import aligned
 from sft_dask.sweeps.grid import SEED, describe, parameters_of
 from sft_dask.sweeps.runner import OK
 from sft_dask.sweeps.search import Search

@@ -58,3 +58,12 @@ def test_progress_shows_only_inside_the_block(capsys):
     assert "Solving: 100%" in capsys.readouterr().err
     transformer.fit(*pairs)
     assert capsys.readouterr() == ("", "")
+
+
+def test_a_plan_from_python_fits_nothing_and_shows_each_input():
+    unfitted, paired = TransferClassifier(), (TASK["paired_source"], TASK["paired_target"])
+    plan = unfitted.plan(TASK["source"], TASK["labels"], X_target=TASK["target"], paired=paired)
+    for text in (str(plan), Parsed(plan._repr_html_()).text):
+        assert "reading X_source (150 x 12)" in text and "reading X_target (150 x 9)" in text
+    assert not hasattr(unfitted, "classes_")
+    assert "12 x 9 map" in str(SparseFeatureTransformer().plan(*paired))
