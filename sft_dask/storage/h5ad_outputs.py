@@ -112,7 +112,7 @@ def _write_rows(file: Any, data: Input) -> None:
     with ignoring():  # the same warnings were given when the rows were first opened
         rows = open_rows(data, "DATA")
     ids = rows.ids or rows.held_ids
-    index = flat_values(ids.reader.read(0, rows.n_rows)) if ids else np.arange(rows.n_rows)
+    index: Any = flat_values(ids.reader.read(0, rows.n_rows)) if ids else np.arange(rows.n_rows)
     index = np.char.decode(index, "utf-8") if index.dtype.kind == "S" else index
     _write(file, "obs", pd.DataFrame(index=pd.Index(index).astype(str)))
     _write(file, "var", pd.DataFrame(index=pd.Index(rows.feature_names or range(rows.n_columns)).astype(str)))

@@ -37,7 +37,7 @@ def open_rows(data: Any, name: str) -> Rows:
         return replace(data, name=name)
     opened, versions = _open(data, name, want_labels=False)
     _check_matrix(opened.reader, name)
-    beside = _ids(opened, name) | {"versions": versions}
+    beside: dict[str, Any] = _ids(opened, name) | {"versions": versions}
     labels = _own_column(opened.labels, f"the labels of {name}", opened.reader)
     return Rows(name, opened.reader, opened.feature_names, labels and replace(labels, **beside), **beside)
 

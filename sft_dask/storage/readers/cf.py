@@ -140,8 +140,8 @@ def _netcdf_rules(attrs: dict[str, Any], stored: np.dtype[Any], plain: np.dtype[
     stored = stored.newbyteorder("=")
     if "_FillValue" not in attrs and stored.itemsize > 1:  # bytes have no value to spare for a default
         yield np.equal, stored.type(import_extra("netCDF4", "hdf5").default_fillvals[stored.str[1:]])
-    bounds = np.ravel(attrs.get("valid_range", ()))
-    bounds = bounds if len(bounds) == 2 else (attrs.get("valid_min"), attrs.get("valid_max"))
+    both = list(np.ravel(attrs.get("valid_range", ())))
+    bounds = both if len(both) == 2 else [attrs.get("valid_min", ()), attrs.get("valid_max", ())]
     for compare, bound in zip((np.less, np.greater), map(np.ravel, bounds), strict=True):
         # A bound that the stored type cannot hold is in other units.
         with np.errstate(all="ignore"):

@@ -18,7 +18,7 @@ NO_INTEGER = ("", "NA", "NaN", "nan", "#N/A")
 
 def with_gaps(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
     """Mark missing integers with None, since floats would round the others."""
-    return np.where(missing, None, values.astype(object)) if missing.any() else values
+    return np.where(missing, np.array(None), values.astype(object)) if missing.any() else values
 
 
 class Csr(Derived):
