@@ -33,24 +33,37 @@ ANSWERS = {
 
 @command(*FLAGS, ANSWERS)
 def predict(settings: Settings, model: Model, data: Data) -> None:
-    """Label target rows."""
+    """Label target rows, or predict their values."""
     if settings.get("confidence") and settings.get("probabilities"):
         raise InputError("--confidence and --probabilities write different tables: give one of them")
     if "coverage" in settings and not settings.get("confidence"):
         raise InputError("--coverage goes with --confidence")
     fitted = _load(settings, model)
+    if hasattr(fitted, "value_map"):
+        return _predict_values(settings, fitted, data)
     if not hasattr(fitted, "classes"):
         raise InputError(
             f"MODEL: {model} is a map with no classifier. Fit it with --labels, or use transform"
         )
     rows = fitted.map.target_rows(as_input(data, settings), "DATA", "TransferClassifier")
     if settings.get("confidence"):
-        _write(settings, rows, fitted.confidence_map(settings.get("coverage", 0.9)), None, "answers")
+        _write(settings, data, rows, fitted.confidence_map(settings.get("coverage", 0.9)), None, "answers")
     elif settings.get("probabilities"):
         names = [str(label) for label in fitted.classes]
         _write(settings, data, rows, fitted.probability_map(), names, "rows of probabilities")
     else:
         _write(settings, data, rows, fitted.label_map(), None, "labels")
+
+
+def _predict_values(settings: Settings, fitted: Any, data: str) -> None:
+    if settings.get("probabilities"):
+        raise InputError("--probabilities is for classes, but this model predicts numbers. Use --confidence")
+    rows = fitted.map.target_rows(as_input(data, settings), "DATA", "TransferRegressor")
+    if settings.get("confidence"):
+        fitted.warn_of_intervals()
+        _write(settings, data, rows, fitted.confidence_map(settings.get("coverage", 0.9)), None, "answers")
+    else:
+        _write(settings, data, rows, fitted.value_map(), fitted.verdict.names, "predictions")
 
 
 @command(*FLAGS)

@@ -20,6 +20,7 @@ FIT_FLAGS = (
     },
     options.OVERWRITE,
     options.TRANSFORMER,
+    options.TASK,
     options.CLASSIFIER,
     options.WHERE,
     options.READING,
@@ -28,7 +29,7 @@ FIT_FLAGS = (
 
 @command(*FIT_FLAGS, DETACH, tables=("tasks",))
 def fit(settings: Settings) -> None:
-    """Learn the map, and with labels a classifier of target rows. Run it again to resume."""
+    """Learn the map, and with labels a classifier or regressor. Run it again to resume."""
     _require_pairs(settings, "out")
     start(settings)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +12,12 @@ from sft_dask.cli.console import tell
 from sft_dask.cli.options import Settings
 from sft_dask.cli.reading import as_input
 from sft_dask.clusters.context import Resources
-from sft_dask.errors import InputError
+from sft_dask.errors import InputError, suggestion
 from sft_dask.fitting import pipeline
 from sft_dask.fitting.inputs import Inputs, LabelledRows, Side, as_moments, open_inputs
 from sft_dask.fitting.persistence import MODEL, save_model
 from sft_dask.fitting.planning import plan_memory
-from sft_dask.fitting.settings import ClassifierSettings, FitSettings, MapSettings
+from sft_dask.fitting.settings import ClassifierSettings, FitSettings, MapSettings, RegressorSettings
 from sft_dask.fitting.subsets import sample_rows
 from sft_dask.markup import aligned
 from sft_dask.parallel.plan import Plan
@@ -24,9 +25,12 @@ from sft_dask.reporting.summary import summary_lines
 from sft_dask.storage import archive
 from sft_dask.storage.checkpoint import ForeignCheckpoint
 from sft_dask.storage.guard import guarding
-from sft_dask.storage.inputs import open_rows
+from sft_dask.storage.inputs import Input, open_rows
 from sft_dask.storage.locations import absolute_url
 from sft_dask.storage.rows import Rows
+from sft_dask.storage.values import Values, holds_fractions, open_values
+
+CLASSIFICATION, REGRESSION = "classification", "regression"
 
 
 class FitRun:
@@ -40,7 +44,7 @@ class FitRun:
             self.out = archive.check_free(settings["out"], MODEL, self.overwrite)
             self.checkpoint = absolute_url(settings.get("checkpoint", f"{self.out}.checkpoint"))
         data, names = fit_inputs(settings)
-        self.wanted = fit_settings(settings, "labelled" in data, self.checkpoint or None)
+        self.wanted = fit_settings(settings, task_of(data), self.checkpoint or None)
         self.inputs = sampled(open_inputs(data, names, self.wanted), settings)
 
     def plan(self, resources: Resources) -> Plan:
@@ -97,14 +101,47 @@ def fit_inputs(settings: Settings) -> tuple[dict[str, Any], dict[str, str]]:
         if not labelled:
             raise InputError("--unlabeled goes with labels. Without them, give those rows as --source")
         data["source"], flags["source"] = as_input(settings["unlabeled"], settings), "unlabeled"
+    if labelled:
+        data |= _as_values(settings, data)
+    elif "task" in settings:
+        raise InputError("--task needs labels: give --labels or --label-column")
     return data, {role: f"--{name.replace('_', '-')}" for role, name in flags.items()}
 
 
-def fit_settings(settings: Settings, labelled: bool, checkpoint: str | None = None) -> FitSettings:
+def task_of(data: Mapping[str, Any]) -> str | None:
+    """Return what the inputs by role are for. None is a map alone."""
+    if "labelled" not in data:
+        return None
+    return REGRESSION if isinstance(data.get("labels"), Values) else CLASSIFICATION
+
+
+def _as_values(settings: Settings, data: Mapping[str, Any]) -> dict[str, Values]:
+    """Return the labels opened as values, if --task or a label that is not a whole number says they are."""
+    task = settings.get("task")
+    if task not in (None, CLASSIFICATION, REGRESSION):
+        hint = suggestion(task, (CLASSIFICATION, REGRESSION))
+        raise InputError(f"--task must be {CLASSIFICATION} or {REGRESSION}, not {task!r}{hint}")
+    if task == CLASSIFICATION:
+        return {}
+    if "labels" in data:
+        values = open_values(data["labels"], "--labels")
+    else:
+        own = data["labelled"].labels
+        values = open_values(Input(own, label_column=settings.get("label_column")), own.name)
+    return {"labels": values} if task or holds_fractions(values) else {}
+
+
+def fit_settings(settings: Settings, task: str | None, checkpoint: str | None = None) -> FitSettings:
     transformer = MapSettings(**_parameters(settings, options.TRANSFORMER), checkpoint=checkpoint)
     parameters = _parameters(settings, options.CLASSIFIER)
-    if labelled:
+    if task == CLASSIFICATION:
         return ClassifierSettings(transformer, **parameters)
+    if task == REGRESSION:
+        if parameters:
+            raise InputError(
+                f"--{next(iter(parameters))} is for classes, but the labels are numbers to predict"
+            )
+        return RegressorSettings(transformer)
     if parameters:
         raise InputError(f"--{next(iter(parameters))} needs labels: give --labels or --label-column")
     return transformer

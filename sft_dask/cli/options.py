@@ -72,6 +72,11 @@ CLASSIFIER = {
     "classifier": flag(str, "auto|svm|logistic", "auto trains from streamed class moments.", "Model"),
     "refine": flag(str, "auto|true|false", "Whether to learn from the unlabelled target too.", "Model"),
 }
+TASK = {
+    "task": flag(
+        str, "classification|regression", "Default: regression if some labels are not whole numbers.", "Model"
+    ),
+}
 TLS = {
     "tls_ca_file": flag(str, "PATH", "The certificate of the cluster's authority.", "Where work runs"),
     "tls_cert": flag(str, "PATH", "Your certificate, for a tls:// scheduler.", "Where work runs"),

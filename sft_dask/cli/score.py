@@ -20,22 +20,32 @@ FLAGS = {
 def score(settings: Settings, model: Model, data: Data) -> None:
     """Compare a model's answers for target rows with their true labels."""
     from sft_dask.clusters.starting import running_on
-    from sft_dask.fitting.labelling import FittedClassifier
+    from sft_dask.fitting.maps import FittedMap
     from sft_dask.fitting.persistence import load_model
+    from sft_dask.fitting.regressors import FittedRegressor
     from sft_dask.fitting.scoring import confusion
+    from sft_dask.fitting.value_scores import score_values
+    from sft_dask.markup import aligned
     from sft_dask.reporting.confusion import confusion_facts, confusion_text
     from sft_dask.storage.inputs import open_column
+    from sft_dask.storage.values import open_values
 
     fitted = load_model(model)
-    if not isinstance(fitted, FittedClassifier):
+    if isinstance(fitted, FittedMap):
         raise InputError(f"MODEL: {model} is a map with no classifier, so it has no labels to score")
     needed = () if "labels" in settings else ("label_column",)
     rows = fitted.map.target_rows(as_input(data, settings, needed), "DATA", "the model")
-    labels = open_column(as_input(settings["labels"], settings), "--labels") if not needed else rows.labels
-    if labels is None:
+    given = rows.labels if needed else as_input(settings["labels"], settings)
+    if given is None:
         raise InputError(
             "DATA has no labels: give them as --labels, or name their column with --label-column"
         )
+    name = rows.labels.name if needed and rows.labels else "--labels"
+    if isinstance(fitted, FittedRegressor):
+        with running_on(settings):
+            scores = score_values(fitted, rows, open_values(given, name))
+        print(json.dumps(scores.facts(), indent=2) if settings.get("json") else aligned(scores.table(), 1))
+        return
     with running_on(settings):
-        counts = confusion(fitted.label_map().function, rows, labels)
+        counts = confusion(fitted.label_map().function, rows, open_column(given, name))
     print(json.dumps(confusion_facts(counts), indent=2) if settings.get("json") else confusion_text(counts))

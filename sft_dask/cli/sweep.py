@@ -9,7 +9,9 @@ from sft_dask.cli.options import Settings, command, flag
 SWEEP_FLAGS = (
     options.INPUTS,
     {
-        "target_labels": flag(str, "DATA", "They add an accuracy column, and choose nothing.", "Data"),
+        "target_labels": flag(
+            str, "DATA", "They add an accuracy or rmse column, and choose nothing.", "Data"
+        ),
         "out": flag(str, "DIR", "The folder for results.csv, best.zarr, plots and the stored trials."),
         "grid": flag(
             list[str],
@@ -19,11 +21,12 @@ SWEEP_FLAGS = (
         ),
         "random": flag(int, "N", "Draw N points in place of the full grid.", "Search", min=1),
         "seeds": flag(int, "N", "Run each point with N seeds, and rank by the mean.", "Search", min=1),
-        "score": flag(str, "NAME", "soft-agreement, r2, partner-rank or source-cv.", "Search"),
+        "score": flag(str, "NAME", "soft-agreement, expected-r2, r2, partner-rank or source-cv.", "Search"),
         "folds": flag(int, "N", "The parts into which the pairs are split. Default: 5.", "Search", min=2),
     },
     options.OVERWRITE,
     options.TRANSFORMER,
+    options.TASK,
     options.CLASSIFIER,
     options.WHERE,
     options.READING,

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from sft_dask.cli import options
-from sft_dask.cli.fitting import fit_inputs, fit_settings, sampled
+from sft_dask.cli.fitting import fit_inputs, fit_settings, sampled, task_of
 from sft_dask.cli.options import Settings
 from sft_dask.cli.reading import as_input
 from sft_dask.errors import InputError
@@ -28,12 +28,12 @@ class SweepRun:
         grid = parse_grid(settings.get("grid_in_file", [])) | parse_grid(settings.get("grid", []))
         named = settings.get("tasks", {ONLY_TASK: {}})
         tasks = {name: _task(settings | own) for name, own in named.items()}
-        labelled = {"labelled" in task.data for task in tasks.values()}
-        if len(labelled) > 1:
+        kinds = {task_of(task.data) for task in tasks.values()}
+        if len(kinds) > 1:
             raise InputError(
-                "tasks: some have labels and some have none, so their scores would differ in kind"
+                "tasks: some have labels and some have none, or values, so their scores would differ in kind"
             )
-        base = fit_settings(settings, labelled.pop())
+        base = fit_settings(settings, kinds.pop())
         choices = {
             name: settings[name] for name in ("seeds", "score", "folds", "overwrite") if name in settings
         }
@@ -104,7 +104,7 @@ def _task(settings: Settings) -> Task:
         data["target_labels"] = as_input(settings["target_labels"], settings)
     flags = {
         name: absolute_url(settings[name]) if flag.path else settings[name]
-        for name, flag in (options.INPUTS | options.READING).items()
+        for name, flag in (options.INPUTS | options.TASK | options.READING).items()
         if name in settings
     }
     return Task(

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
-from sft_dask.errors import TransferWarning
 from sft_dask.estimators.face import Face
 from sft_dask.estimators.transformer import SparseFeatureTransformer, map_settings
 from sft_dask.fitting import pipeline
 from sft_dask.fitting.inputs import ARGUMENTS, Inputs, labelled_roles, labelled_target_roles, open_inputs
-from sft_dask.fitting.regressors import UNKNOWN_SOURCE_ERROR, FittedRegressor
+from sft_dask.fitting.regressors import FittedRegressor
 from sft_dask.fitting.settings import FitSettings, RegressorSettings
 from sft_dask.fitting.value_scores import score_values
 from sft_dask.storage.rows import Rows
@@ -95,8 +93,7 @@ class TransferRegressor(RegressorMixin, Face):
         """
         result = self._result()
         half = result.half_width(coverage).reshape(result.shape)
-        if not result.verdict.counts_source_error:
-            warnings.warn(UNKNOWN_SOURCE_ERROR, TransferWarning, stacklevel=2)
+        result.warn_of_intervals()
         values = self.predict(X)
         return values - half, values + half
 

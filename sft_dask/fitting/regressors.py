@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +17,7 @@ from sft_dask.core.row_blocks import Block, dense
 from sft_dask.core.scaling import AffineMap, Scale
 from sft_dask.core.summary import Evidence, Pairs
 from sft_dask.core.values import Measured, ValueMoments
-from sft_dask.errors import InputError
+from sft_dask.errors import InputError, TransferWarning
 from sft_dask.fitting.applying import RowMap
 from sft_dask.fitting.bands import confirmed_prior
 from sft_dask.fitting.folds import Fold
@@ -92,6 +93,10 @@ class FittedRegressor:
         return _predicting(
             partial(_table, self.head, self.range, self.half_width(coverage), table), (), table
         )
+
+    def warn_of_intervals(self) -> None:
+        if not self.verdict.counts_source_error:
+            warnings.warn(UNKNOWN_SOURCE_ERROR, TransferWarning, stacklevel=3)
 
     def half_width(self, coverage: float) -> np.ndarray:
         return self.verdict.half_width(check_coverage(coverage))

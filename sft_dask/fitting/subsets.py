@@ -14,12 +14,13 @@ from sft_dask.errors import InputError
 from sft_dask.storage.readers.base import ranges
 from sft_dask.storage.readers.taken import take_rows
 from sft_dask.storage.rows import Column, Rows
+from sft_dask.storage.values import Values
 
 
 def sample_rows(rows: Rows, n: int, seed: int, labels: Column | None = None) -> Rows:
     """Draw `n` rows without replacement, in their original order, whatever the chunking.
 
-    Given `labels`, one for each row, classes keep their shares, none is lost, and the result's
+    Given `labels`, one for each row, any classes keep their shares, none is lost, and the result's
     `labels` are those of the sample. All rows are returned if there are no more than `n`.
     """
     if not isinstance(n, Integral) or n < 1:
@@ -33,7 +34,11 @@ def sample_rows(rows: Rows, n: int, seed: int, labels: Column | None = None) -> 
     if n >= rows.n_rows:
         return rows
     rng = np.random.default_rng(seed)
-    chosen = rng.choice(rows.n_rows, n, replace=False) if labels is None else _stratified(labels, n, rng)
+    chosen = (
+        _stratified(labels, n, rng)
+        if labels and not isinstance(labels, Values)
+        else rng.choice(rows.n_rows, n, replace=False)
+    )
     return take_rows(rows, np.sort(chosen), f"the sample of {rows.name}")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,29 +18,55 @@ from sft_dask.storage.rows import Rows
 from sft_dask.storage.values import Values
 from sft_dask.transfer.value_heads import ValueHead
 
+COVERAGE = 0.9
+FIGURES = {
+    "rmse": ("RMSE", "{:.4g}"),
+    "expected_error": ("Expected", "{:.4g}"),
+    "bias": ("Bias", "{:+.3g}"),
+    "r2": ("R2", "{:.3f}"),
+    "covered": ("In 90% interval", "{:.0%}"),
+}
+
 
 @dataclass(frozen=True)
 class ValueScores:
-    """Each has an entry for each column of values. `covered` is the share inside the intervals."""
+    """Each array has an entry for each column. `covered` is the share inside the 90% intervals."""
 
-    error: np.ndarray
+    n_rows: int
+    names: tuple[str, ...]
+    expected_error: np.ndarray
+    rmse: np.ndarray
     bias: np.ndarray
     r2: np.ndarray
     covered: np.ndarray
 
+    def facts(self) -> dict[str, Any]:
+        """Return JSON values: a number for each figure, or a list if there are several columns."""
+        figures = {name: getattr(self, name).squeeze().tolist() for name in FIGURES}
+        return {"rows": self.n_rows, "names": list(self.names), **figures}
 
-def score_values(fitted: FittedRegressor, rows: Rows, values: Values, coverage: float = 0.9) -> ValueScores:
+    def table(self) -> list[list[str]]:
+        rows = [[f"{self.n_rows:,} rows", *(title for title, _ in FIGURES.values())]]
+        for column, name in enumerate(self.names):
+            rows.append(
+                [name, *(form.format(getattr(self, key)[column]) for key, (_, form) in FIGURES.items())]
+            )
+        return rows
+
+
+def score_values(fitted: FittedRegressor, rows: Rows, values: Values) -> ValueScores:
     values = values.matched(fitted.verdict.names, len(fitted.verdict.names), "the model")
     # Measured from the middle of the calibration's range, the sums of squares do not cancel.
     middle = (fitted.range.low + fitted.range.high) / 2
-    make = partial(Sums, partial(_terms, fitted.head, middle, fitted.half_width(coverage)))
+    make = partial(Sums, partial(_terms, fitted.head, middle, fitted.half_width(COVERAGE)))
     rows, known, _ = split_by_labels(rows, match_labels(rows, values), "left out of the score")
     totals = fold([rows, known], make, "Scoring").total
     squares, bias, covered, mean, true_squares = totals / rows.n_rows
     variance = true_squares - mean**2
     varies = variance > 1e-14 * true_squares
     r2 = np.where(varies, 1 - squares / np.where(varies, variance, 1), squares == 0)
-    return ValueScores(np.sqrt(squares), bias, r2, covered)
+    expected = np.atleast_1d(fitted.verdict.error)
+    return ValueScores(rows.n_rows, fitted.verdict.names, expected, np.sqrt(squares), bias, r2, covered)
 
 
 def _terms(

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from sft_dask.fitting.verdict import OUTLOOK, Verdict
+from sft_dask.markup import html_table
 
 ENOUGH_LABELLED = 20
 """With this many labelled target rows, their errors alone give the verdict."""
@@ -110,6 +111,9 @@ class ValueVerdict:
             ("Outside range", f"{self.outside:.0%} of the target rows"),
         ]
         return lines + [("Warning", text) for text in self.warnings]
+
+    def _repr_html_(self) -> str:
+        return html_table(self.lines())
 
     def __str__(self) -> str:
         return "\n".join(f"{label + ':':17}{text}" for label, text in self.lines())

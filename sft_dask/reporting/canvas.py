@@ -9,6 +9,8 @@ from matplotlib.text import Text
 
 from sft_dask.storage.destinations import whole_file
 
+SOURCE, TARGET = "#d95f02", "#1f78b4"
+
 
 class _Shown(Figure):
     """Jupyter draws a plain figure only once pyplot has been used."""

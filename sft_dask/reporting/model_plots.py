@@ -14,10 +14,11 @@ from matplotlib.ticker import MaxNLocator
 from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.picture import Picture
 from sft_dask.fitting.pipeline import Fitted
-from sft_dask.reporting.canvas import new_figure
+from sft_dask.fitting.regressors import FittedRegressor
+from sft_dask.reporting import calibration_plots
+from sft_dask.reporting.canvas import SOURCE, TARGET, new_figure
 from sft_dask.solver.state import Iteration
 
-SOURCE, TARGET = "#d95f02", "#1f78b4"
 CELLS = 500
 """The most rows or columns that the sparsity pattern draws."""
 
@@ -25,11 +26,18 @@ CELLS = 500
 def model_figures(model: Fitted) -> dict[str, Figure]:
     fitted = model.map
     colours = class_colours(len(model.classes) if isinstance(model, FittedClassifier) else 0)
-    return {
+    figures = {
         "overlay": overlay(fitted.picture, colours),
         "convergence": convergence(fitted.solution.history, fitted.settings.tol),
         "sparsity": sparsity(fitted.affine.mapping),
     }
+    if fitted.band:
+        figures["spectra"] = calibration_plots.spectra(fitted.band, fitted.affine)
+        if fitted.band.prior.kind != "names":  # such features have no order, and so no band
+            figures["band"] = calibration_plots.band_weights(fitted.band, fitted.affine)
+    if isinstance(model, FittedRegressor):
+        figures["predictions"] = calibration_plots.against_reference(model.checks, model.half_width(0.9))
+    return figures
 
 
 def class_colours(count: int) -> list[str]:

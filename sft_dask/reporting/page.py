@@ -14,8 +14,10 @@ from sft_dask import __version__
 from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.maps import FittedMap
 from sft_dask.fitting.pipeline import Fitted
+from sft_dask.fitting.regressors import FittedRegressor
 from sft_dask.markup import printable
 from sft_dask.reporting import model_plots
+from sft_dask.reporting.calibration_plots import MOST_PANELS
 from sft_dask.reporting.canvas import as_png
 from sft_dask.reporting.summary import model_lines
 from sft_dask.reporting.sweep_plots import score_figures
@@ -35,6 +37,7 @@ def render(model: Fitted, title: str) -> str:
         title=title,
         verdict=verdict,
         verdict_lines=[line for line in verdict.lines() if line[0] != "Warning"] if verdict else [],
+        value_names=model.verdict.names[:MOST_PANELS] if isinstance(model, FittedRegressor) else (),
         facts=model_lines(model),
         converged=fitted.solution.converged,
         classes=list(zip(classes, colours, strict=True)),

@@ -8,7 +8,13 @@ import pandas as pd
 
 from sft_dask.storage.outputs import write_csv
 
-FORMATS = {"score": "{:.4f}", "score_error": "{:.4f}", "accuracy": "{:.1f}", "nonzero": "{:.1%}"}
+FORMATS = {
+    "score": "{:.4f}",
+    "score_error": "{:.4f}",
+    "accuracy": "{:.1f}",
+    "rmse": "{:.4g}",
+    "nonzero": "{:.1%}",
+}
 
 
 def cells(table: pd.DataFrame, first: str) -> list[list[str]]:

@@ -13,11 +13,15 @@ from sft_dask.errors import InputError
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.inputs import open_column, open_rows
 from sft_dask.storage.options import Input
-from sft_dask.storage.readers.base import ranges
-from sft_dask.storage.rows import Column
+from sft_dask.storage.readers.base import Derived, ranges
+from sft_dask.storage.readers.numbers import decimal_shown, is_text, parse_number
+from sft_dask.storage.rows import Column, Reader, is_missing
 
 LARGEST = 1e140
 """Sums of squares of larger values would overflow."""
+PROBE_ROWS = 2000
+MOST_WORDS = 0.1
+"""Text labels are meant as numbers if no more than this share are not, as in a few "<0.1"."""
 
 
 @dataclass(frozen=True)
@@ -34,21 +38,11 @@ class Values(Column):
 
     def finish(self, raw: Any, start: int) -> np.ndarray:
         given = np.asarray(dense(raw))
-        given = given.reshape(len(given), -1)[:, self.order or slice(None)]
-        if given.dtype.kind not in "biuf":
-            given = given.astype(object)
-            numbers = pd.to_numeric(given.ravel(), errors="coerce").reshape(given.shape)
-            self._refuse(
-                pd.isna(numbers) & ~pd.isna(given) & (given.astype(str) != ""),
-                given,
-                start,
-                "is not a number",
-            )
-            given = numbers
-        values = given.astype(np.float64)
-        self._refuse(np.isnan(values), None, start, "is missing. Leave the row out, or fit each column apart")
-        self._refuse(np.isinf(values), None, start, "is infinite")
-        self._refuse(np.abs(values) > LARGEST, values, start, "is too large to square")
+        values = given.reshape(len(given), -1)[:, self.order or slice(None)]
+        values = np.where(pd.isna(values), np.nan, values).astype(np.float64)
+        self._refuse(np.isnan(values), start, "is missing. Leave the row out, or fit each column apart")
+        self._refuse(np.isinf(values), start, "is infinite")
+        self._refuse(np.abs(values) > LARGEST, start, "is too large to square")
         return values
 
     def matched(self, names: tuple[str, ...] | None, width: int, against: str) -> Values:
@@ -62,13 +56,37 @@ class Values(Column):
     def fingerprint(self) -> str:
         return fingerprint(super().fingerprint(), "values", self.order)
 
-    def _refuse(self, bad: np.ndarray, shown: np.ndarray | None, start: int, fault: str) -> None:
+    def _refuse(self, bad: np.ndarray, start: int, fault: str) -> None:
         if bad.any():
             row, column = np.argwhere(bad)[0].tolist()
-            value = "" if shown is None else f" {str(shown[row, column])!r}"
             label = repr(self.names[column]) if self.names else column
             place = f"row {start + row}" + f", column {label}" * (bad.shape[1] > 1)
-            raise InputError(f"{self.name}: the value{value} in {place} (counting from 0) {fault}")
+            raise InputError(f"{self.name}: the value in {place} (counting from 0) {fault}")
+
+
+class _Parsed(Derived):
+    """The numbers in a column of text, which is how text tables keep labels. A missing one is NaN."""
+
+    def __init__(self, text: Reader, name: str, decimal: str | None) -> None:
+        shown, doubtful = decimal_shown(_cells(text, 0, PROBE_ROWS))
+        self.name, self.decimal = name, decimal or shown or "."
+        self.doubtful = doubtful if doubtful and "," in doubtful and not decimal else None
+        super().__init__(text, settings=self.decimal)
+        self.dtype = np.dtype(np.float64)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        if self.doubtful:
+            raise InputError(
+                f"{self.name}: {self.doubtful!r} could have a decimal mark or a thousands mark. Pass "
+                "--decimal . or --decimal , (in Python, Input(data, decimal=...))"
+            )
+        cells = _cells(self.parts[0], start, stop)
+        numbers = [parse_number(cell, self.decimal) for cell in cells]
+        if None in numbers:
+            row = numbers.index(None)
+            place = f"in row {start + row} (counting from 0)"
+            raise InputError(f"{self.name}: the value {cells[row]!r} {place} is not a number")
+        return np.array(numbers, np.float64)
 
 
 def open_values(data: Any, name: str) -> Values:
@@ -87,17 +105,33 @@ def open_values(data: Any, name: str) -> Values:
             raise
         shared = {field.name: getattr(rows, field.name) for field in fields(Column)}
         return Values(**shared, names=rows.feature_names, is_vector=False)
+    if column.reader.dtype.kind not in "biuf":
+        column = replace(column, reader=_Parsed(column.reader, name, options.decimal))
     is_matrix = getattr(given, "ndim", None) == 2 and options.label_column is None
     own = options.label_column
     if isinstance(given, pd.Series) or (is_matrix and isinstance(given, pd.DataFrame)):
         own = given.name if isinstance(given, pd.Series) else given.columns[-1]
-    named = isinstance(own, str) and not own.isdecimal()
+    named = isinstance(own, str) and not own.lstrip("-").isdecimal()
     return Values(**vars(column), names=(str(own),) if named else None, is_vector=not is_matrix)
 
 
 def holds_fractions(values: Values) -> bool:
     """Say whether labels are numbers of which some are not whole. Reading stops at the first such."""
-    if values.reader.dtype.kind != "f":
+    reader = values.reader
+    if isinstance(reader, _Parsed):
+        cells = _cells(reader.parts[0], 0, PROBE_ROWS)
+        if sum(map(is_text, cells)) > MOST_WORDS * len(cells):
+            return False
+        mark = "," if reader.doubtful else reader.decimal
+        every = (cell for span in ranges(reader) for cell in _cells(reader.parts[0], *span))
+        return any((parse_number(cell, mark) or 0) % 1 > 0 for cell in every)
+    if reader.dtype.kind != "f":
         return False
-    blocks = (np.asarray(dense(values.reader.read(*span))) for span in ranges(values.reader))
+    blocks = (np.asarray(dense(reader.read(*span))) for span in ranges(reader))
     return any((block[np.isfinite(block)] % 1).any() for block in blocks)
+
+
+def _cells(text: Reader, start: int, stop: int) -> list[str]:
+    cells = np.asarray(text.read(start, min(stop, text.shape[0]))).ravel().astype(object)
+    cells[is_missing(cells)] = ""
+    return [cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell) for cell in cells]

@@ -8,9 +8,10 @@ from typing import Any
 
 from sft_dask.errors import InputError
 from sft_dask.estimators.classifier import TransferClassifier, classifier_settings
+from sft_dask.estimators.regressor import TransferRegressor, regressor_settings
 from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.fitting.inputs import ARGUMENTS, labelled_roles, paired_roles
-from sft_dask.fitting.settings import MapSettings
+from sft_dask.fitting.settings import FitSettings, MapSettings
 from sft_dask.storage.guard import guarding
 from sft_dask.storage.locations import absolute_url
 from sft_dask.sweeps.outcome import SweepResult, complete
@@ -19,7 +20,7 @@ from sft_dask.sweeps.tasks import ONLY_TASK, Task, check_tasks
 
 
 def sweep(
-    estimator: SparseFeatureTransformer | TransferClassifier,
+    estimator: SparseFeatureTransformer | TransferClassifier | TransferRegressor,
     grid: Mapping[str, Any],
     X_source: Any = None,
     y: Any = None,
@@ -43,7 +44,7 @@ def sweep(
 
     Parameters
     ----------
-    estimator : SparseFeatureTransformer or TransferClassifier
+    estimator : SparseFeatureTransformer, TransferClassifier or TransferRegressor
         It holds the settings that are not swept, and is not changed.
     grid : mapping
         Each parameter's list of values. In a random search, a SciPy distribution will do too.
@@ -52,16 +53,17 @@ def sweep(
     out : path or URL
         The folder for results.csv, best.zarr, plots and the stored trials.
     y_target : labels of `X_target`, optional
-        They add an accuracy column, and choose nothing.
+        They add an accuracy or an rmse column, and choose nothing.
     tasks : mapping, optional
         Several source and target pairs by name, each a dict of the data arguments in which it differs.
     n_random : int, optional
         Draw this many points, seeded by the estimator's `random_state`, in place of the full grid.
     seeds : int, optional
         Run each point with this many values of `random_state`, and rank by the mean.
-    score : {"auto", "soft-agreement", "r2", "partner-rank", "source-cv"}
-        "auto" is "soft-agreement" for a classifier, and "r2" for a map, or "partner-rank" if `target_prepare`
-        varies. "source-cv" is the paper's rule. The others hold out pairs.
+    score : {"auto", "soft-agreement", "expected-r2", "r2", "partner-rank", "source-cv"}
+        "auto" is "soft-agreement" for a classifier, "expected-r2" for a regressor, and "r2" for a map, or
+        "partner-rank" if `target_prepare` varies.
+        "source-cv" is the paper's rule. The others hold out pairs.
     folds : int
         The parts into which the pairs are split.
     overwrite : bool
@@ -72,9 +74,10 @@ def sweep(
     SweepResult
         With `trials`, `best_params` and `best_estimator`. Print it for the ranking.
     """
-    if not isinstance(estimator, SparseFeatureTransformer | TransferClassifier):
+    if not isinstance(estimator, SparseFeatureTransformer | TransferClassifier | TransferRegressor):
         raise InputError(
-            f"estimator must be a SparseFeatureTransformer or a TransferClassifier, not {estimator!r}"
+            f"estimator must be a SparseFeatureTransformer, a TransferClassifier or a TransferRegressor, "
+            f"not {estimator!r}"
         )
     if not isinstance(out, str | os.PathLike):
         raise InputError(f"out must be a path or a URL, not {out!r}")
@@ -83,10 +86,17 @@ def sweep(
     named = {ONLY_TASK: {}} if tasks is None else check_tasks(tasks, common)
     opened = {name: _task(estimator, **(common | own)) for name, own in named.items()}
     choices: dict[str, Any] = {"n_random": n_random, "seeds": seeds, "score": score, "folds": folds}
-    labelled = isinstance(estimator, TransferClassifier)
-    settings = classifier_settings(estimator) if labelled else MapSettings(**estimator.get_params(deep=False))
+    settings = _settings(estimator)
     with guarding(out):
         return complete(Search(settings, grid, opened, out, overwrite=overwrite, **choices))
+
+
+def _settings(estimator: Any) -> FitSettings:
+    if isinstance(estimator, TransferClassifier):
+        return classifier_settings(estimator)
+    if isinstance(estimator, TransferRegressor):
+        return regressor_settings(estimator)
+    return MapSettings(**estimator.get_params(deep=False))
 
 
 def _task(
@@ -101,11 +111,18 @@ def _task(
         for name, data in given.items()
         if data is not None
     }
-    if isinstance(estimator, TransferClassifier):
+    if isinstance(estimator, TransferRegressor):
+        flags["task"] = "regression"
+    if isinstance(estimator, TransferClassifier | TransferRegressor):
+        if estimator.source_model is not None:
+            raise InputError("a sweep needs labelled source rows, and cannot use a source_model")
         data = labelled_roles(X_source, y, X_target, paired, X_unlabeled)
         return Task(data | {"target_labels": y_target}, names, flags=flags)
     if y is not None or X_unlabeled is not None or y_target is not None:
-        raise InputError("y, X_unlabeled and y_target are for a TransferClassifier. A map takes no labels")
+        raise InputError(
+            "y, X_unlabeled and y_target are for a TransferClassifier or a TransferRegressor."
+            " A map takes no labels"
+        )
     return Task(
         paired_roles(paired) | {"source": X_source, "target": X_target},
         names | {"source": "X_source"},

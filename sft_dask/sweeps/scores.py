@@ -10,9 +10,9 @@ import numpy as np
 
 from sft_dask.errors import InputError, suggestion
 from sft_dask.fitting.classifiers import plain_classifier
-from sft_dask.fitting.maps import solve_map
+from sft_dask.fitting.maps import FittedMap, solve_map
 from sft_dask.fitting.pipeline import learn
-from sft_dask.fitting.settings import FitSettings
+from sft_dask.fitting.settings import ClassifierSettings, FitSettings, RegressorSettings
 from sft_dask.fitting.statistics import Statistics
 from sft_dask.storage.rows import is_missing
 from sft_dask.transfer.svm import train_svm
@@ -20,6 +20,7 @@ from sft_dask.transfer.teacher import teach
 
 MEANINGS = {
     "soft-agreement": "the source classifier's probability for the label given to each held-out pair",
+    "expected-r2": "R² that the verdict's error implies for the predicted values",
     "r2": "R² of the map on held-out pairs",
     "partner-rank": "reciprocal rank of each held-out pair's partner",
     "source-cv": "cross-validated SVM accuracy on the mapped source rows",
@@ -43,8 +44,15 @@ def present_name(score: Any) -> Any:
     return next((name for name, stored in STORED_NAMES.items() if score == stored), score)
 
 
-def score_name(score: Any, labelled: bool, target_varies: bool) -> str:
+def score_name(score: Any, settings: FitSettings, target_varies: bool) -> str:
     """Resolve "auto", and refuse a score that these trials cannot have or be compared by."""
+    labelled = isinstance(settings, ClassifierSettings)
+    if isinstance(settings, RegressorSettings):
+        if score not in ("auto", "expected-r2"):
+            raise InputError(f"a regressor is scored by expected-r2, not by {score!r}")
+        return "expected-r2"
+    if score == "expected-r2":
+        raise InputError("score 'expected-r2' is for a regressor, whose labels are numbers to predict")
     if score == "auto":
         return "soft-agreement" if labelled else "partner-rank" if target_varies else "r2"
     score = present_name(score)
@@ -72,6 +80,8 @@ def target_accuracy(fitted: Any, bench: Bench) -> float:
 
 def run_trial(settings: FitSettings, score: str, folds: int, bench: Bench) -> dict[str, Any]:
     settings.check()
+    if score == "expected-r2":
+        return _regression_trial(settings, bench)
     if len(bench.target_labels):
         classifier = _classifier(settings, bench.statistics)
         fitted, outcome = classifier.map, {"accuracy": target_accuracy(classifier, bench)}
@@ -85,9 +95,26 @@ def run_trial(settings: FitSettings, score: str, folds: int, bench: Bench) -> di
     else:
         values = _held_out(settings, OF_PAIRS[score], folds, bench)
         mean, error = values.mean(), values.std(ddof=1) / np.sqrt(len(values))
+    return outcome | _measures(fitted, score, mean, error)
+
+
+def _regression_trial(settings: FitSettings, bench: Bench) -> dict[str, Any]:
+    """The verdict holds pairs out already. It counts the source's error too, which a preparation changes."""
+    fitted: Any = learn(bench.statistics, settings)
+    verdict, outcome = fitted.verdict, {}
+    with np.errstate(all="ignore"):
+        missed = np.square(verdict.error) / np.square(verdict.deviation)
+    if len(known := bench.target_labels):
+        errors = fitted.head(bench.statistics.evidence.target_sample.rows) - known
+        outcome["rmse"] = float(np.sqrt(np.nanmean(errors**2)))
+    error = np.mean(missed * np.sqrt(2 / verdict.degrees_of_freedom))
+    return outcome | _measures(fitted.map, "expected-r2", 1 - np.mean(missed), error)
+
+
+def _measures(fitted: FittedMap, score: str, mean: Any, error: Any) -> dict[str, Any]:
     if not np.isfinite(mean):
         raise InputError(f"the score {score!r} is not defined on this data")
-    return outcome | {
+    return {
         "score": float(mean),
         "score_error": float(error),
         "nonzero": float(np.mean(fitted.affine.mapping != 0)),

@@ -18,7 +18,7 @@ from sft_dask.fitting.inputs import Inputs
 from sft_dask.fitting.persistence import MODEL, load_model, save_model
 from sft_dask.fitting.pipeline import Fitted, learn, warn_of_doubts
 from sft_dask.fitting.planning import plan_memory, prepared_width
-from sft_dask.fitting.settings import ClassifierSettings, FitSettings
+from sft_dask.fitting.settings import FitSettings
 from sft_dask.fitting.statistics import Statistics
 from sft_dask.parallel.budget import KILL_SHARE, WORKER_BASE, Solve
 from sft_dask.storage import archive
@@ -86,7 +86,7 @@ class Search:
         self.tasks, self.folds = list(tasks), int(folds)
         self._last_statistics: dict[str, Statistics] = {}
         target_varies = len({repr(canonical(point.get("target_prepare"))) for point in points}) > 1
-        self.score = score_name(score, isinstance(settings, ClassifierSettings), target_varies)
+        self.score = score_name(score, settings, target_varies)
         # Refinement blends the map with other models, which hides what its settings do, and is slow.
         self.unrefined = getattr(settings, "refine", None) == "auto" and "refine" not in self.swept
         self._settings: FitSettings = settings
@@ -151,10 +151,10 @@ class Search:
         return model, url
 
     def accuracy(self, trial: Trial, model: Any) -> float | None:
-        """Score a model on the target rows that its trial was scored on, if they have labels."""
-        return (
-            target_accuracy(model, self._bench(trial.passes)) if target_labels(trial.passes.inputs) else None
-        )
+        """Score a classifier on the target rows that its trial was scored on, if they have labels."""
+        if trial.settings.needs.values or not target_labels(trial.passes.inputs):
+            return None
+        return target_accuracy(model, self._bench(trial.passes))
 
     def _listing(self, tasks: Mapping[str, Task]) -> dict[str, Any]:
         def as_shown(values: Point) -> Point:
@@ -194,7 +194,7 @@ class Search:
     ) -> tuple[Inputs, dict[str, str | None], str | None]:
         inputs = task.open(settings)
         pairs = inputs.source.paired.n_rows
-        if self.score != "source-cv" and pairs < 2 * self.folds:
+        if self.score not in ("source-cv", "expected-r2") and pairs < 2 * self.folds:
             raise InputError(f"{self.folds} folds need {2 * self.folds} pairs, and there are only {pairs}")
         marks, labels = inputs.fingerprints(), target_labels(inputs)
         truth = labels.fingerprint() if labels else None

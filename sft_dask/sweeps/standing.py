@@ -20,7 +20,7 @@ from sft_dask.sweeps.runner import OK, Outcome
 from sft_dask.sweeps.scores import MEANINGS, present_name
 from sft_dask.sweeps.tasks import ONLY_TASK
 
-MEASURES = ("score", "score_error", "accuracy", "nonzero", "iterations", "converged", "seconds")
+MEASURES = ("score", "score_error", "accuracy", "rmse", "nonzero", "iterations", "converged", "seconds")
 WAITING = "waiting"
 FLAGS = {
     "the labelled rows": "source",
@@ -60,7 +60,7 @@ def standing_of(manifest: Mapping[str, Any], outcomes: Mapping[str, Outcome]) ->
     listing = manifest.get("listing") or _listing_of_first_release(manifest)
     trials = list(listing["trials"].values())
     table = pd.DataFrame([outcomes.get(key, {"status": WAITING}) for key in listing["trials"]])
-    measures = [name for name in MEASURES if name != "accuracy" or name in table]
+    measures = [name for name in MEASURES if name not in ("accuracy", "rmse") or name in table]
     table = table.reindex(columns=[*measures, "status", "error"])
     table = table.astype({"iterations": "Int64", "converged": "boolean"})
     swept = list(trials[0]["point"])
@@ -91,7 +91,7 @@ def ranking(table: pd.DataFrame, swept: Sequence[str]) -> pd.DataFrame:
     rows = {}
     for _, group in groups:
         if (group["status"] == OK).all():
-            means = {name: group[name].mean() for name in MEASURES[:4] if name in group}
+            means = {name: group[name].mean() for name in MEASURES[:5] if name in group}
             own = {name: group[name].iloc[0] for name in names}
             rows[group.index[0]] = own | means | {"converged": bool(group["converged"].all())}
     ranked = pd.DataFrame.from_dict(rows, orient="index")

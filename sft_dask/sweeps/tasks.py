@@ -17,7 +17,9 @@ from sft_dask.storage.aligning import match_labels
 from sft_dask.storage.inputs import open_column
 from sft_dask.storage.labels import missing_labels, read_with_gaps
 from sft_dask.storage.readers.base import ranges
+from sft_dask.storage.readers.taken import take_column
 from sft_dask.storage.rows import Column, Rows
+from sft_dask.storage.values import Values, open_values
 
 ONLY_TASK = ""
 
@@ -40,11 +42,19 @@ class Task:
         target, given = inputs.target.unpaired, self.data.get("target_labels")
         name = self.names.get("target_labels", "target_labels")
         if given is not None and (inputs.source.labelled is None or not isinstance(target, Rows)):
-            raise InputError(f"{name} scores a classifier on rows, so it needs source labels and target rows")
+            raise InputError(f"{name} scores a model on rows, so it needs source labels and target rows")
         if isinstance(target, Rows):
-            labels = None if given is None else match_labels(target, open_column(given, name))
+            labels = None if given is None else match_labels(target, _opened(given, name, inputs))
             inputs = replace(inputs, target=replace(inputs.target, unpaired=replace(target, labels=labels)))
         return self.adjust(inputs) if self.adjust else inputs
+
+
+def _opened(labels: Any, name: str, inputs: Inputs) -> Column:
+    """Open the target's labels as the source's were: as classes, or as values with the same columns."""
+    own = inputs.source.labelled and inputs.source.labelled.labels
+    if isinstance(own, Values):
+        return open_values(labels, name).matched(own.names, own.width, own.name)
+    return open_column(labels, name)
 
 
 def check_tasks(tasks: Any, inputs: Collection[str]) -> dict[str, dict[str, Any]]:
@@ -71,6 +81,11 @@ def sampled_labels(column: Column, statistics: Statistics) -> np.ndarray:
     """Return the labels of the statistics' sample of the target. A missing one is empty text or NaN."""
     index = statistics.evidence.target_sample.index
     missing = missing_labels(column)
+    if isinstance(column, Values):
+        known = np.ones(len(index), bool) if missing is None else ~missing[index]
+        values = np.full((len(index), column.width), np.nan)
+        values[known] = take_column(column, index[known]).read(0, int(known.sum()))
+        return values
     labels = np.concatenate(
         [
             read_with_gaps(column, missing, start, stop)[index[(start <= index) & (index < stop)] - start]

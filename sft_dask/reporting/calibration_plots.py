@@ -1,0 +1,115 @@
+"""The figures that a report adds for a regressor, and for a map with a prior. No user's text goes in them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from sft_dask.core.scaling import AffineMap
+from sft_dask.fitting.bands import Band
+from sft_dask.fitting.regressors import Checks
+from sft_dask.reporting.canvas import SOURCE, TARGET, new_figure
+
+MOST_PANELS = 6
+LEAST_REACH, BAND_SHARE = 3, 0.95
+"""The band is drawn this many features either side, or far enough to hold this share of its weight."""
+GREY = "#8a919c"
+
+
+def spectra(band: Band, affine: AffineMap) -> Figure:
+    """Draw the pairs in both spaces, before and after the map, and under each what the source misses by."""
+    prior, target = band.prior, band.target_rows
+    label = "Wavelength, on the source's axis" if prior.kind == "wavelengths" else "Target feature"
+    places = prior.target_places if prior.kind == "wavelengths" else np.arange(target.shape[1])
+    order = places.argsort()
+    figure = new_figure(9, 5.5)
+    panels: Any = figure.subplots(2, 2, sharex=True, sharey="row", height_ratios=[3, 2])
+    sources = {
+        "Before the map": band.source_rows @ prior.forward(),
+        "After the map": affine(band.source_rows),
+    }
+    for (upper, lower), (title, source) in zip(panels.T, sources.items(), strict=True):
+        for rows, colour in ((target, TARGET), (source, SOURCE)):
+            upper.plot(places[order], rows[:, order].T, color=colour, linewidth=0.6, alpha=0.7)
+        upper.set_title(title)
+        lower.axhline(0, color="black", linewidth=0.5)
+        lower.plot(places[order], (source - target)[:, order].T, color=GREY, linewidth=0.6)
+        lower.set_xlabel(label)
+    panels[0, 0].legend([Line2D([], [], color=SOURCE), Line2D([], [], color=TARGET)], ["Source", "Target"])
+    panels[1, 0].set_ylabel("Source less target")
+    return figure
+
+
+def band_weights(band: Band, affine: AffineMap) -> Figure:
+    """Draw what the pairs changed in the prior, with the diagonal laid flat."""
+    prior = band.prior
+    order, columns = prior.source_places.argsort(), np.argsort(prior.target_places)
+    weights = affine.mapping / affine.source.divisor[:, None] * affine.target.divisor / prior.gain
+    change = (weights - prior.forward().toarray())[order][:, columns]
+    nearest = np.rint(
+        np.interp(prior.target_places[columns], prior.source_places[order], np.arange(len(order)))
+    )
+    offsets = np.arange(len(order))[:, None] - np.nan_to_num(nearest).astype(int)
+    within = np.cumsum(np.bincount(np.abs(offsets).ravel(), np.abs(change).ravel()))
+    reach = max(int(np.searchsorted(within, BAND_SHARE * within[-1])) + 1, LEAST_REACH)
+    cells, shown = np.zeros((2 * reach + 1, len(columns))), np.abs(offsets) <= reach
+    cells[offsets[shown] + reach, shown.nonzero()[1]] = change[shown]
+    limit = np.quantile(np.abs(cells[cells != 0]), 0.98) if cells.any() else 1.0
+    figure = new_figure(9, 3.2)
+    axes = figure.subplots()
+    by_wavelength = prior.kind == "wavelengths"
+    mesh = axes.pcolormesh(
+        prior.target_places[columns] if by_wavelength else np.arange(len(columns)),
+        np.arange(-reach, reach + 1),
+        np.ma.masked_equal(cells, 0),
+        cmap=colormaps["coolwarm"],
+        vmin=-limit,
+        vmax=limit,
+    )
+    axes.set_xlabel("Wavelength, on the source's axis" if by_wavelength else "Target feature")
+    axes.set_ylabel("Source features from the diagonal")
+    figure.colorbar(mesh, label="Change in weight", extend="both")
+    return figure
+
+
+def against_reference(checks: Checks, half_widths: np.ndarray) -> Figure:
+    """Draw the held-out predictions of each column of values, numbered from 1, against their references."""
+    count = min(checks.reference.shape[1], MOST_PANELS)
+    across = min(count, 2 if count == 4 else 3)
+    down = -(-count // across)
+    figure = new_figure(9, 4.5 if count == 1 else 3.4 * down)
+    pairs, labelled = slice(checks.n_pairs), slice(checks.n_pairs, None)
+    for column in range(count):
+        axes = figure.add_subplot(down, across, column + 1)
+        reference, predicted = checks.reference[:, column], checks.predicted[:, column]
+        ends, half = np.array([reference.min(), reference.max()]), half_widths[column]
+        axes.fill_between(
+            ends, ends - half, ends + half, color=TARGET, alpha=0.1, linewidth=0, label="90% interval"
+        )
+        axes.plot(ends, ends, color=GREY, linewidth=0.8)
+        if checks.untransferred is not None:
+            axes.scatter(
+                reference,
+                checks.untransferred[:, column],
+                s=16,
+                color=SOURCE,
+                marker="x",
+                label="No transfer",
+            )
+        axes.scatter(reference[pairs], predicted[pairs], s=18, color=TARGET, label="Held-out pair")
+        if len(reference) > checks.n_pairs:
+            axes.scatter(
+                reference[labelled],
+                predicted[labelled],
+                s=18,
+                color="black",
+                marker="s",
+                label="Labelled row",
+            )
+        axes.set(xlabel="Reference", ylabel="Predicted", title=f"Column {column + 1}" if count > 1 else "")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    return figure
