@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 
 from sft_dask import __version__
 from sft_dask.clusters.context import workers_of
+from sft_dask.core.devices import use_device
 from sft_dask.errors import InputError, PathError
 from sft_dask.storage.locations import absolute_url, filesystem, is_local
 from sft_dask.storage.memory import DaskReader
@@ -53,6 +54,17 @@ def check_workers(client: Any, reads: Iterable[Rows | Column] = (), writes: Iter
             faults = _faults(client, list(workers), partial(_write_beside, marker))
         if faults:
             raise PathError(_blame(faults, workers, f"cannot write {url}") + _remedy(url))
+
+
+def check_device(client: Any, device: str) -> None:
+    """Raise unless every worker has `device`. Without a client, this machine must have it."""
+    if client is None:
+        use_device(device)
+    elif device != "cpu":
+        check_workers(client)
+        workers = workers_of(client)
+        if faults := _faults(client, list(workers), partial(use_device, device)):
+            raise InputError(_blame(faults, workers, f"cannot use device={device!r}"))
 
 
 def check_writable(url: str) -> None:

@@ -45,6 +45,17 @@ def use_device(device: str) -> tuple[Any, Any]:
     return xp, handle
 
 
+@cache
+def device_or_cpu(device: str) -> str:
+    """Return `device` if this machine has it. A model fitted on a GPU must also run without one."""
+    check_device_name(device)
+    try:
+        _find(device)
+    except InputError:
+        return "cpu"
+    return device
+
+
 def to_device(array: np.ndarray, device: str) -> Array:
     """Copy `array` to `device`, with its dtype. For the CPU it is returned as it is."""
     if device == "cpu":

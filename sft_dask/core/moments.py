@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sft_dask.core.devices import Array, beside, namespace, to_device, to_numpy
 from sft_dask.errors import InputError
 
 PANEL = 512
@@ -115,38 +116,56 @@ class Centred:
 
 
 class MomentAccumulator:
-    """Sums the scatter matrix in float64. With `band`, only those rows of it."""
+    """Sums the scatter matrix in float64. With `band`, only those rows of it.
 
-    def __init__(self, width: int, band: tuple[int, int] | None = None) -> None:
-        self.count = 0
+    Dense blocks are multiplied on `device`, and the sums stay there until they are merged, sent or read.
+    """
+
+    def __init__(self, width: int, band: tuple[int, int] | None = None, device: str = "cpu") -> None:
+        self.count, self.device = 0, device
         self.mean = np.zeros(width)
         self.rows = _panels(*(band or (0, width)))
-        self.panels = [np.zeros((rows.stop - rows.start, width - rows.start)) for rows in self.rows]
+        self.panels: list[Array] = [
+            np.zeros((rows.stop - rows.start, width - rows.start)) for rows in self.rows
+        ]
         self._corrections: list[tuple[float, np.ndarray]] = []
         self._scratch = Scratch()
 
     def add(self, block: Centred) -> None:
         values, count = block.values, block.values.shape[0]
+        device = "cpu" if sparse.issparse(values) else self.device
+        self._move(device)
+        placed = to_device(values, device)
         with np.errstate(over="ignore", invalid="ignore"):
-            corners = [values[:, rows].T @ values[:, rows] for rows in self.rows]
-            if values.dtype == np.float32 and not all(np.isfinite(c.diagonal()).all() for c in corners):
+            corners = [placed[:, rows].T @ placed[:, rows] for rows in self.rows]
+            if values.dtype == np.float32 and not all(map(_has_finite_diagonal, corners)):
                 return self.add(Centred(values.astype(np.float64), block.shift))
             for rows, panel, corner in zip(self.rows, self.panels, corners, strict=True):
-                _add_into(panel[:, : len(panel)], corner)
-                if panel.shape[1] > len(panel):
-                    _add_into(panel[:, len(panel) :], self._product(values[:, rows], values[:, rows.stop :]))
+                height, width = panel.shape
+                _add_into(panel, slice(0, height), corner)
+                if width > height:
+                    product = self._product(placed[:, rows], placed[:, rows.stop :])
+                    _add_into(panel, slice(height, width), product)
         offset = (np.ones(count, values.dtype) @ values).astype(np.float64) / count
         self._corrections.append((-count, offset))
         self._join(count, block.shift + offset)
 
     def merge(self, other: MomentAccumulator) -> None:
+        self._move("cpu")
         for panel, addition in zip(self.panels, other.panels, strict=True):
-            panel += addition
+            panel += to_numpy(addition)
         self._corrections += other._corrections
         self._join(other.count, other.mean)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"panels": [to_numpy(panel) for panel in self.panels]}
+
+    def _move(self, device: str) -> None:
+        if isinstance(self.panels[0], np.ndarray) != (device == "cpu"):
+            self.panels = [to_device(to_numpy(panel), device) for panel in self.panels]
+
     def _product(self, left: Any, right: Any) -> Any:
-        if sparse.issparse(left):
+        if not isinstance(left, np.ndarray):
             return left.T @ right
         return np.matmul(left.T, right, out=self._scratch.take((left.shape[1], right.shape[1]), left.dtype))
 
@@ -164,11 +183,13 @@ class MomentAccumulator:
             weights, vectors = (np.array(part) for part in zip(*self._corrections, strict=True))
             with np.errstate(over="ignore", invalid="ignore"):
                 for rows, panel in zip(self.rows, self.panels, strict=True):
-                    panel += self._product(vectors[:, rows] * weights[:, None], vectors[:, rows.start :])
+                    left, right = vectors[:, rows] * weights[:, None], vectors[:, rows.start :]
+                    panel += self._product(beside(left, panel), beside(right, panel))
             self._corrections = []
 
     def write_covariance(self, covariance: np.ndarray) -> None:
         """Fill this band's rows and columns of `covariance`."""
+        self._move("cpu")
         self._correct()
         for rows, panel in zip(self.rows, self.panels, strict=True):
             upper = np.divide(panel, max(self.count - 1, 1), out=covariance[rows, rows.start :])
@@ -208,9 +229,14 @@ def _panels(start: int, stop: int, size: int = PANEL) -> list[slice]:
     return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
-def _add_into(target: np.ndarray, product: Any) -> None:
+def _has_finite_diagonal(corner: Array) -> bool:
+    xp = namespace(corner)
+    return bool(xp.all(xp.isfinite(xp.linalg.diagonal(corner))))
+
+
+def _add_into(panel: Array, columns: slice, product: Any) -> None:
     if sparse.issparse(product):
         entries = product.tocoo()
-        target[entries.row, entries.col] += entries.data
+        panel[entries.row, columns.start + entries.col] += entries.data
     else:
-        target += product
+        panel[:, columns] += product

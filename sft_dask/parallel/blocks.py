@@ -12,6 +12,7 @@ import numpy as np
 
 from sft_dask.clusters.context import blas_threads, task_name, workers_of
 from sft_dask.clusters.preflight import check_workers
+from sft_dask.core.devices import use_device
 from sft_dask.errors import ClusterError
 from sft_dask.solver.executor import Executor, Handle, WorkLost
 
@@ -24,8 +25,8 @@ class ClusterExecutor(Executor):
     A lost worker takes its values along. That raises `WorkLost`, and the solver repeats the segment.
     """
 
-    def __init__(self, client: Any) -> None:
-        self.client = client
+    def __init__(self, client: Any, device: str = "cpu") -> None:
+        self.client, self.device = client, device
         self.homes: list[str] = []
         self.threads: dict[str, int] = {}
 
@@ -55,7 +56,9 @@ class ClusterExecutor(Executor):
     def run(self, block: int, kernel: Callable[..., Any], *arguments: Any) -> Handle:
         home, key = self.homes[block], task_name(f"Solving {kernel.__name__}")
         with self._watching():
-            return self.client.submit(_call, self.threads[home], kernel, *arguments, key=key, workers=[home])
+            return self.client.submit(
+                _call, self.threads[home], self.device, kernel, *arguments, key=key, workers=[home]
+            )
 
     def fetch(self, handles: Sequence[Handle]) -> list[Any]:
         with self._watching(OSError):
@@ -100,7 +103,8 @@ def _lost(cause: str) -> str:
     )
 
 
-def _call(threads: int, kernel: Callable[..., Any], *arguments: Any) -> Any:
+def _call(threads: int, device: str, kernel: Callable[..., Any], *arguments: Any) -> Any:
+    use_device(device)
     # The driver judges a step that overflows by its result.
     with blas_threads(threads), np.errstate(over="ignore", invalid="ignore"):
         return kernel(*arguments)
