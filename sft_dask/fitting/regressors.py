@@ -28,6 +28,7 @@ from sft_dask.fitting.settings import RegressorSettings
 from sft_dask.fitting.statistics import MeasuredStatistics
 from sft_dask.fitting.value_teachers import Teacher, teacher_of
 from sft_dask.fitting.value_verdict import Errors, ValueVerdict, judge_values, odd_pair
+from sft_dask.parallel.tasks import Task
 from sft_dask.progress import report
 from sft_dask.transfer import value_routes
 from sft_dask.transfer.calibrated_range import MOST_ROWS, CalibratedRange
@@ -204,19 +205,17 @@ def _by_routes(
     """Return the average of the routes' linear models, and its held-out errors on the anchors."""
     pairs, target = evidence.pairs, evidence.target.moments
     unpaired = _has_other_rows(target, pairs.target_moments())
-    axes = value_routes.TargetAxes(target + anchors.moments if unpaired else anchors.moments)
-    routes = {"anchors": value_routes.from_anchors(anchors, axes)}
+    axes = Task(STAGE, value_routes.TargetAxes, target + anchors.moments if unpaired else anchors.moments)
+    routes = {"anchors": Task(STAGE, value_routes.from_anchors, anchors, axes)}
     if prior is not None:
         source = teacher.measured.moments if teacher.fitted else _like_the_source(evidence, prior)
-        calibrations = teacher.calibrations()
-        routes["prior"] = value_routes.through_prior(anchors, pairs.source, prior, calibrations, source)
+        known = anchors, pairs.source, prior, teacher.calibrations(), source
+        routes["prior"] = Task(STAGE, value_routes.through_prior, *known)
     if judged.map.band is None:  # a band says nothing that the route through its prior does not
         carried = _carried(teacher.measured.value_moments, judged)
-        routes["map"] = value_routes.through_map(anchors, axes, carried)
-    fits = [
-        value_routes.blend_routes(dict(zip(routes, fits, strict=True)))
-        for fits in zip(*routes.values(), strict=True)
-    ]
+        routes["map"] = Task(STAGE, value_routes.through_map, anchors, axes, carried)
+    by_column = zip(*(route.result() for route in routes.values()), strict=True)
+    fits = [value_routes.blend_routes(dict(zip(routes, found, strict=True))) for found in by_column]
     return LinearValues.of(fits, anchors.moments.mean), np.column_stack([fit.errors for fit in fits])
 
 

@@ -17,6 +17,7 @@ from sft_dask.fitting.screening import MANY_REPEATS
 from sft_dask.fitting.settings import RegressorSettings
 from sft_dask.fitting.source_models import as_model_input
 from sft_dask.fitting.statistics import MeasuredStatistics
+from sft_dask.parallel.tasks import Task
 from sft_dask.transfer import given_regressors
 from sft_dask.transfer.repeats import first_copies
 from sft_dask.transfer.value_heads import LinearValues
@@ -60,7 +61,7 @@ def teacher_of(statistics: MeasuredStatistics, scale: Scale, settings: Regressor
         measured, fitted = _distinct(measured), None
         predict: Callable[[np.ndarray], np.ndarray]
         if settings.regressor is None:
-            fits, fitted = calibrate(measured)
+            fits, fitted = Task("Calibrating the source", calibrate, measured).result()
             predict = LinearValues.of(fits, measured.moments.mean)
             errors = np.column_stack([fit.errors for fit in fits])
         else:

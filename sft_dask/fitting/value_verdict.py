@@ -93,8 +93,11 @@ class ValueVerdict:
         labelled = f", and {self.n_labeled_target:,} labelled target rows" * bool(self.n_labeled_target)
         caveat = "" if self.counts_source_error else ", from source_model, whose own error is not known"
         doubt = ". Mind the warnings" * bool(self.warnings)
+        outlook = f"Expect a root mean squared error of {each('{:.3g}', self.error)}{caveat}{doubt}"
+        if self.map.unchecked == 1:
+            outlook = "No error can be promised until the warnings are settled"
         lines = [
-            (OUTLOOK, f"Expect a root mean squared error of {each('{:.3g}', self.error)}{caveat}{doubt}"),
+            (OUTLOOK, outlook),
             ("Pairs", f"{self.n_pairs:,}{labelled}"),
             ("90% interval", each("±{:.3g}", self.half_width(0.9))),
             ("Bias", each("{:+.2g}", self.bias)),
@@ -169,6 +172,8 @@ def judge_values(
     error, source = np.sqrt(squares), None if errors.source is None else np.sqrt(errors.source)
     without = untransferred and np.sqrt(untransferred.expected()[0])
     problems = [*of_map.warnings, *_doubts(error, source, without, deviation, names)]
+    # Where held-out pairs do not speak, a prediction is taken to be unrelated to the true value.
+    error = np.sqrt(squares + of_map.unchecked * np.maximum(2 * deviation**2 - squares, 0))
     if outside > MANY_OUTSIDE:
         problems.append(
             f"{outside:.0%} of the target rows lie outside the calibration's range, where its error is not "
