@@ -15,6 +15,8 @@ Z_90 = 1.645
 CRISP, SHARED_NOISE, SHARED_VARIANCE = 1.18, 0.35, 0.42
 FLATTERY, SHIFT = 0.55, 0.55
 BASE_ERROR, PAIR_ERROR, BRACKET_ERROR, GAIN_ERROR, SHIFT_ERROR = 0.04, 1.15, 0.12, 0.35, 0.5
+FOLD_ERROR = 0.04
+"""Labelled target rows are scored by classifiers that lack some of them, and are not quite the final one."""
 USUAL_CRISPNESS = 0.3
 UNCHECKED_LOSS, UNCHECKED_ERROR = 0.08, 0.1
 """What a source classifier is taken to cost, and how surely, when no labelled row can check it."""
@@ -65,7 +67,7 @@ class Belief:
         weights = shares[codes] / np.bincount(codes)[codes] + 1e-12
         covered, effective = min(weights.sum(), 1.0), weights.sum() ** 2 / (weights @ weights)
         seen = angle((effective * np.average(right, weights=weights) + 3 / 8) / (effective + 3 / 4))
-        trust = self.deviation**2 / (self.deviation**2 + 1 / (4 * effective + 2))
+        trust = self.deviation**2 / (self.deviation**2 + 1 / (4 * effective + 2) + FOLD_ERROR**2)
         mean = self.mean + covered * trust * (seen - self.mean)
         return Belief(float(mean), float(self.deviation * np.sqrt(1 - covered**2 * trust)))
 

@@ -32,8 +32,10 @@ PULL = 0.9
 """Under 1, so that a class which no row resembles is not forced on any."""
 CROWDED, CLEAR = (2.0, 6.0), (0.5, 0.7)
 """The pull fades over these ranges of rows to a class and feature, and of agreement: the clusters show."""
-GUESSED_WORTH = 15.0
-"""How many true labels all the guesses of one class are worth."""
+GUESSED_WORTH = 5.0
+"""How many true labels all the guesses of one class are worth in the first round."""
+UNSTRESSED_ROUNDS = 3
+"""In these last rounds a labelled target row counts as one row."""
 HARMLESS, HARMFUL = 1.0, 3.0
 """Losses of agreement, in standard errors, at which the guard starts to back off and has done so."""
 
@@ -88,24 +90,24 @@ class SelfTraining:
     def run(self) -> Member:
         current = self._balanced(self.start)
         for remaining in reversed(range(ROUNDS)):
-            current = self.step(current, by_neighbours=remaining > 0)
+            current = self.step(current, remaining=remaining)
         return current
 
     def step(
         self,
         current: Member,
         streamed: tuple[np.ndarray, np.ndarray] | None = None,
-        by_neighbours: bool = False,
+        remaining: int = 0,
     ) -> Member:
-        """`by_neighbours` improves the sampled rows' scores, but the weights then no longer give them."""
+        """While rounds remain, the graph improves the rows' scores, which the weights then do not give."""
         space, prior = self.students.space, np.log(self.proportions)
         guesses = guess(current.on_all_rows())
         agreement = np.vdot(guesses[space.paired], self.labels) / len(self.labels)
         change = np.log(self._estimated(guesses) / self.proportions + 1e-3)
         change *= np.interp(agreement, RELIABLE, (0, 1)) / SHARPNESS
-        guesses = with_truth(guesses, self.truth)
+        guesses = with_truth(guesses, self.truth, 1 - (ROUNDS - 1 - remaining) / (ROUNDS - UNSTRESSED_ROUNDS))
         members = self.students.fit(guesses, streamed)
-        if by_neighbours:
+        if remaining:
             smoothed = self.students.graph.smoothed(guesses) - guesses.mean(axis=0)
             members.append(space.nonlinear(0 * members[1].kernel_weights, 0 * prior, smoothed))
         weights = blend([member.held_out[: space.n_pairs] for member in members], self.labels, offset=prior)
@@ -149,10 +151,15 @@ def guess(scores: np.ndarray) -> np.ndarray:
     return softmax(SHARPNESS * scores, axis=1)
 
 
-def with_truth(guesses: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Put the labels of the last rows in place of their guesses, with the weight of many guesses each."""
+def with_truth(guesses: np.ndarray, truth: np.ndarray, stress: float) -> np.ndarray:
+    """Put the labels of the last rows in place of their guesses, each with the weight of many guesses.
+
+    That names the clusters, but adds the noise of a few rows to their means. So `stress` fades from 1 to 0.
+    """
     given = np.flatnonzero(truth.any(axis=1))
+    if not len(given):
+        return guesses
+    weights = np.maximum(1, stress * guesses.sum(axis=0) / (GUESSED_WORTH + truth.sum(axis=0)))
     guesses = guesses.copy()
-    weight = max(1.0, len(guesses) / guesses.shape[1] / GUESSED_WORTH)
-    guesses[len(guesses) - len(truth) + given] = weight * truth[given]
+    guesses[len(guesses) - len(truth) + given] = weights * truth[given]
     return guesses

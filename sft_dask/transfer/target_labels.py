@@ -20,9 +20,9 @@ from sft_dask.transfer.space import Member, Space, combine
 
 FOLDS = 3
 SHRINKAGES = (0.1, 0.6)
-PAIR_WORTH = 0.1
+PAIR_WORTH = 0.3
 """The weight of a pair's label beside a true one, for the classes that have true ones."""
-EVENNESS = 0.02
+MOST_WORTH, EVENNESS = 2.0, 0.02
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def with_new_classes(training: SelfTraining, given: TargetLabels) -> Member:
     closeness += within / (2 * np.maximum(counts, 1))  # the noise of a mean of few rows lengthens it
     closeness *= blend([closeness[space.paired][:, ~given.new]], labels)[0]
     guesses = given.amended(guesses, guess(closeness))
-    members = students.fit(with_truth(guesses, truth))
+    members = students.fit(with_truth(guesses, truth, 1))
     return combine(blend([m.held_out[: space.n_pairs] for m in members], guesses[space.paired]), members)
 
 
@@ -91,7 +91,12 @@ def with_own_members(space: Space, member: Member, given: TargetLabels, labels: 
     if not checkable.any() or np.count_nonzero(counts) < 2:
         return member
     members = [member, *_own_members(space, given, counts)]
-    wanted = np.vstack([labels * np.where(counts > 1, PAIR_WORTH, 1), given.truth * checkable[:, None]])
+    # Users label some rows of each class, however rare it is.
+    shares = guess(member.on_all_rows()).mean(axis=0)
+    worth = np.minimum(shares * len(given.codes) / np.maximum(counts, 1), MOST_WORTH)
+    wanted = np.vstack(
+        [labels * np.where(counts > 1, PAIR_WORTH, 1), given.truth * worth * checkable[:, None]]
+    )
     return combine(blend([member.held_out for member in members], wanted, EVENNESS), members)
 
 
