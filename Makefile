@@ -35,6 +35,8 @@ benchmarks: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/sweep.py warm
 	$(BIN)/python benchmarks/convert.py "$${TMPDIR:-/tmp}"
 	$(BIN)/python benchmarks/reuters.py "$(DATA)"
+	$(BIN)/python benchmarks/calibration.py "$(DATA)"
+	$(BIN)/python benchmarks/picking.py "$(DATA)"
 	$(BIN)/python benchmarks/embeddings.py --data "$(DATA)" --runs 2
 	rm -f benchmarks/results/accuracy.jsonl
 	$(BIN)/python benchmarks/accuracy.py --data "$(DATA)" peers main development untouched shuffled report

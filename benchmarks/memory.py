@@ -2,7 +2,8 @@
 
 Sizes are millions of rows: that many labelled rows of 256 features, and that many target rows of 128.
 "large" has more labelled rows than the machine has memory. "wide" is the moments of 16,384 features, which
-have to be tiled. "solve" is a 2,048 x 1,536 map on column blocks.
+have to be tiled. "solve" is a 2,048 x 1,536 map on column blocks. "values" fits a classifier and a
+regressor on the same 6 GB.
 """
 
 import argparse
@@ -76,6 +77,38 @@ def rows_run(folder, millions, source=None, n_labelled=None):
     }
 
 
+def values_run(folder):
+    """As in `large_run`, the rows of one chunk repeat."""
+    n_rows, period, flags = 4 * 10**6, 2**15 * 3 // 30 * 30, []
+
+    def repeated(rows):
+        return lambda start, count: rows[np.arange(start, start + count) % period]
+
+    for name, count, width, block in (
+        ("source", n_rows, 256, repeated(view(256, 2)(0, period))),
+        ("target", n_rows, 128, repeated(view(128, 3)(0, period))),
+        ("paired-source", 1000, 256, view(256, 4)),
+        ("paired-target", 1000, 128, view(128, 4)),
+    ):
+        flags += [f"--{name}", write_rows(folder / f"{name}.zarr", count, width, block, compressors=None)]
+    values, truth = ((CENTRES[labels(0, period)] + noise(0, period, 24, seed))[:, 0] for seed in (2, 3))
+    found = {"data_bytes": 4 * (256 + 128) * n_rows}
+    for kind, block, dtype in (("classifier", labels, "i8"), ("regressor", repeated(values), "f8")):
+        given = [
+            *flags,
+            "--labels",
+            write_rows(folder / f"{kind}_labels.zarr", n_rows, 1, block, dtype),
+            *WHERE,
+        ]
+        found[kind] = {"planned": planned(*given), "fit": watched("fit", *given, "--out", folder / kind)}
+    out = folder / "predicted.zarr"
+    found["regressor"]["predict"] = watched(
+        "predict", folder / kind, folder / "target.zarr", "--out", out, *WHERE
+    )
+    errors = zarr.open_array(out, mode="r")[:period].ravel() - truth
+    return found | {"error_over_deviation": float(np.sqrt(np.mean(errors**2)) / truth.std())}
+
+
 def wide_run(folder):
     path = write_rows(folder / "wide.zarr", 4096, 16384, lambda *at: noise(*at, 16384))
     plan = pass_phase([open_rows(path, "DATA")], Resources(2, 1, 10**9, 10**12))
@@ -104,10 +137,12 @@ def solve_run(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sizes", nargs="*", default=["0.4", "4", "large", "wide", "solve"])
+    parser.add_argument("sizes", nargs="*", default=["0.4", "4", "large", "values", "wide", "solve"])
     for size in parser.parse_args().sizes:
         with tempfile.TemporaryDirectory() as scratch:
-            special = {"large": large_run, "wide": wide_run, "solve": solve_run}.get(size)
+            special = {"large": large_run, "values": values_run, "wide": wide_run, "solve": solve_run}.get(
+                size
+            )
             record(
                 "memory", {size: special(Path(scratch)) if special else rows_run(Path(scratch), float(size))}
             )

@@ -1,0 +1,92 @@
+"""`TransferRegressor` with its defaults, beside the field's methods of calibration transfer.
+
+The error is the root mean squared error over the standard deviation of the labelled y, as a geometric mean
+over directions, columns of y and seeds. Each peer is reported at its best setting on that suite, and the
+best peer is picked after seeing the answers. The defaults were chosen on seeds 10 to 13.
+"""
+
+import argparse
+import json
+import warnings
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from calibration_peers import Pls, predictions
+from calibration_suites import MAIN, SUITES
+from measuring import RESULTS, record
+
+from sft_dask import SparseFeatureTransformer, TransferRegressor, TransferWarning
+
+
+def ours(task, model):
+    """Return the predictions by name, the share of true values in the 90% intervals, and the stated error."""
+
+    def named(rows, side):
+        return rows if task.axes is None else pd.DataFrame(rows, columns=[f"{x:g}" for x in task.axes[side]])
+
+    target, paired = named(task.target, 1), (named(task.paired_source, 0), named(task.paired_target, 1))
+    fitted = TransferRegressor().fit(named(task.source, 0), task.y, X_target=target, paired=paired)
+    found = {"TransferRegressor": fitted.predict(target)}
+    low, high = fitted.predict_interval(target)
+    if task.alike:
+        carried = TransferRegressor(source_model=model).fit(None, X_target=target, paired=paired)
+        found["with the PLS model as source_model"] = carried.predict(target)
+        backwards = SparseFeatureTransformer().fit(*paired[::-1])
+        found["the map before the PLS model"] = model.predict(backwards.transform(target))
+    stated = np.log(fitted.verdict_.error / task.y.std(axis=0))
+    return found, np.mean((low <= task.y_target) & (task.y_target <= high)), stated
+
+
+def geometric_means(logs):
+    return {name: float(np.exp(np.concatenate(values).mean())) for name, values in logs.items()}
+
+
+def run_peers(tasks):
+    logs = defaultdict(list)
+    for task in tasks:
+        for name, predicted in predictions(task, Pls(task.source, task.y)).items():
+            logs[name].append(task.log_errors(predicted))
+    best = {}
+    for name, error in sorted(geometric_means(logs).items(), key=lambda item: item[1]):
+        best.setdefault(name.partition(":")[0], (name, error))
+    return dict(best.values())
+
+
+def run_ours(tasks):
+    logs, covered = defaultdict(list), []
+    for task in tasks:
+        found, share, stated = ours(task, Pls(task.source, task.y) if task.alike else None)
+        for name, predicted in found.items():
+            logs[name].append(task.log_errors(predicted))
+        logs["stated by the verdict"].append(stated)
+        covered.append(share)
+    return geometric_means(logs) | {"90% intervals hold": float(np.mean(covered))}
+
+
+def report():
+    results, ratios = json.loads((RESULTS / "calibration.json").read_text()), {}
+    for suite in SUITES:
+        if f"{suite}: ours" in results and f"{suite}: peers" in results:
+            (peer, least), own = next(iter(results[f"{suite}: peers"].items())), results[f"{suite}: ours"]
+            ratios[suite] = own["TransferRegressor"] / least
+            print(f"{suite:24}{own['TransferRegressor']:.3f}, {ratios[suite]:.2f} of {least:.3f} ({peer})")
+    if MAIN.keys() <= ratios.keys():
+        print(f"The first three, as a geometric mean: {np.exp(np.log([ratios[s] for s in MAIN]).mean()):.3f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="The folder with corn.npz, tablets.npz and emulsions.npz.")
+    parser.add_argument("--suites", nargs="*", choices=SUITES, default=list(SUITES))
+    parser.add_argument("--only", choices=["ours", "peers"])
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore", TransferWarning)
+    for suite in arguments.suites:
+        tasks = [task for seed in range(arguments.seeds) for task in SUITES[suite](arguments.data, seed)]
+        for side, run in (("peers", run_peers), ("ours", run_ours)):
+            if arguments.only in (None, side):
+                record("calibration", {f"{suite}: {side}": run(tasks)})
+    report()
