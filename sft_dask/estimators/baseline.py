@@ -6,12 +6,14 @@ import warnings
 from numbers import Real
 from typing import Any, Self
 
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from sft_dask.clusters.context import current_resources
 from sft_dask.core.scaling import SCALINGS
 from sft_dask.errors import TransferWarning
+from sft_dask.estimators.face import features_in
+from sft_dask.estimators.target_face import TwoSpaces
 from sft_dask.fitting.applying import RowMap
 from sft_dask.fitting.inputs import ARGUMENTS, labelled_roles, open_inputs
 from sft_dask.fitting.needs import Needs
@@ -30,7 +32,7 @@ ALLOWED = {
 }
 
 
-class BaselineClassifier(ClassifierMixin, BaseEstimator):
+class BaselineClassifier(ClassifierMixin, TwoSpaces):
     """Label target rows by a classic method, to compare with `TransferClassifier`.
 
     It takes the same data. The pairs give a common space, in which a one-vs-all linear SVM is trained.
@@ -84,7 +86,8 @@ class BaselineClassifier(ClassifierMixin, BaseEstimator):
         choices = self.scaling, self.random_state, self.regularization
         self._labeller = fit_baseline(self.method, statistics.evidence, statistics.labelled, *choices)
         self._source, self._target = statistics.source, statistics.target
-        self.classes_, self.n_features_in_ = self._labeller.svm.classes, statistics.target.width
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(features_in(statistics.target), classes_=self._labeller.svm.classes)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -92,11 +95,12 @@ class BaselineClassifier(ClassifierMixin, BaseEstimator):
         rows = self._target_rows(X)
         return RowMap(self._labeller, (), self.classes_.dtype, "Predicting", 24 * rows.n_columns)(rows)
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy on labelled target rows, in one streamed pass."""
         rows = self._target_rows(X)
-        return accuracy(self._labeller, rows, open_column(y, "y"))
+        return accuracy(self._labeller, rows, open_column(y, "y"), sample_weight)
 
     def _target_rows(self, data: Any) -> Rows:
         check_is_fitted(self)
+        self._warn_if_cross_validated()
         return self._target.open(data, "X", type(self).__name__, self._source, "target")

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from sklearn.base import ClassifierMixin
 
-from sft_dask.estimators.face import Face
+from sft_dask.estimators.target_face import TargetFace
 from sft_dask.estimators.transformer import SparseFeatureTransformer, map_settings
 from sft_dask.fitting import pipeline
 from sft_dask.fitting.inputs import ARGUMENTS, Inputs, labelled_roles, labelled_target_roles, open_inputs
@@ -14,10 +14,9 @@ from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.scoring import accuracy
 from sft_dask.fitting.settings import ClassifierSettings, FitSettings
 from sft_dask.storage.inputs import open_column
-from sft_dask.storage.rows import Rows
 
 
-class TransferClassifier(ClassifierMixin, Face):
+class TransferClassifier(ClassifierMixin, TargetFace):
     """Label target rows from labelled source rows and a few rows seen in both spaces.
 
     Parameters
@@ -107,21 +106,10 @@ class TransferClassifier(ClassifierMixin, Face):
         """
         return self._result().familiarity_map()(self._target_rows(X))
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy on labelled target rows, in one streamed pass."""
-        return accuracy(self._result().label_map().function, self._target_rows(X), open_column(y, "y"))
-
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. Those such as `transformer__gamma` also work on the default transformer."""
-        if params.get("transformer", self.transformer) is None and any(
-            name.startswith("transformer__") for name in params
-        ):
-            params["transformer"] = SparseFeatureTransformer()
-        return super().set_params(**params)
-
-    def __sklearn_clone__(self) -> Self:
-        # A plain clone would unfit the source model.
-        return super().__sklearn_clone__().set_params(source_model=self.source_model)
+        rows, label = self._target_rows(X), self._result().label_map().function
+        return accuracy(label, rows, open_column(y, "y"), sample_weight)
 
     def _open(
         self, X_source: Any, y: Any, X_target: Any, paired: Any, X_unlabeled: Any, labeled_target: Any
@@ -130,21 +118,8 @@ class TransferClassifier(ClassifierMixin, Face):
         roles = labelled_roles(X_source, y, X_target, paired, X_unlabeled, self.source_model)
         return open_inputs(roles | labelled_target_roles(labeled_target), ARGUMENTS, settings), settings
 
-    def _target_rows(self, data: Any) -> Rows:
-        return self._result().map.target_rows(data, "X", type(self).__name__)
-
-    @staticmethod
-    def _parameters(settings: ClassifierSettings) -> dict[str, Any]:
-        transformer = settings.transformer and SparseFeatureTransformer(**vars(settings.transformer))
-        return vars(settings) | {"transformer": transformer}
-
     def _attributes(self, result: FittedClassifier) -> dict[str, Any]:
-        return {
-            "n_features_in_": result.map.target.width,
-            "transformer_": SparseFeatureTransformer.from_result(result.map),
-            "classes_": result.classes,
-            "verdict_": result.verdict,
-        }
+        return super()._attributes(result) | {"classes_": result.classes}
 
     def _result_of_first_release(self) -> FittedClassifier:
         head, fitted = self.__dict__.pop("_transfer").head, self.transformer_.result_

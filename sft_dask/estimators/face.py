@@ -6,15 +6,25 @@ import inspect
 import os
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sft_dask.clusters.context import current_resources
+from sft_dask.fitting.domain import Domain
 from sft_dask.fitting.persistence import save_model
 from sft_dask.fitting.planning import plan_memory
 from sft_dask.markup import html_table
 from sft_dask.parallel.plan import Plan
 from sft_dask.reporting.summary import summary_lines
+
+
+def features_in(domain: Domain) -> dict[str, Any]:
+    """Return scikit-learn's attributes for the rows that a fitted estimator takes."""
+    names = (
+        {} if domain.feature_names is None else {"feature_names_in_": np.array(domain.feature_names, object)}
+    )
+    return {"n_features_in_": domain.width, **names}
 
 
 class Face(BaseEstimator):

@@ -6,18 +6,16 @@ from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
-from sft_dask.estimators.face import Face
+from sft_dask.estimators.target_face import TargetFace
 from sft_dask.estimators.transformer import SparseFeatureTransformer, map_settings
 from sft_dask.fitting import pipeline
 from sft_dask.fitting.inputs import ARGUMENTS, Inputs, labelled_roles, labelled_target_roles, open_inputs
-from sft_dask.fitting.regressors import FittedRegressor
 from sft_dask.fitting.settings import FitSettings, RegressorSettings
 from sft_dask.fitting.value_scores import score_values
-from sft_dask.storage.rows import Rows
 from sft_dask.storage.values import open_values
 
 
-class TransferRegressor(RegressorMixin, Face):
+class TransferRegressor(RegressorMixin, TargetFace):
     """Predict numbers for target rows, from source rows with values and a few rows seen in both spaces.
 
     Parameters
@@ -108,13 +106,15 @@ class TransferRegressor(RegressorMixin, Face):
         """Return a number from 0 to 1 for each target row: under 0.5 where `outside_range` is true."""
         return self._result().familiarity_map()(self._target_rows(X))
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R^2 on target rows with true values, averaged over the columns, in one streamed pass."""
-        return float(score_values(self._result(), self._target_rows(X), open_values(y, "y")).r2.mean())
+        scores = score_values(self._result(), self._target_rows(X), open_values(y, "y"), sample_weight)
+        return float(scores.r2.mean())
 
-    def __sklearn_clone__(self) -> Self:
-        # A plain clone would unfit the source model.
-        return super().__sklearn_clone__().set_params(source_model=self.source_model)
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
     def _open(
         self, X_source: Any, y: Any, X_target: Any, paired: Any, X_unlabeled: Any, labeled_target: Any
@@ -122,21 +122,6 @@ class TransferRegressor(RegressorMixin, Face):
         settings = regressor_settings(self)
         roles = labelled_roles(X_source, y, X_target, paired, X_unlabeled, self.source_model)
         return open_inputs(roles | labelled_target_roles(labeled_target), ARGUMENTS, settings), settings
-
-    def _target_rows(self, data: Any) -> Rows:
-        return self._result().map.target_rows(data, "X", type(self).__name__)
-
-    @staticmethod
-    def _parameters(settings: RegressorSettings) -> dict[str, Any]:
-        transformer = settings.transformer and SparseFeatureTransformer(**vars(settings.transformer))
-        return vars(settings) | {"transformer": transformer}
-
-    def _attributes(self, result: FittedRegressor) -> dict[str, Any]:
-        return {
-            "n_features_in_": result.map.target.width,
-            "transformer_": SparseFeatureTransformer.from_result(result.map),
-            "verdict_": result.verdict,
-        }
 
 
 def regressor_settings(estimator: TransferRegressor) -> RegressorSettings:

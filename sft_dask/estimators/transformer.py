@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import dask.array as da
 import numpy as np
@@ -12,7 +12,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin, clone
 
 from sft_dask.core.scaling import AffineMap, Scale
 from sft_dask.errors import InputError
-from sft_dask.estimators.face import Face
+from sft_dask.estimators.face import Face, features_in
 from sft_dask.fitting import pipeline
 from sft_dask.fitting.inputs import Inputs, open_inputs
 from sft_dask.fitting.maps import FittedMap
@@ -86,6 +86,8 @@ class SparseFeatureTransformer(TransformerMixin, Face):
         How well held-out pairs are mapped. None if no setting was chosen, as then none are held out.
     """
 
+    __metadata_request__fit: ClassVar[dict[str, Any]] = {"X_source": True, "X_target": True}
+
     def __init__(
         self,
         penalty: str | None = "l1",
@@ -138,11 +140,11 @@ class SparseFeatureTransformer(TransformerMixin, Face):
         fitted: FittedMap = self._result()
         return fitted.row_map()(fitted.source_rows(X, "X", type(self).__name__))
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of variance in paired target rows `y` that the map of `X` explains."""
         fitted, owner = self._result(), type(self).__name__
         pairs = fitted.source_rows(X, "X", owner), fitted.target_rows(_as_matrix(y), "y", owner)
-        return explained_variance(fitted.affine, *pairs)
+        return explained_variance(fitted.affine, *pairs, sample_weight)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the target's feature names, or target0, target1 and so on."""
@@ -172,10 +174,9 @@ class SparseFeatureTransformer(TransformerMixin, Face):
         return open_inputs(data, {"source": "X_source", "target": "X_target"}, settings), settings
 
     def _attributes(self, result: FittedMap) -> dict[str, Any]:
-        solution, affine, names = result.solution, result.affine, result.source.feature_names
+        solution, affine = result.solution, result.affine
         return {
-            "n_features_in_": result.source.width,
-            **({} if names is None else {"feature_names_in_": np.array(names, dtype=object)}),
+            **features_in(result.source),
             **{f"{name}_": getattr(result.choice, name) for name in CHOSEN},
             "source_mean_": affine.source.offset,
             "source_scale_": affine.source.divisor,

@@ -8,15 +8,17 @@ from typing import Any
 
 from sft_dask.errors import InputError, PathError
 from sft_dask.exporting.graph import Graph
-from sft_dask.exporting.outputs import add_labels, add_map
+from sft_dask.exporting.outputs import add_labels, add_map, add_values
 from sft_dask.exporting.steps import prepared
 from sft_dask.fitting.maps import FittedMap
 from sft_dask.fitting.pipeline import Fitted
+from sft_dask.fitting.regressors import FittedRegressor
 from sft_dask.storage.destinations import whole_file, writing
 from sft_dask.storage.guard import guarding
 from sft_dask.storage.locations import absolute_url, filesystem
 from sft_dask.transfer.given_classifiers import ExternalHead
 from sft_dask.transfer.heads import KernelHead
+from sft_dask.transfer.value_heads import GivenValues
 
 
 def export_model(fitted: Fitted, path: str | os.PathLike[str], overwrite: bool) -> tuple[str, str | None]:
@@ -53,6 +55,13 @@ def _graph_of(fitted: Fitted) -> tuple[Graph, str, dict[str, Any]]:
         add_map(graph, rows, fitted.affine)
         description = "Maps source rows X to rows Y in the target's space."
         return graph, description, metadata | {"output_names": fitted.target.prepared_names}
+    if isinstance(fitted, FittedRegressor):
+        values = fitted.head
+        if isinstance(values, GivenValues):
+            values = _refuse("regressor", values.estimators[0], "PLSRegression or Ridge")
+        add_values(graph, rows, values, fitted.shape)
+        description = "Predicts the values Y of target rows X."
+        return graph, description, metadata | {"output_names": fitted.verdict.names}
     head = fitted.head
     if isinstance(head, ExternalHead):
         head = head.linear or _refuse("classifier", head.estimator, "LogisticRegression or LinearSVC")

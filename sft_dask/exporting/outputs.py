@@ -14,6 +14,7 @@ from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.transfer.familiarity import LEAST_DAMPING, Familiarity
 from sft_dask.transfer.heads import KernelHead, LinearHead
 from sft_dask.transfer.kernels import BANDWIDTH
+from sft_dask.transfer.value_heads import LinearValues
 
 SMALL_PRODUCT = 2**16
 """Weights with at most this many entries stay in float64, which then costs next to nothing."""
@@ -24,10 +25,14 @@ SINGLE = np.dtype(np.float32)
 
 def add_map(graph: Graph, rows: str, affine: AffineMap) -> None:
     weights = affine.mapping * affine.target.divisor
-    add_values(graph, _linear(graph, rows, affine.source, weights, affine.target.offset), weights.shape[1:])
+    mapped = _linear(graph, rows, affine.source, weights, affine.target.offset)
+    graph.output("Y", graph.cast(mapped, np.float32), SINGLE, weights.shape[1:])
 
 
-def add_values(graph: Graph, values: str, row_shape: tuple[int, ...]) -> None:
+def add_values(graph: Graph, rows: str, head: LinearValues, row_shape: tuple[int, ...]) -> None:
+    """A calibration's weights are large and nearly cancel, so its product stays in float64."""
+    weights, bias = head.weights.reshape(-1, *row_shape), head.bias.reshape(row_shape)
+    values = graph.affine(graph.apply("Sub", rows, head.offset), weights, bias, np.float64)
     graph.output("Y", graph.cast(values, np.float32), SINGLE, row_shape)
 
 

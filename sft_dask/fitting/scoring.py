@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from sft_dask.errors import InputError
 from sft_dask.parallel.passes import fold
 from sft_dask.parallel.summaries import MOST_CLASSES
 from sft_dask.storage.aligning import match_labels, match_pairs
+from sft_dask.storage.inputs import open_column
 from sft_dask.storage.labels import split_by_labels
 from sft_dask.storage.rows import Block, Column, Rows, dense
 
@@ -42,7 +43,13 @@ class _Confusing:
         if (predicted.dtype.kind == "U") != (labels.dtype.kind == "U"):
             kinds = ("numbers", "text") if labels.dtype.kind == "U" else ("text", "numbers")
             raise InputError(f"the model's classes are {kinds[0]}, but {self.name} holds {kinds[1]}")
-        self._count(zip(labels.tolist(), predicted.tolist(), strict=True))
+        cells = zip(labels.tolist(), predicted.tolist(), strict=True)
+        if len(blocks) == 2:
+            return self._count(cells)
+        weighted: dict[tuple[Any, Any], float] = defaultdict(float)
+        for cell, weight in zip(cells, checked_weights(blocks[2], len(labels)).tolist(), strict=True):
+            weighted[cell] += weight
+        self._count(weighted)
 
     def merge(self, other: _Confusing) -> None:
         self._count(other.counts)
@@ -55,28 +62,58 @@ class _Confusing:
             )
 
 
-def explained_variance(affine: Any, source: Rows, target: Rows) -> float:
+def explained_variance(affine: Any, source: Rows, target: Rows, sample_weight: Any = None) -> float:
     """Return R^2 over all target features together, against the mean of `target`."""
-    make = partial(Sums, partial(_errors, affine))
-    source, target = match_pairs(source, target)
-    errors, sums, squares = fold([source, target], make, "Scoring").total
-    spread = (squares - sums**2 / target.n_rows).sum()
+    pairs = match_pairs(source, target)
+    inputs = [*pairs, *open_weights(sample_weight, source, pairs[0])]
+    errors, sums, squares, count = fold(inputs, partial(Sums, partial(_errors, affine)), "Scoring").total
+    spread = (squares - sums**2 / total_weight(count[0])).sum()
     return float(1 - errors.sum() / spread) if spread > 0 else float(not errors.any())
 
 
-def accuracy(predict: Callable[[Block], np.ndarray], rows: Rows, labels: Column) -> float:
-    counts = confusion(predict, rows, labels)
-    return sum(count for (true, found), count in counts.items() if true == found) / counts.total()
+def accuracy(
+    predict: Callable[[Block], np.ndarray], rows: Rows, labels: Column, sample_weight: Any = None
+) -> float:
+    counts = confusion(predict, rows, labels, sample_weight)
+    right = sum(count for (true, found), count in counts.items() if true == found)
+    return right / total_weight(counts.total())
 
 
-def confusion(predict: Callable[[Block], np.ndarray], rows: Rows, labels: Column) -> Confusion:
-    rows, labels, _ = split_by_labels(rows, match_labels(rows, labels), "left out")
-    return fold([rows, labels], partial(_Confusing, predict, labels.name), "Scoring").counts
+def confusion(
+    predict: Callable[[Block], np.ndarray], rows: Rows, labels: Column, sample_weight: Any = None
+) -> Confusion:
+    kept, labels, _ = split_by_labels(rows, match_labels(rows, labels), "left out")
+    inputs = [kept, labels, *open_weights(sample_weight, rows, kept)]
+    return fold(inputs, partial(_Confusing, predict, labels.name), "Scoring").counts
 
 
-def _errors(affine: Any, source: Block, target: Block) -> np.ndarray:
-    target = dense(target)
+def open_weights(sample_weight: Any, given: Rows, scored: Rows) -> list[Column]:
+    """Return the column of the weights of the `given` rows, to be read beside them, or nothing."""
+    if sample_weight is None:
+        return []
+    weights = open_column(sample_weight, "sample_weight")
+    if weights.n_rows != given.n_rows:
+        raise InputError(f"{given.name} has {given.n_rows} rows, but sample_weight has {weights.n_rows}")
+    if scored.n_rows != given.n_rows:
+        raise InputError(f"with sample_weight, every row of {given.name} needs its y. Remove those without")
+    return [weights]
+
+
+def checked_weights(weights: np.ndarray | None, count: int) -> np.ndarray:
+    """Return a block's weights, which are all 1 if none were given."""
+    if weights is not None and (weights.dtype.kind not in "biuf" or (weights < 0).any()):
+        raise InputError("sample_weight must hold numbers of 0 or more")
+    return np.ones(count) if weights is None else weights.astype(np.float64)
+
+
+def total_weight(total: float) -> float:
+    if not total:
+        raise InputError("sample_weight is 0 for every row")
+    return total
+
+
+def _errors(affine: Any, source: Block, target: Block, weights: np.ndarray | None = None) -> np.ndarray:
+    target, weights = dense(target), checked_weights(weights, target.shape[0])
     centred = target - affine.target.offset
-    return np.stack(
-        [((affine(source) - target) ** 2).sum(axis=0), centred.sum(axis=0), (centred**2).sum(axis=0)]
-    )
+    sums = [weights @ terms for terms in ((affine(source) - target) ** 2, centred, centred**2)]
+    return np.stack([*sums, np.full(target.shape[1], weights.sum())])

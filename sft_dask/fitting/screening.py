@@ -11,11 +11,12 @@ from sft_dask.core.classes import ClassMeans
 from sft_dask.core.moments import Centred, Moments, moments_of
 from sft_dask.core.sampling import Sample
 from sft_dask.core.summary import Evidence, Labelled, Pairs, Summary
+from sft_dask.core.values import Measured
 from sft_dask.fitting.outlier_passes import Sifted
 from sft_dask.storage.readers.base import some
 from sft_dask.storage.rows import Rows
 from sft_dask.transfer.coverage import Coverage, MissedClasses
-from sft_dask.transfer.differences import A_SAMPLE, find_difference
+from sft_dask.transfer.differences import A_SAMPLE, Difference, find_difference
 from sft_dask.transfer.extent import Extent, Outline
 from sft_dask.transfer.kernels import spread
 from sft_dask.transfer.repeats import first_copies
@@ -28,6 +29,7 @@ SAMPLE_HOLDS = 0.7
 UNCOVERED = 0.45
 """The share of the target with no pair near, from which the user is told. Skewed classes give less."""
 NAMED_CLASSES = 20
+LEAST_MEASURED = 6
 
 
 @dataclass(frozen=True)
@@ -59,16 +61,16 @@ def screen(
 ) -> tuple[Evidence, Evidence | None, Screening, list[Extent | Outline]]:
     """Return the evidence to learn from, the same as given if that differs, the doubts, and both extents.
 
-    `read` has any of "labelled", "source" and "target". A fit that is not `thorough` holds no pairs out, and
-    is so quick that it can afford to compare moments only.
+    `read` has any of "labelled", "source", "target" and "labelled_target". A fit that is not `thorough` holds
+    no pairs out, and is so quick that it can afford to compare moments only.
     """
-    kept = {role: sifted.kept for role, sifted in read.items()}
+    kept = {role: sifted.kept for role, sifted in read.items() if role != "labelled_target"}
     extents = {role: _extent(summary, thorough) for role, summary in kept.items()}
     distinct, doubts = _distinct_pairs(pairs.kept, kept, extents) if thorough else (pairs.kept, [])
     evidence, given = _evidence(distinct, paired, kept, thorough), None
     outliers = tuple(text for sifted in (pairs, *read.values()) for text in sifted.found)
     if outliers or distinct is not pairs.given:
-        with_all = {role: replace(kept[role], moments=read[role].given.moments) for role in read}
+        with_all = {role: replace(kept[role], moments=read[role].given.moments) for role in kept}
         given = _evidence(pairs.given, paired, with_all, thorough)
 
     for role, extent in extents.items():
@@ -83,6 +85,11 @@ def screen(
             "the verdict does not speak for those. Add pairs from all of the data"
         )
         doubts.append(Doubt(text, coverage.uncovered))
+    if (known := read.get("labelled_target")) and known.kept.sample:
+        # These may be of one class, or of a new one, so they need only be a part of the target.
+        rows, whole = known.kept.sample.rows, read["target"].name if "target" in read else paired[1].name
+        difference = find_difference(rows[spread(len(rows), PROBE_ROWS)], of_target, paired[1].feature_names)
+        doubts += [_unlike(difference, (known.name, whole), difference.share)] if difference else []
     of_source = extents.get("source") or extents.get("labelled") or _extent(evidence.source, thorough)
     return evidence, given, Screening(outliers, tuple(doubts), coverage), [of_source, of_target]
 
@@ -140,16 +147,29 @@ def _distinct_pairs(
 
 def distinct_labelled(labelled: Labelled) -> Labelled:
     """Drop repeats with the same label, if they are many: each would vouch for its copy when left out."""
-    first = first_copies([labelled.rows], [None])
-    repeated = (first != np.arange(len(first))) & (labelled.labels[first] == labelled.labels)
+    repeated = _repeated(labelled.rows, labelled.labels)
     # Classes that would shrink to a row or two are tight, not repeated.
     if repeated.mean() < MANY_REPEATS or np.sum(~repeated) < 3 * len(labelled.classes.labels):
         return labelled
     rows, labels = labelled.rows[~repeated], labelled.labels[~repeated]
-    if len(first) < labelled.moments.count:
+    if len(repeated) < labelled.moments.count:
         return Labelled(labelled.moments, labelled.classes, rows, labels)
     classes = ClassMeans.of(Centred.of(rows, single=False), *np.unique(labels, return_inverse=True))
     return Labelled(moments_of(rows, labelled.moments.feature_names), classes, rows, labels)
+
+
+def distinct_measured(measured: Measured) -> Measured:
+    """The same for rows with values, such as the repeated scans of one sample."""
+    repeated = _repeated(measured.rows, measured.values)
+    if repeated.mean() < MANY_REPEATS or np.sum(~repeated) < LEAST_MEASURED:
+        return measured
+    rows, values = measured.rows[~repeated], measured.values[~repeated]
+    return replace(measured, rows=rows, values=values) if measured.sampled else Measured.of(rows, values)
+
+
+def _repeated(rows: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    first = first_copies([rows], [None])
+    return (first != np.arange(len(rows))) & (answers[first] == answers).reshape(len(rows), -1).all(axis=1)
 
 
 def _extent(summary: Summary, thorough: bool) -> Extent | Outline:
@@ -170,11 +190,13 @@ def _compare(
         rows = summary.sample.rows
         if reverse := find_difference(rows[spread(len(rows), PROBE_ROWS)], of_pairs, names):
             difference, which, unchecked = reverse, which[::-1], max(unchecked, reverse.share)
-    if difference is None:
-        return []
+    return [_unlike(difference, which, unchecked)] if difference else []
+
+
+def _unlike(difference: Difference, which: tuple[str, ...], unchecked: float) -> Doubt:
     rows_of = "The rows" if difference.share == 1 else f"About {difference.share:.0%} of the rows"
     text = f"{rows_of} of {which[0]} are unlike those of {which[1]}, so the answers may be wrong"
-    return [Doubt(f"{text}: {difference.text}", unchecked)]
+    return Doubt(f"{text}: {difference.text}", unchecked)
 
 
 def missed_classes(

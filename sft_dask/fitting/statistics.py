@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -18,7 +17,7 @@ from sft_dask.fitting.inputs import Inputs, Side
 from sft_dask.fitting.needs import Needs, bounded_rows
 from sft_dask.fitting.outlier_passes import Sifted, sift, sift_pairs
 from sft_dask.fitting.preparation import Preparation
-from sft_dask.fitting.screening import Doubt, Screening, distinct_labelled, screen
+from sft_dask.fitting.screening import Doubt, Screening, distinct_labelled, distinct_measured, screen
 from sft_dask.fitting.settings import MapSettings
 from sft_dask.parallel.summaries import summarise, summarise_pairs
 from sft_dask.storage.labels import warn_of_odd_classes
@@ -104,8 +103,8 @@ def gather_statistics(inputs: Inputs, needs: Needs, seed: int, stages: Stages = 
 
     labelled_target = None
     if given := inputs.labelled_target:
-        rows, size = target.preparation.apply(given.rows), needs.sample(paired[1].n_columns, labelled=True)
-        labelled_target = stages.result("labelled_target", partial(summarise, rows, given.labels, size, seed))
+        summary("labelled_target", given.rows, target, given.labels)
+        labelled_target = read["labelled_target"].kept
 
     evidence, as_given, screening, extents = screen(pairs, paired, read, thorough=needs.samples)
     _refuse_crossed_pairs(evidence, paired[0].name, paired[1].name)
@@ -116,6 +115,7 @@ def gather_statistics(inputs: Inputs, needs: Needs, seed: int, stages: Stages = 
     common = evidence, source, target, target_rows, screening, as_given, labelled_target
     if needs.values:
         measured = _measured(read["labelled"].kept) if "labelled" in read else None
+        measured = measured and distinct_measured(measured)
         return MeasuredStatistics(*common, measured, _measured(labelled_target), *_value_columns(inputs))
     if labelled:
         return LabelledStatistics(*common, distinct_labelled(labelled))

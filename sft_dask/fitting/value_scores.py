@@ -10,7 +10,7 @@ import numpy as np
 
 from sft_dask.core.row_blocks import Block
 from sft_dask.fitting.regressors import FittedRegressor
-from sft_dask.fitting.scoring import Sums
+from sft_dask.fitting.scoring import Sums, checked_weights, open_weights, total_weight
 from sft_dask.parallel.passes import fold
 from sft_dask.storage.aligning import match_labels
 from sft_dask.storage.labels import split_by_labels
@@ -54,23 +54,31 @@ class ValueScores:
         return rows
 
 
-def score_values(fitted: FittedRegressor, rows: Rows, values: Values) -> ValueScores:
+def score_values(
+    fitted: FittedRegressor, rows: Rows, values: Values, sample_weight: Any = None
+) -> ValueScores:
     values = values.matched(fitted.verdict.names, len(fitted.verdict.names), "the model")
     # Measured from the middle of the calibration's range, the sums of squares do not cancel.
     middle = (fitted.range.low + fitted.range.high) / 2
     make = partial(Sums, partial(_terms, fitted.head, middle, fitted.half_width(COVERAGE)))
-    rows, known, _ = split_by_labels(rows, match_labels(rows, values), "left out of the score")
-    totals = fold([rows, known], make, "Scoring").total
-    squares, bias, covered, mean, true_squares = totals / rows.n_rows
+    kept, known, _ = split_by_labels(rows, match_labels(rows, values), "left out of the score")
+    totals = fold([kept, known, *open_weights(sample_weight, rows, kept)], make, "Scoring").total
+    squares, bias, covered, mean, true_squares = totals[1:] / total_weight(totals[0, 0])
     variance = true_squares - mean**2
     varies = variance > 1e-14 * true_squares
     r2 = np.where(varies, 1 - squares / np.where(varies, variance, 1), squares == 0)
     expected = np.atleast_1d(fitted.verdict.error)
-    return ValueScores(rows.n_rows, fitted.verdict.names, expected, np.sqrt(squares), bias, r2, covered)
+    return ValueScores(kept.n_rows, fitted.verdict.names, expected, np.sqrt(squares), bias, r2, covered)
 
 
 def _terms(
-    head: ValueHead, middle: np.ndarray, half: np.ndarray, block: Block, true: np.ndarray
+    head: ValueHead,
+    middle: np.ndarray,
+    half: np.ndarray,
+    block: Block,
+    true: np.ndarray,
+    weights: np.ndarray | None = None,
 ) -> np.ndarray:
     errors, centred = head(block) - true, true - middle
-    return np.stack([errors**2, errors, np.abs(errors) <= half, centred, centred**2]).sum(axis=1)
+    terms = np.ones_like(errors), errors**2, errors, np.abs(errors) <= half, centred, centred**2
+    return checked_weights(weights, len(true)) @ np.stack(terms)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import secrets
 import sys
 import warnings
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from sft_dask.callers import users_level
 from sft_dask.core.row_blocks import Block, dense
 from sft_dask.errors import DataWarning
 from sft_dask.storage.rows import Rows
@@ -71,7 +71,7 @@ class WatchedRows(Rows):
         if _on_worker():
             sys.modules["distributed"].warn(text, DataWarning)
         else:
-            warnings.warn(text, DataWarning, _users_frame())
+            warnings.warn(text, DataWarning, users_level())
 
 
 def _probed(count: int) -> np.ndarray:
@@ -96,11 +96,3 @@ def _on_worker() -> bool:
         return "distributed" in sys.modules and bool(sys.modules["distributed"].get_worker())
     except ValueError:
         return False
-
-
-def _users_frame() -> int:
-    """Return the `stacklevel` of the first frame outside this package, for the caller's warning."""
-    level, frame = 0, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "sft_dask":
-        level, frame = level + 1, frame.f_back
-    return level

@@ -14,10 +14,19 @@ import pytest
 from problems import digits_task, fit_classifier, fit_map, synthetic
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import RidgeClassifier
+from sklearn.linear_model import Ridge, RidgeClassifier
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import QuantileTransformer
 
-from sft_dask import DataWarning, InputError, SparseFeatureTransformer, TransferClassifier, export, load
+from sft_dask import (
+    DataWarning,
+    InputError,
+    SparseFeatureTransformer,
+    TransferClassifier,
+    TransferRegressor,
+    export,
+    load,
+)
 from sft_dask.cli.main import run
 
 TASK = synthetic(n=300)
@@ -123,6 +132,14 @@ def test_each_step_of_a_preparation(exported, steps):
     assert_same_values(exported(model), model.transform, rows)
 
 
+@pytest.mark.parametrize("columns", [0, [0], [0, 1]])
+@pytest.mark.parametrize("regressor", [None, Ridge()])
+def test_a_regressor_of_rows_with_a_large_offset(exported, columns, regressor):
+    task = changed(TASK, "target", lambda rows: rows + 1e4) | {"labels": TASK["source"][:, columns]}
+    model = fit_classifier(TransferRegressor(regressor=regressor), task)
+    assert_same_values(exported(model), model.predict, task["target"])
+
+
 def test_models_that_the_first_release_stored(exported):
     rows = np.load(STORED / "rows.npz")
     for name in ("classifier.zarr", "svm.zarr"):
@@ -137,6 +154,7 @@ def test_what_cannot_be_expressed_is_refused_by_name(tmp_path):
     for model, name in (
         (fit_map(SparseFeatureTransformer(source_prepare=[step], **EXPLICIT), TASK), "QuantileTransformer"),
         (fit_classifier(TransferClassifier(classifier=forest), TASK), "RandomForestClassifier"),
+        (fit_classifier(TransferRegressor(regressor=KNeighborsRegressor()), TASK), "KNeighborsRegressor"),
         (forest, "not RandomForestClassifier"),
     ):
         with pytest.raises(InputError, match=name):

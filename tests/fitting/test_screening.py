@@ -8,7 +8,14 @@ import pytest
 from problems import digits_task, fit_classifier, fit_map, stored, synthetic
 from scipy import sparse
 
-from sft_dask import SparseFeatureTransformer, TransferClassifier, TransferWarning, load, moments
+from sft_dask import (
+    SparseFeatureTransformer,
+    TransferClassifier,
+    TransferRegressor,
+    TransferWarning,
+    load,
+    moments,
+)
 
 TASK = synthetic(n=400, source_width=16, target_width=14, n_pairs=100, n_classes=5)
 EXPLICIT = {"gamma": 0.5, "scaling": "global"}
@@ -119,6 +126,27 @@ def test_repeated_labelled_rows_do_not_vouch_for_each_other():
     model, said = judged(TASK | {"source": TASK["source"][places], "labels": guessed[places]}, classify=True)
     assert model.verdict_.agreement.source_accuracy < 0.35
     assert "no better than guessing" in said
+
+
+def test_repeated_scans_do_not_vouch_for_each_other():
+    task, places = synthetic(n=30, source_width=60), np.tile(np.arange(30), 3)
+    rng = np.random.default_rng(0)
+    scans = task["source"][places] + 0.02 * rng.standard_normal((90, 60))
+    unrelated = rng.standard_normal(30)
+    with pytest.warns(TransferWarning, match="no better than the mean"):
+        model = fit_classifier(TransferRegressor(), task | {"source": scans, "labels": unrelated[places]})
+    assert model.verdict_.source_error > 0.8 * unrelated.std()
+
+
+def test_labelled_target_rows_are_checked_too():
+    rows, labels = TASK["target"][:40], TASK["truth"][:40]
+    with pytest.warns(TransferWarning, match="labeled_target are unlike those of X_target.* times as large"):
+        fit_classifier(TransferClassifier(), TASK, labeled_target=(rows * 100, labels))
+    with pytest.warns(TransferWarning, match="labeled_target has an outlier, counting from 0: row 3"):
+        model = fit_classifier(
+            TransferClassifier(), TASK, labeled_target=(changed(rows, (3, 0), 1e6), labels)
+        )
+    assert model.score(TASK["target"], TASK["truth"]) > 0.9
 
 
 def test_a_rounded_copy_of_a_pair_among_the_rows_does_not_hand_back_its_label(digits):
