@@ -28,7 +28,7 @@ from sft_dask.transfer.teacher import Lesson
 from sft_dask.transfer.validation import with_few_pairs
 
 JUDGED_ROWS = 2000
-"""Target rows on which a classifier of the mapped rows is calibrated."""
+"""Rows on which a classifier of the mapped rows is calibrated, and from which familiarity is set."""
 
 
 def fit_classifier(
@@ -40,8 +40,9 @@ def fit_classifier(
         teaching.labelled, given, affine, settings.classifier, settings.map.random_state
     )
     report(STAGE, 0, 1)
+    sample, pairs = statistics.evidence.target_sample.rows, statistics.evidence.pairs
     familiarity = Task(
-        STAGE, fit_familiarity, teaching.labelled, given, affine, statistics.evidence.target_sample.rows
+        STAGE, fit_familiarity, teaching.labelled.thinned(JUDGED_ROWS), given, affine, sample, pairs
     )
     if teaching.lesson is None or not judged.folds:
         head = training.head()

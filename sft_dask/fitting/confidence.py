@@ -32,7 +32,9 @@ def with_confidence(
     r2 = verdict.ridge.r2 if verdict.ridge else 0.0
     belief = belief_from_pairs(labels, on_pairs, trained.before[:count], trained.on_target, r2)
     belief = belief if lesson.check else belief.of_unchecked_source()
-    belief = belief.doubted(verdict.unchecked)
+    # The source classifier cannot tell when a pair of a new class is taken for an old one.
+    new = max(given.new.mean(), given.new[trained.on_target.argmax(axis=1)].mean())
+    belief = belief.doubted(max(verdict.unchecked, new / 2))
     if len(codes):
         scores = trained.on_target * factor_for(trained.on_target, belief.accuracy().estimate)
         belief = belief.given_labels(

@@ -50,8 +50,9 @@ RECORDS = {
     "KernelHead": Record("transfer.heads.KernelHead", "scale weights bias landmarks landmark_weights rooted"),
     "Calibration": Record("transfer.calibration.Calibration", "factor thresholds"),
     "Familiarity": Record(
-        "transfer.familiarity.Familiarity", "scale axes along outside prototypes slope intercept"
+        "transfer.familiarity.Familiarity", "scale axes along outside likeness slope intercept"
     ),
+    "Likeness": Record("transfer.familiarity.Likeness", "prototypes crowd least_crowding trend"),
     "Accuracy": Record("transfer.accuracy.Accuracy", "estimate low high"),
     "ClassFacts": Record(
         "fitting.label_verdict.ClassFacts",

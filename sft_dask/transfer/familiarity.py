@@ -10,12 +10,17 @@ from scipy.special import expit, logit
 
 from sft_dask.core.row_blocks import Block, dense
 from sft_dask.core.scaling import AffineMap, Scale
-from sft_dask.core.summary import Labelled
+from sft_dask.core.summary import Labelled, Pairs
 from sft_dask.transfer.heads import STEP_VALUES
-from sft_dask.transfer.kernels import spread
+from sft_dask.transfer.kernels import Ridge, spread
 from sft_dask.transfer.target_labels import TargetLabels
 
-PROTOTYPES, NEAREST = 1024, 3
+PROTOTYPES, GROUP_ROWS, MOST_HALVINGS = 512, 16, 3
+"""A class of enough rows is halved, again and again, so that each of its modes has a prototype."""
+CROWD_ROWS, NEAREST, CROWD_WEIGHT = 512, 3, 0.5
+TREND_PAIRS = 500
+WIDEST_UNIT = 30.0
+"""No feature's unit exceeds so many of its own deviations, so that one which hardly varied is watched too."""
 AXES, REFERENCE_ROWS = 32, 2000
 ORDINARY = 0.975
 """The share of the fit's target rows whose distance counts as ordinary."""
@@ -25,11 +30,29 @@ LEAST_DAMPING = 0.01
 
 
 @dataclass(frozen=True)
+class Likeness:
+    """A scaled row's largest cosine with the prototypes, with two corrections.
+
+    A row that is far closer to other target rows than to any prototype lies in a cluster of its own. And the
+    pairs show in which direction rows are unlike the labelled ones in the source, where no map blurs them.
+    """
+
+    prototypes: np.ndarray  # (p, d_t), the directions of groups of labelled rows
+    crowd: np.ndarray  # (m, d_t), those of some target rows
+    least_crowding: float  # so that a row which is near to nothing gains nothing by it
+    trend: np.ndarray  # (d_t,)
+
+    def __call__(self, scaled: np.ndarray) -> np.ndarray:
+        rows = _directions(scaled)
+        crowding = np.maximum(_crowding(rows, self.crowd), self.least_crowding)
+        return (rows @ self.prototypes.T).max(axis=1) - CROWD_WEIGHT * crowding + rows @ self.trend
+
+
+@dataclass(frozen=True)
 class Familiarity:
     """Of a scaled row z:
 
     nearness = min(1, 1 / (|z|^2 outside + (z @ axes)^2 @ along)), which is 1 for an ordinary row;
-    likeness = the mean of its `NEAREST` largest cosines with the prototypes;
     familiarity = nearness^2 expit(slope likeness + intercept).
     """
 
@@ -37,15 +60,13 @@ class Familiarity:
     axes: np.ndarray  # (d_t, r), the target's principal ones
     along: np.ndarray  # (r,)
     outside: float
-    prototypes: np.ndarray  # (p, d_t), the directions of labelled rows in the target's space
+    likeness: Likeness
     slope: float
     intercept: float
 
     def __call__(self, block: Block) -> np.ndarray:
         def measure(scaled: np.ndarray) -> np.ndarray:
-            return self._nearness(scaled) ** 2 * expit(
-                self.slope * _likeness(scaled, self.prototypes) + self.intercept
-            )
+            return self._nearness(scaled) ** 2 * expit(self.slope * self.likeness(scaled) + self.intercept)
 
         return self._by_steps(measure, block)
 
@@ -63,37 +84,66 @@ class Familiarity:
         return 1 / np.maximum(np.nan_to_num(distances, nan=np.inf), 1)
 
     def _by_steps(self, measure: Callable[[np.ndarray], np.ndarray], block: Block) -> np.ndarray:
-        step = max(64, STEP_VALUES // max(self.prototypes.shape))
+        step = max(64, STEP_VALUES // max(len(self.axes), CROWD_ROWS, len(self.likeness.prototypes)))
         starts = range(0, max(block.shape[0], 1), step)
         return np.concatenate([measure(self.scale.apply(dense(block[at : at + step]))) for at in starts])
 
 
 def fit_familiarity(
-    labelled: Labelled, given: TargetLabels, affine: AffineMap, target: np.ndarray
+    labelled: Labelled, given: TargetLabels, affine: AffineMap, target: np.ndarray, pairs: Pairs
 ) -> Familiarity:
     """`target` holds sampled target rows, against which the levels are set."""
     target = target[spread(len(target), REFERENCE_ROWS)]
-    scale = Scale(target.mean(axis=0, dtype=np.float64), affine.target.divisor)
+    mean, deviation = target.mean(axis=0, dtype=np.float64), target.std(axis=0, dtype=np.float64)
+    widest = np.where(deviation > 1e-14 * np.abs(mean), WIDEST_UNIT * deviation, np.inf)
+    scale = Scale(mean, np.minimum(affine.target.divisor, widest))
     scaled = scale.apply(target)
     axes, along, outside = _metric(scaled[::2])
     unseen = scaled[1::2] if len(scaled) > 1 else scaled
     ordinary = np.quantile((unseen**2).sum(axis=1) * outside + (unseen @ axes) ** 2 @ along, ORDINARY) or 1.0
 
-    source = labelled.thinned(PROTOTYPES).rows
-    known = np.vstack([affine(source), given.rows[spread(len(given.rows), PROTOTYPES)]])
-    prototypes = _directions(scale.apply(known)).astype(np.float32)
-    levels = np.quantile(_likeness(unseen, prototypes), list(LEVELS))
-    low, high = logit(list(LEVELS.values()))
-    slope = (high - low) / max(levels[1] - levels[0], 1e-3)
-    return Familiarity(
-        scale,
-        axes,
-        along / ordinary,
-        float(outside / ordinary),
-        prototypes,
-        float(slope),
-        float(low - slope * levels[0]),
-    )
+    centres = _centres(affine.source.apply(labelled.rows), labelled.codes)
+    mapped = scale.apply(affine.target.undo(centres @ affine.mapping))
+    prototypes = _directions(np.vstack([mapped, _centres(scale.apply(given.rows), given.codes)]))
+    trend, probe = np.zeros(len(mean)), spread(len(pairs.source), TREND_PAIRS)
+    if not given.new.any():  # the source would call the new classes unfamiliar
+        in_source = (_directions(affine.source.apply(pairs.source[probe])) @ _directions(centres).T).max(
+            axis=1
+        )
+        trend = Ridge(_directions(scale.apply(pairs.target[probe]))).fit(in_source[:, None]).weights[:, 0]
+    crowd = _directions(scaled[spread(len(scaled), CROWD_ROWS)])
+    least = float(np.quantile(_crowding(_directions(unseen), crowd), 0.25))
+    likeness = Likeness(prototypes.astype(np.float32), crowd.astype(np.float32), least, trend)
+
+    levels, (low, high) = np.quantile(likeness(unseen), list(LEVELS)), logit(list(LEVELS.values()))
+    slope = float((high - low) / max(levels[1] - levels[0], 1e-3))
+    intercept = float(low - slope * levels[0])
+    return Familiarity(scale, axes, along / ordinary, float(outside / ordinary), likeness, slope, intercept)
+
+
+def _crowding(rows: np.ndarray, crowd: np.ndarray) -> np.ndarray:
+    """Average the cosines with the nearest of the crowd but the first, which may be the row itself."""
+    return np.sort(rows @ crowd.T, axis=1)[:, -NEAREST - 1 : -1].sum(axis=1) / NEAREST
+
+
+def _centres(scaled: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Return the means of groups of rows, each within one class."""
+    groups = [scaled[codes == code] for code in np.unique(codes)]
+    for _ in range(MOST_HALVINGS):
+        if 2 * len(groups) <= PROTOTYPES:
+            groups = [half for group in groups for half in _halves(group)]
+    return np.reshape([group.mean(axis=0) for group in groups], (-1, scaled.shape[1]))
+
+
+def _halves(rows: np.ndarray) -> list[np.ndarray]:
+    """Cut a group across its longest axis, if it is large enough."""
+    if len(rows) < GROUP_ROWS:
+        return [rows]
+    centred, along = rows - rows.mean(axis=0), np.random.default_rng(0).standard_normal(len(rows))
+    for _ in range(5):
+        along = centred @ (along @ centred)
+        along /= np.abs(along).max() or 1.0
+    return [half for half in (rows[along > 0], rows[along <= 0]) if len(half)]
 
 
 def _metric(scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
@@ -113,8 +163,3 @@ def _metric(scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
 def _directions(scaled: np.ndarray) -> np.ndarray:
     scaled = scaled / (np.abs(scaled).max(axis=1, keepdims=True) + 1e-300)
     return scaled / (np.linalg.norm(scaled, axis=1, keepdims=True) + 1e-300)
-
-
-def _likeness(scaled: np.ndarray, prototypes: np.ndarray) -> np.ndarray:
-    cosines, nearest = _directions(scaled) @ prototypes.T, min(NEAREST, len(prototypes))
-    return np.partition(cosines, -nearest, axis=1)[:, -nearest:].mean(axis=1)

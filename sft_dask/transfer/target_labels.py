@@ -18,7 +18,7 @@ from sft_dask.transfer.products import product
 from sft_dask.transfer.self_training import SelfTraining, guess, with_truth
 from sft_dask.transfer.space import Member, Space, combine
 
-FOLDS = 3
+FOLDS, SEEDING_ROUNDS = 3, 4
 SHRINKAGES = (0.1, 0.6)
 PAIR_WORTH = 0.3
 """The weight of a pair's label beside a true one, for the classes that have true ones."""
@@ -69,18 +69,18 @@ class TargetLabels:
 def with_new_classes(training: SelfTraining, given: TargetLabels) -> Member:
     """Return a first classifier of all classes. Rows nearest to the mean of a new class are taken for it."""
     students, labels, truth = training.students, training.labels, training.truth
-    space, guesses = students.space, guess(training.start.on_all_rows())
-    weights, rows = given.widened(guesses), space.rows
-    weights[space.labelled] = truth
-    counts = weights.sum(axis=0) + 1e-3
-    means = product(rows.T, weights).T / counts[:, None]
-    closeness = product(rows, means.T) - (means**2).sum(axis=1) / 2
-    squares = np.einsum("nd,nd->n", rows, rows)
-    within = max(float(np.mean(squares - 2 * closeness.max(axis=1))), 0.0)
-    closeness += within / (2 * np.maximum(counts, 1))  # the noise of a mean of few rows lengthens it
-    closeness *= blend([closeness[space.paired][:, ~given.new]], labels)[0]
-    guesses = given.amended(guesses, guess(closeness))
-    members = students.fit(with_truth(guesses, truth, 1))
+    space, known = students.space, guess(training.start.on_all_rows())
+    guesses, squares = given.widened(known), np.einsum("nd,nd->n", space.rows, space.rows)
+    for _ in range(SEEDING_ROUNDS):
+        guesses[space.labelled] = truth
+        counts = guesses.sum(axis=0) + 1e-3
+        means = product(space.rows.T, guesses).T / counts[:, None]
+        closeness = product(space.rows, means.T) - (means**2).sum(axis=1) / 2
+        within = max(float(np.mean(squares - 2 * closeness.max(axis=1))), 0.0)
+        closeness += within / (2 * np.maximum(counts, 1))  # the noise of a mean of few rows lengthens it
+        closeness *= blend([closeness[space.paired][:, ~given.new]], labels)[0]
+        guesses = given.amended(known, guess(closeness))
+    members = students.fit(with_truth(guesses, truth, 0))
     return combine(blend([m.held_out[: space.n_pairs] for m in members], guesses[space.paired]), members)
 
 
