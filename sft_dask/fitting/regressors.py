@@ -27,7 +27,7 @@ from sft_dask.fitting.maps import FittedMap, JudgedMap
 from sft_dask.fitting.settings import RegressorSettings
 from sft_dask.fitting.statistics import MeasuredStatistics
 from sft_dask.fitting.value_teachers import Teacher, teacher_of
-from sft_dask.fitting.value_verdict import Errors, ValueVerdict, judge_values, odd_pair
+from sft_dask.fitting.value_verdict import Errors, ValueVerdict, judge_values, odd_pair, odd_values
 from sft_dask.parallel.tasks import Task
 from sft_dask.progress import report
 from sft_dask.transfer import value_routes
@@ -150,6 +150,8 @@ def fit_regressor(
     deviation = teacher.measured.value_moments.deviation
     verdict = judge_values(errors, without, deviation, outside, names, teacher.is_vector, judged.verdict)
     odd = odd_pair(errors.pairs, anchors.values[:n_pairs], names)
+    if statistics.measured:
+        odd += odd_values(statistics.measured.value_moments, names)
     shown = spread(len(held_out), SHOWN_ANCHORS)
     checks = Checks(
         (anchors.values + held_out)[shown],

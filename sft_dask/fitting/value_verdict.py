@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from sft_dask.core.values import ValueMoments
 from sft_dask.fitting.verdict import OUTLOOK, Verdict
 from sft_dask.markup import html_table
 
@@ -18,6 +19,7 @@ USELESS = 0.9
 MANY_OUTSIDE = 0.25
 ODD_PAIR, ODD_PAIR_SHARE = 8.0, 0.5
 """A pair is named if its error is this many times the median, and is this share of all the squared error."""
+ODD_VALUE_SHARE = 0.7
 SHOWN_COLUMNS = 10
 
 
@@ -238,4 +240,17 @@ def odd_pair(errors: np.ndarray, references: np.ndarray, names: tuple[str, ...])
         f"One pair makes {sizes[worst] / sizes.sum():.0%} of the transfer's squared error: the one whose "
         f"{names[column]} is {references[worst, column]:.4g} by the source's calibration. Check that its two "
         "rows are the same sample, or leave it out"
+    ]
+
+
+def odd_values(values: ValueMoments, names: tuple[str, ...]) -> list[str]:
+    """Name a labelled value that alone makes most of its column's variance, as a slip in typing does."""
+    extremes = np.where(
+        values.highest - values.mean > values.mean - values.lowest, values.highest, values.lowest
+    )
+    shares = (extremes - values.mean) ** 2 / np.where(values.squares > 0, values.squares, np.inf)
+    return [
+        f"One labelled value of {name}, {extreme:.6g}, makes {share:.0%} of its variance. Check that value"
+        for name, extreme, share in zip(names, extremes, shares, strict=True)
+        if share > ODD_VALUE_SHARE and values.count >= ENOUGH_LABELLED
     ]

@@ -217,6 +217,12 @@ def test_a_constant_value_is_predicted_with_a_warning(task):
     np.testing.assert_allclose(model.predict_interval(task.target), 0.1)
 
 
+def test_a_mistyped_value_is_named():
+    with pytest.warns(TransferWarning) as caught:
+        ONE.fit(TransferRegressor(), np.where(np.arange(100) == 3, 512.0, ONE.y))
+    assert any("One labelled value of y, 512," in str(each.message) for each in caught)
+
+
 def test_rows_with_no_value_count_as_unlabelled():
     task = unrelated()
     with pytest.warns(DataWarning, match="no label for 100 of its 400 rows"):
