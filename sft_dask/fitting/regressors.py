@@ -56,6 +56,13 @@ class Checks:
     untransferred: np.ndarray | None
     n_pairs: int
 
+    def thinned(self, most: int) -> Checks:
+        kept = spread(len(self.reference), most)
+        untransferred = None if self.untransferred is None else self.untransferred[kept]
+        return Checks(
+            self.predicted[kept], self.reference[kept], untransferred, int(np.sum(kept < self.n_pairs))
+        )
+
 
 @dataclass(frozen=True)
 class FittedRegressor:
@@ -111,9 +118,7 @@ def fit_regressor(
     evidence, affine = with_few_pairs(statistics.evidence), judged.map.affine
     pairs, prior = evidence.pairs, confirmed_prior(statistics, settings.map)
     if not judged.folds:
-        raise InputError(
-            f"only {pairs.count} pairs are distinct, but a regression needs at least {LEAST_ROWS}"
-        )
+        raise InputError(f"a regression needs at least {LEAST_ROWS} distinct pairs, not {pairs.count}")
     teacher, n_pairs = teacher_of(statistics, affine.source, settings), len(pairs.source)
     report(STAGE, 1, 2)
 
@@ -137,31 +142,35 @@ def fit_regressor(
         held_out[n_pairs:] *= 1 + share / max(len(kept) - 1, 1)  # as if each had been left out of the shift
 
     errors = Errors(teacher.squared_error, teacher.n_checked, held_out[:n_pairs], held_out[n_pairs:])
-    straight = without = None
+    calibrated, outside = _range(evidence, affine, teacher, anchors, head, np.sqrt(errors.expected()[0]))
+    straight = None
     if prior is not None and prior.source_shared().all():
         straight = teacher.predict(anchors.rows @ prior.backward())
-        missed = straight - anchors.values
+    checks = Checks(anchors.values + held_out, anchors.values, straight, n_pairs)
+    verdict = _verdict(statistics, teacher, errors, checks, outside, judged)
+    report(STAGE, 2, 2)
+    return FittedRegressor(settings, judged.map, head, calibrated, checks.thinned(SHOWN_ANCHORS), verdict)
+
+
+def _verdict(
+    statistics: MeasuredStatistics,
+    teacher: Teacher,
+    errors: Errors,
+    checks: Checks,
+    outside: float,
+    judged: JudgedMap,
+) -> ValueVerdict:
+    without, n_pairs, width = None, checks.n_pairs, checks.reference.shape[1]
+    if checks.untransferred is not None:
+        missed = checks.untransferred - checks.reference
         without = replace(errors, pairs=missed[:n_pairs], labelled=missed[n_pairs:])
-    calibrated, outside = _range(evidence, affine, teacher, anchors, head, np.sqrt(errors.expected()[0]))
-    width = held_out.shape[1]
-    names = statistics.value_names or (
-        ("y",) if width == 1 else tuple(f"y{column}" for column in range(width))
-    )
+    names = statistics.value_names or tuple(f"y{column}" if width > 1 else "y" for column in range(width))
     deviation = teacher.measured.value_moments.deviation
     verdict = judge_values(errors, without, deviation, outside, names, teacher.is_vector, judged.verdict)
-    odd = odd_pair(errors.pairs, anchors.values[:n_pairs], names)
+    odd = odd_pair(errors.pairs, checks.reference[:n_pairs], names)
     if statistics.measured:
         odd += odd_values(statistics.measured.value_moments, names)
-    shown = spread(len(held_out), SHOWN_ANCHORS)
-    checks = Checks(
-        (anchors.values + held_out)[shown],
-        anchors.values[shown],
-        None if straight is None else straight[shown],
-        int(np.sum(shown < n_pairs)),
-    )
-    report(STAGE, 2, 2)
-    verdict = replace(verdict, warnings=(*verdict.warnings, *odd))
-    return FittedRegressor(settings, judged.map, head, calibrated, checks, verdict)
+    return replace(verdict, warnings=(*verdict.warnings, *odd))
 
 
 def _range(
