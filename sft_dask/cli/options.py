@@ -67,6 +67,7 @@ TRANSFORMER = {
     "tol": flag(float, "X", "The residual at which to stop. Default: 0.001.", "Solver"),
     "max_iter": flag(int, "N", "Default: 1000.", "Solver"),
     "column_blocks": flag(str, "N|auto", "Blocks of the map to spread over workers.", "Solver"),
+    "device": flag(str, "cpu|cuda|cuda:N", "Where the large products run. Default: cpu.", "Where work runs"),
 }
 CLASSIFIER = {
     "classifier": flag(str, "auto|svm|logistic", "auto trains from streamed class moments.", "Model"),

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from sft_dask.core.devices import Array, beside, device_or_cpu, to_device, to_numpy
 from sft_dask.core.moments import Moments
 from sft_dask.core.row_blocks import Block
 
@@ -63,3 +66,24 @@ class AffineMap:
             weights = self.mapping / self.source.divisor[:, None]
             return self.target.undo(block @ weights - self.source.offset @ weights)
         return self.target.undo(self.source.apply(block) @ self.mapping)
+
+
+@dataclass(frozen=True)
+class PlacedMap:
+    """An affine map, with the device that multiplies its dense blocks on any machine that has it."""
+
+    affine: AffineMap
+    device: str
+
+    @cached_property
+    def _mapping(self) -> Array:
+        return to_device(self.affine.mapping, device_or_cpu(self.device))
+
+    def __call__(self, block: Block) -> np.ndarray:
+        if sparse.issparse(block) or device_or_cpu(self.device) == "cpu":
+            return self.affine(block)
+        scaled = beside(self.affine.source.apply(block), self._mapping)
+        return self.affine.target.undo(to_numpy(scaled @ self._mapping))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PlacedMap, (self.affine, self.device)

@@ -58,6 +58,8 @@ class SparseFeatureTransformer(TransformerMixin, Face):
     max_iter : int
     column_blocks : int or "auto"
         How many blocks of the map's columns are spread over the workers.
+    device : "cpu", "cuda" or "cuda:N"
+        Where the large matrix products run. A fitted model uses the CPU wherever it finds no such GPU.
     checkpoint : path or URL, optional
         Progress is saved there, and a later fit of the same data and settings resumes from it.
     source_prepare, target_prepare : str or list, optional
@@ -102,6 +104,7 @@ class SparseFeatureTransformer(TransformerMixin, Face):
         tol: float = 1e-3,
         max_iter: int = 1000,
         column_blocks: int | str = "auto",
+        device: str = "cpu",
         checkpoint: str | os.PathLike[str] | None = None,
         source_prepare: Any = None,
         target_prepare: Any = None,
@@ -118,6 +121,7 @@ class SparseFeatureTransformer(TransformerMixin, Face):
         self.tol = tol
         self.max_iter = max_iter
         self.column_blocks = column_blocks
+        self.device = device
         self.checkpoint = checkpoint
         self.source_prepare = source_prepare
         self.target_prepare = target_prepare

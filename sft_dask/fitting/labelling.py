@@ -18,7 +18,7 @@ from sft_dask.fitting.settings import ClassifierSettings
 from sft_dask.fitting.verdict import Verdict
 from sft_dask.transfer.calibration import Calibration
 from sft_dask.transfer.familiarity import Familiarity
-from sft_dask.transfer.heads import Head
+from sft_dask.transfer.heads import Head, KernelHead
 
 STAGE, FLOAT = "Predicting", np.dtype(np.float64)
 REFIT = "It was stored by release 0.1.0: fit it again"
@@ -37,11 +37,11 @@ class FittedClassifier:
     familiarity: Familiarity | None = None
 
     def label_map(self) -> RowMap:
-        return RowMap(partial(_labels, self.head, self.classes), (), self.classes.dtype, STAGE)
+        return RowMap(partial(_labels, self._placed_head(), self.classes), (), self.classes.dtype, STAGE)
 
     def probability_map(self) -> RowMap:
         if self.calibration is None:
-            return RowMap(self.head.probabilities, self.classes.shape, FLOAT, STAGE)
+            return RowMap(self._placed_head().probabilities, self.classes.shape, FLOAT, STAGE)
         return RowMap(self._confidence().probabilities, self.classes.shape, FLOAT, STAGE)
 
     def set_map(self, coverage: float) -> RowMap:
@@ -61,6 +61,10 @@ class FittedClassifier:
         function = partial(self._confidence().table, check_coverage(coverage), columns)
         return RowMap(function, (), columns, STAGE, 32 * len(self.classes) + columns.itemsize)
 
+    def _placed_head(self) -> Head:
+        """Only a kernel head multiplies enough for each row to repay sending the row to a GPU."""
+        return self.head.on(self.map.settings.device) if isinstance(self.head, KernelHead) else self.head
+
     def _confidence(self) -> _Confidence:
         if self.familiarity is None:
             raise InputError(f"this model has no calibration for sets of labels. {REFIT}")
@@ -69,7 +73,7 @@ class FittedClassifier:
                 "this model has no calibration for sets of labels, as its fit held no pairs out. "
                 "Its verdict's warnings say why"
             )
-        return _Confidence(self.head, self.classes, self.calibration, self.familiarity)
+        return _Confidence(self._placed_head(), self.classes, self.calibration, self.familiarity)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sft_dask.core.scaling import AffineMap
+from sft_dask.core.scaling import AffineMap, PlacedMap
 from sft_dask.fitting.applying import RowMap
 from sft_dask.fitting.bands import Band, BandedFit
 from sft_dask.fitting.domain import Domain
@@ -50,7 +50,8 @@ class FittedMap:
         return self.target.open(data, name, owner, self.source, "target")
 
     def row_map(self) -> RowMap:
-        return RowMap(self.affine, self.affine.mapping.shape[1:], np.dtype(np.float64), "Transforming")
+        placed = PlacedMap(self.affine, self.settings.device)
+        return RowMap(placed, self.affine.mapping.shape[1:], np.dtype(np.float64), "Transforming")
 
     def shortfall(self) -> str | None:
         """Say why the solver stopped short of `tol`, if it did."""

@@ -10,6 +10,7 @@ import warnings
 from sklearn.exceptions import ConvergenceWarning
 
 from sft_dask.clusters.context import current_resources, one_blas_pool
+from sft_dask.clusters.devices import fitting_on
 from sft_dask.errors import DataWarning, TransferWarning
 from sft_dask.fitting.classifiers import fit_classifier
 from sft_dask.fitting.inputs import Inputs
@@ -34,7 +35,11 @@ def fit(inputs: Inputs, settings: FitSettings) -> Fitted:
     plan = plan_memory(inputs, settings.needs, settings.map, current_resources())
     plan.check()
     versions = {version for data in inputs.streamed() for version in data.versions}
-    with writing_checkpoint(settings.map.checkpoint, versions), tasks_on_workers(plan.learns_on_workers):
+    with (
+        fitting_on(settings.map.device),
+        writing_checkpoint(settings.map.checkpoint, versions),
+        tasks_on_workers(plan.learns_on_workers),
+    ):
         stages = checkpoint_of(inputs, settings)
         statistics = gather_statistics(inputs, settings.needs, settings.map.random_state, stages)
         fitted = learn(statistics, settings, stages)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sft_dask.core.devices import check_device_name
 from sft_dask.core.penalties import PENALTIES
 from sft_dask.core.scaling import SCALINGS
 from sft_dask.errors import InputError, suggestion
@@ -67,7 +68,7 @@ ALLOWED = {
     "column_blocks": Allowed(("auto",), Integral, 1),
     "random_state": Allowed((), Integral, most=2**32 - 1),
 }
-FREE_ON_RESUME = ("checkpoint", "column_blocks", "max_iter", "tol")
+FREE_ON_RESUME = ("checkpoint", "column_blocks", "device", "max_iter", "tol")
 """Left out of a checkpoint's identity, as they do not change the problem."""
 
 
@@ -84,6 +85,7 @@ class MapSettings:
     tol: float = 1e-3
     max_iter: int = 1000
     column_blocks: int | str = "auto"
+    device: str = "cpu"
     checkpoint: str | os.PathLike[str] | None = None
     source_prepare: Any = None
     target_prepare: Any = None
@@ -110,6 +112,7 @@ class MapSettings:
     def check(self) -> None:
         for name, allowed in ALLOWED.items():
             allowed.check(name, getattr(self, name))
+        check_device_name(self.device)
         if self.alpha == 0 and self.covariance_weight == 0:
             raise InputError("alpha and covariance_weight are both 0, which leaves nothing to fit")
         if not isinstance(self.checkpoint, str | os.PathLike | None):

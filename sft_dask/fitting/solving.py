@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sft_dask.clusters.context import current_client, current_resources
+from sft_dask.clusters.devices import own_device
 from sft_dask.core.problem import Problem
 from sft_dask.fitting.settings import MapSettings
 from sft_dask.parallel.blocks import ClusterExecutor
@@ -38,6 +39,7 @@ def solve_here_or_on_workers(
         max_iter=int(given.max_iter),
         n_blocks=int(n_blocks),
         seed=given.random_state,
+        device=given.device if on_workers else own_device(given.device),
         rough=rough,
     )
 
@@ -53,7 +55,7 @@ def solve_here_or_on_workers(
         problem,
         settings,
         start=start,
-        executor=ClusterExecutor(current_client()) if on_workers else None,
+        executor=ClusterExecutor(current_client(), given.device) if on_workers else None,
         resume=_saved_state(stages, key),
         on_segment=_Saver(stages, key),
         on_iteration=tell,

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from sft_dask.clusters.context import current_resources
+from sft_dask.clusters.devices import current_device, own_device
 from sft_dask.core.classes import ClassMeans
 from sft_dask.core.moments import Centred, MomentAccumulator, Moments, Scratch, band_bytes
 from sft_dask.core.sampling import Sampler
@@ -38,9 +39,10 @@ class _Summing:
         seed: int,
         labels: str | None,
         fences: Sequence[Fence] = (),
+        device: str = "cpu",
     ) -> None:
         self.fences, self.outliers = fences, [Outliers() for _ in fences]
-        self.moments = MomentAccumulator(width, band) if band else None
+        self.moments = MomentAccumulator(width, band, device) if band else None
         self.sampler = Sampler(sample, n_rows, seed) if sample else None
         self.classes: ClassMeans | None = None
         self.values: ValueMoments | None = None
@@ -139,12 +141,12 @@ def _summarise(
     width = sum(rows.n_columns for rows in parts)
     resources = current_resources() if runs_on_workers(parts) else None
     bands = covariance_bands(parts, resources) if resources and resources.n_workers else [(0, width)]
+    device = current_device() if resources else own_device(current_device())
     covariance = np.empty((width, width))
     for number, band in enumerate(bands):
         extra = labels if number == 0 else None
-        make = partial(
-            _Summing, n_rows, width, band, sample * (number == 0), seed, extra.name if extra else None, fences
-        )
+        drawing = sample * (number == 0), seed, extra.name if extra else None
+        make = partial(_Summing, n_rows, width, band, *drawing, fences, device)
         stage = f"Reading {name}" + (f", band {number + 1} of {len(bands)}" if len(bands) > 1 else "")
         total = fold([*parts, extra] if extra else parts, make, stage, band_bytes(width, band))
         assert total.moments is not None

@@ -44,7 +44,9 @@ def parameters_of(settings: FitSettings) -> Point:
     for name, value in vars(settings).items():
         if name not in vars(settings.map) and hasattr(value, "get_params"):
             found |= {f"{name}__{inner}": item for inner, item in value.get_params().items()}
-    return {name: value for name, value in found.items() if name not in ("checkpoint", "transformer")}
+    return {
+        name: value for name, value in found.items() if name not in ("checkpoint", "device", "transformer")
+    }
 
 
 def configured(settings: Any, point: Mapping[str, Any]) -> Any:

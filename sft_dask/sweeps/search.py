@@ -13,6 +13,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from sft_dask.clusters.context import Resources, current_resources
+from sft_dask.clusters.devices import fitting_on
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.fitting.inputs import Inputs
 from sft_dask.fitting.persistence import MODEL, load_model, save_model
@@ -126,7 +127,8 @@ class Search:
                 groups.setdefault((trial.task, trial.passes.key), []).append(trial)
         if self.folder.conflict:
             self.folder.keep_only(PASSES, {key for t in self.trials for key in t.passes.keys.values()})
-        ledger.run(self._batches(self._read_data(list(groups.values()), ledger)))
+        with fitting_on(self._settings.map.device):
+            ledger.run(self._batches(self._read_data(list(groups.values()), ledger)))
         return ledger
 
     def best_model(self, trial: Trial) -> tuple[Fitted, str | None]:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
+from sft_dask.core.devices import device_or_cpu
 from sft_dask.core.row_blocks import Block, dense
 from sft_dask.core.scaling import Scale
 from sft_dask.transfer.kernel_scores import KernelScores
@@ -102,7 +103,7 @@ class KernelHead(LinearHead):
 
 @dataclass(frozen=True)
 class PlacedHead:
-    """A kernel head, with the device that makes its products."""
+    """A kernel head, with the device that makes its products on any machine that has it."""
 
     head: KernelHead
     device: str
@@ -115,7 +116,7 @@ class PlacedHead:
 
     def codes(self, block: Block) -> np.ndarray:
         """Rank the classes in float32, and again in float64 only where rounding could decide the label."""
-        size = self.head.products(np.float32, self.device).size
+        size = self.head.products(np.float32, device_or_cpu(self.device)).size
         with np.errstate(all="ignore"):
             scores, lengths = self._by_steps(block, np.float32)
             codes = scores.argmax(axis=1)
@@ -126,7 +127,7 @@ class PlacedHead:
         return codes
 
     def _by_steps(self, block: Block, dtype: type[np.floating]) -> tuple[np.ndarray, np.ndarray]:
-        head, products = self.head, self.head.products(dtype, self.device)
+        head, products = self.head, self.head.products(dtype, device_or_cpu(self.device))
         step = max(LEAST_STEP, STEP_VALUES // max(head.landmarks.shape))
         if block.shape[0] <= step:
             return products(head.features(block))
