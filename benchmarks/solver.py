@@ -1,18 +1,23 @@
-"""The default solver against plain Algorithm 1, and without the covariance term against lasso solvers.
+"""The default solver against plain Algorithm 1, against release 0.1.0, and against lasso solvers.
 
-Each side gets one BLAS thread. The figure is the time of a whole `fit` that reaches the other's objective
-to within 0.01%.
+Each side gets one BLAS thread. Against Algorithm 1, the figure is the time of a whole `fit` that reaches its
+objective to within 0.01%.
 """
 
 import argparse
 import itertools
+import json
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import warnings
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from measuring import median_time, record, timed
+from measuring import RESULTS, median_time, record, timed
 from sklearn.linear_model import Lasso
 from threadpoolctl import threadpool_limits
 
@@ -23,6 +28,17 @@ from sft_dask import SparseFeatureTransformer
 from sft_dask.data import load_digits, split_rows
 
 MARGIN = 1.0001
+ROOT, RELEASE = RESULTS.parents[1], "c5437e7"
+TIMED_FIT = """
+import json, sys, time, numpy
+from problems import fit_map
+from sft_dask import SparseFeatureTransformer
+
+task, began = dict(numpy.load("task.npz")), time.perf_counter()
+fitted = fit_map(SparseFeatureTransformer(scaling="none", gamma=0.1), task)
+found = {"seconds": time.perf_counter() - began, "iterations": fitted.n_iter_}
+print(json.dumps(found | {"objective": fitted.objective_, "residual": fitted.residual_}))
+"""
 
 
 def banking(data):
@@ -47,14 +63,14 @@ def office(data, source, target):
 
 
 def time_to(objective, task, **settings):
-    """Raise max_iter until the objective is reached, then time that fit."""
+    """Find the max_iter from which the objective is reached, then time that fit."""
 
     def fit(max_iter):
         return fit_map(
             SparseFeatureTransformer(scaling="none", tol=1e-12, max_iter=max_iter, **settings), task
         )
 
-    for most in (16, 64, 256, 1024):
+    for most in (8, 40, 256, 1024):
         reached = [step["objective"] <= objective * MARGIN for step in fit(most).history_]
         if any(reached):
             needed = next(
@@ -73,9 +89,7 @@ def against_algorithm_one(data, repeats):
         ("banking, MiniLM to MPNet", banking(data), "l1", 1.0),
     ):
         problem = (*matrices(task), penalty, gamma)
-        runs = [timed(lambda problem=problem: oracle.algorithm_one(*problem))]
-        while len(runs) < repeats and runs[0][0] < 30:  # a run of minutes has little noise
-            runs.append(timed(lambda problem=problem: oracle.algorithm_one(*problem)))
+        runs = [timed(partial(oracle.algorithm_one, *problem)) for _ in range(repeats)]
         baseline = statistics.median(seconds for seconds, _ in runs)
         ours = time_to(oracle.objective(runs[0][1], *problem), task, penalty=penalty, gamma=gamma)
         ratios.append(baseline / ours["seconds"])
@@ -83,19 +97,27 @@ def against_algorithm_one(data, repeats):
     record("solver", {"geometric_mean": statistics.geometric_mean(ratios)})
 
 
-def largest(data, repeats):
-    """A hundred baseline iterations would take up to an hour, so one is timed beside a converged fit."""
-    for name, views in (
-        ("800 to 4096", ("webcam_surf", "webcam_decaf6")),
-        ("4096 to 800", ("webcam_decaf6", "webcam_surf")),
-    ):
-        task = office(data, *views)
-        seconds, fitted = timed(
-            lambda task=task: fit_map(SparseFeatureTransformer(scaling="none", gamma=0.1), task)
-        )
-        one = timed(lambda task=task: oracle.algorithm_one(*matrices(task), "l1", 0.1, max_iter=1))[0]
-        found = {"seconds": seconds, "iterations": fitted.n_iter_, "residual": fitted.residual_}
-        record("solver", {name: found | {"baseline_seconds_per_iteration": one}})
+def against_release(data, repeats):
+    """The paper's largest shapes, each fitted to the default tol in a process of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        (release := Path(folder) / "release").mkdir()
+        archive = subprocess.check_output(["git", "archive", RELEASE, "sft_dask"], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=release, check=True)
+
+        def fit(package):
+            paths = os.pathsep.join(map(str, (package, ROOT / "tests")))
+            environment = os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
+            command = [sys.executable, "-c", TIMED_FIT]
+            return json.loads(subprocess.check_output(command, cwd=folder, env=environment))
+
+        for name, views in (
+            ("800 to 4096", ("webcam_surf", "webcam_decaf6")),
+            ("4096 to 800", ("webcam_decaf6", "webcam_surf")),
+        ):
+            np.savez(Path(folder) / "task.npz", **office(data, *views))
+            turns = [(fit(release), fit(ROOT)) for _ in range(repeats)]
+            old, new = (sorted(runs, key=lambda run: run["seconds"])[repeats // 2] for runs in zip(*turns, strict=True))
+            record("solver", {name: new | {"release": old, "share": new["seconds"] / old["seconds"]}})
 
 
 def against_lasso(data, repeats):
@@ -144,7 +166,7 @@ def objectives(data, repeats):
 PARTS = {
     "objectives": objectives,
     "baseline": against_algorithm_one,
-    "largest": largest,
+    "largest": against_release,
     "lasso": against_lasso,
 }
 
@@ -152,7 +174,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     with threadpool_limits(1):

@@ -75,7 +75,7 @@ class FastAdmm(Driver):
         problem, blocks, weight = self.problem, self.blocks, self.problem.covariance_weight
         variance = weight * float(problem.target_covariance.diagonal().mean())
         covariance_size = weight and weight * problem.target_squares
-        has_time = start is None and self.settings.max_iter >= LEAST_ITERATIONS_TO_SOFTEN
+        has_time = self.settings.max_iter >= LEAST_ITERATIONS_TO_SOFTEN
         controls = Controls(
             curvature=0.0,
             magnitude=float(problem.alpha * problem.pair_target_squares + covariance_size),
