@@ -35,7 +35,8 @@ BAND_PATH = ((100.0, 1.0), (10.0, 0.1), (1.0, 0.1), (0.1, 0.1), (0.0, 0.01))
 a row's mean squared length."""
 WIDER_MUST_LEAVE = 0.9
 """The most of the held-out error that a wider band may leave, to be preferred."""
-CLOSE = 0.3
+SMOOTH = 0.5
+CLOSE, VERY_CLOSE = 0.3, 0.03
 """A prior that leaves less than this share of a typical feature's variance needs no other proof."""
 PAIRS_PER_FEATURE = 2
 """With more pairs than this for each source feature, the pairs fix a dense map by themselves."""
@@ -88,7 +89,9 @@ class BandedFit:
         if (prior := confirmed_prior(statistics, settings)) is None:
             return None
         fit = cls(statistics.evidence, prior)
-        return fit if fit._is_close() else None
+        domains = statistics.evidence.source, statistics.evidence.target
+        can_match = all(domain.moments.count > pairs.count for domain in domains)
+        return fit if fit._is_close(strictly=can_match and not fit._are_curves()) else None
 
     def choose(self, seed: int) -> Choice:
         """Take the narrowest band that no wider one clearly beats on held-out pairs.
@@ -142,14 +145,27 @@ class BandedFit:
                 folds.append(Fold(held, FactoredMap(change + self.prior_map), *plain))
         return HeldOut(self.source, self.target, tuple(folds))
 
-    def _is_close(self) -> bool:
-        """Say whether the prior leaves little, or at least less than a ridge map alone does."""
+    def _are_curves(self) -> bool:
+        """Say whether neighbouring features move together, as those of a spectrum do."""
+        rows = self.source[:, self.band.prior.source_places.argsort()]
+        lengths = np.linalg.norm(rows, axis=0)
+        correlations = np.vecdot(rows[:, 1:].T, rows[:, :-1].T) / (lengths[1:] * lengths[:-1] + 1e-300)
+        return bool(correlations.size and np.median(correlations) > SMOOTH)
+
+    def _is_close(self, strictly: bool) -> bool:
+        """Say whether the prior leaves little, or at least less than a ridge map alone does.
+
+        An embedding and its fine-tuned successor share most of their axes, but what the prior leaves of them
+        is a rotation, which no band holds and unpaired rows reveal. Such spaces are judged `strictly`.
+        """
         columns = spread(self.target.shape[1], PROBE_COLUMNS)
         target, missed, ridge = self.target[:, columns], self.missed[:, columns], Ridge(self.source)
         with_prior, without = (
             ((rows - ridge.fit(rows).left_out) ** 2).sum(axis=0) for rows in (missed, target)
         )
         share = np.median(with_prior / ((target**2).sum(axis=0) + 1e-300))
+        if strictly:
+            return bool(share < VERY_CLOSE)
         return bool(share < CLOSE or with_prior.sum() < without.sum())
 
     def _held_out_errors(self, path: list[Choice], columns: np.ndarray, seed: int) -> np.ndarray:

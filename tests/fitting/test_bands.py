@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from instruments import AXIS, laboratory
+from scipy.linalg import expm
 from sklearn.cross_decomposition import PLSRegression
 
 from sft_dask import SparseFeatureTransformer, load
@@ -63,6 +64,15 @@ def test_unpaired_rows_of_another_mean_do_not_move_the_baseline(backwards):
 )
 def test_an_explicit_setting_rules_the_prior_out(given):
     assert SparseFeatureTransformer(**given).fit(*LAB.paired).prior_ is None
+
+
+@pytest.mark.parametrize(("turn", "prior"), [(0.05, "positions"), (0.5, None)])
+def test_a_slightly_rotated_embedding_keeps_the_ordinary_map(turn, prior):
+    rng = np.random.default_rng(0)
+    old, twist = rng.normal(size=(430, 40)), rng.normal(size=(40, 40)) / 9
+    new = old @ expm(turn * (twist - twist.T))
+    model = SparseFeatureTransformer().fit(new[:30], old[:30], X_source=new[30:230], X_target=old[230:])
+    assert model.prior_ == prior
 
 
 def test_corn_keeps_its_oil_calibration(shared_data):
