@@ -44,7 +44,7 @@ def scores(source, target, y, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="The folder with mfeat.npz and cbmc.npz.")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=9)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", TransferWarning)
     for suite, (file, tasks) in SUITES.items():
