@@ -1,7 +1,6 @@
 """AnnData in every layout that anndata reads."""
 
 import warnings
-from functools import partial
 
 import anndata
 import h5py
@@ -75,8 +74,11 @@ def in_zarr(save):
 
     def save_copy(cells, path):
         save(cells, path.with_suffix(".h5ad"))
+        root, names = zarr.open_group(path, zarr_format=2), []
         with h5py.File(path.with_suffix(".h5ad")) as file:
-            file.visititems(partial(copy_to, zarr.open_group(path, zarr_format=2)))
+            file.visit(names.append)  # it holds h5py's lock, which Zarr's threads need to collect garbage
+            for name in names:
+                copy_to(root, name, file[name])
 
     return save_copy
 
