@@ -83,7 +83,9 @@ def fit_inputs(settings: Settings) -> tuple[dict[str, Any], dict[str, str]]:
         "labelled_target": "labeled_target",
         "labelled_target_labels": "labeled_target_labels",
     }
-    data = {role: as_input(settings[name], settings) for role, name in flags.items() if name in settings}
+    data: dict[str, Any] = {
+        role: as_input(settings[name], settings) for role, name in flags.items() if name in settings
+    }
     labelled = "labels" in settings
     if "source" in settings:
         source: Any = as_input(settings["source"], settings, () if labelled else ("label_column",))

@@ -126,10 +126,10 @@ class ValueVerdict:
 
 @dataclass(frozen=True)
 class Errors:
-    """Held-out predictions less their references, each (rows, k).
+    """Held-out predictions less their references, as (rows, k).
 
-    `source` is of the source's calibration, `pairs` against that calibration, and `labelled` against the true
-    values of target rows. `source_rows` says on how many rows the mean squared `source` error was measured.
+    `pairs` are against the source's calibration, and `labelled` against the true values of target rows.
+    `source` is that calibration's own mean squared error, which was measured on `source_rows` rows.
     """
 
     source: np.ndarray | None  # (k,)
@@ -172,7 +172,7 @@ def judge_values(
 
     squares, freedom = errors.expected()
     error, source = np.sqrt(squares), None if errors.source is None else np.sqrt(errors.source)
-    without = untransferred and np.sqrt(untransferred.expected()[0])
+    without = np.sqrt(untransferred.expected()[0]) if untransferred else None
     problems = [*of_map.warnings, *_doubts(error, source, without, deviation, names)]
     # Where held-out pairs do not speak, a prediction is taken to be unrelated to the true value.
     error = np.sqrt(squares + of_map.unchecked * np.maximum(2 * deviation**2 - squares, 0))
@@ -181,18 +181,22 @@ def judge_values(
             f"{outside:.0%} of the target rows lie outside the calibration's range, where its error is not "
             "known. Add labelled rows and pairs that are like them"
         )
-    figures = (
-        error,
-        errors.bias(),
-        source,
-        np.sqrt((errors.pairs**2).mean(axis=0)),
-        without,
-        untransferred and untransferred.bias(),
-        deviation,
-        freedom,
+    return ValueVerdict(
+        error=figure(error),
+        bias=figure(errors.bias()),
+        source_error=figure(source),
+        transfer_error=figure(np.sqrt((errors.pairs**2).mean(axis=0))),
+        no_transfer_error=figure(without),
+        no_transfer_bias=figure(untransferred.bias() if untransferred else None),
+        deviation=figure(deviation),
+        degrees_of_freedom=figure(freedom),
+        outside=outside,
+        names=names,
+        n_pairs=of_map.n_pairs,
+        n_labeled_target=len(errors.labelled),
+        map=of_map,
+        warnings=tuple(problems),
     )
-    counts = of_map.n_pairs, len(errors.labelled)
-    return ValueVerdict(*map(figure, figures), outside, names, *counts, of_map, tuple(problems))
 
 
 def _doubts(
