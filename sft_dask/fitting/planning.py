@@ -35,7 +35,7 @@ def plan_memory(inputs: Inputs, needs: Needs, settings: MapSettings, resources: 
             rows = _as_prepared(side, data)
             sample = needs.sample(rows.n_columns, labels is not None)
             more = Preparation.passes(side.prepare, data.n_columns) + needs.target_passes * (
-                data is inputs.target.unpaired
+                data is inputs.target.unpaired and rows.n_rows > sample
             )
             preparing = Preparation.fit_bytes(side.prepare, data.n_columns)
             phases.append(

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
@@ -15,6 +16,7 @@ from sft_dask.fitting.labelling import FittedClassifier
 from sft_dask.fitting.maps import FittedMap
 from sft_dask.fitting.pipeline import Fitted
 from sft_dask.fitting.regressors import FittedRegressor
+from sft_dask.fitting.verdict import OUTLOOK
 from sft_dask.markup import printable
 from sft_dask.reporting import model_plots
 from sft_dask.reporting.calibration_plots import MOST_PANELS
@@ -30,13 +32,16 @@ def render(model: Fitted, title: str) -> str:
     fitted, verdict = model.map, model.verdict
     classes = model.classes.tolist() if isinstance(model, FittedClassifier) else []
     colours = model_plots.class_colours(len(classes))
+    lines = verdict.lines() if verdict else []
     return _filled(
         "page.html",
         model_plots.model_figures(model),
         kind="Transfer",
         title=title,
         verdict=verdict,
-        verdict_lines=[line for line in verdict.lines() if line[0] != "Warning"] if verdict else [],
+        outlook=dict(lines).get(OUTLOOK),
+        verdict_lines=[line for line in lines if line[0] not in ("Warning", OUTLOOK)],
+        by_class=_class_cells(getattr(verdict, "classes", None)),
         value_names=model.verdict.names[:MOST_PANELS] if isinstance(model, FittedRegressor) else (),
         facts=model_lines(model),
         converged=fitted.solution.converged,
@@ -64,6 +69,13 @@ def render_sweep(standing: Any, title: str) -> str:
         ],
         trials=cells(standing.table.head(MOST_ROWS), "trial"),
     )
+
+
+def _class_cells(table: pd.DataFrame | None) -> list[list[str]]:
+    if table is None:
+        return []
+    shown = table.map(lambda value: f"{value:.0%}" if isinstance(value, float) else value, na_action="ignore")
+    return [row[1:] for row in cells(shown.reset_index(), "")]
 
 
 def _filled(template: str, figures: Mapping[str, Figure], **values: Any) -> str:
