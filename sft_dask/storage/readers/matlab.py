@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -29,11 +30,13 @@ class _Variables(Tree):
         with open_file(url) as file:
             try:
                 listed = matlab.whosmat(file)
-            except TypeError:  # SciPy cannot list an object, such as a string or a table, and calls it None
+            except TypeError:  # SciPy cannot list an object, such as a string or a table
                 self.remark = f". It also has objects, which only MATLAB can read. {_PLAIN_VARIABLES}"
-                parts = [part for name, part in matlab.varmats_from_mat(file) if name not in ("None", "")]
-                listed = [matlab.whosmat(part)[0] for part in parts]
-        for name, shape, kind in listed:
+                listed = []
+                for _, variable in matlab.varmats_from_mat(file):
+                    with suppress(TypeError):
+                        listed += matlab.whosmat(variable)
+        for name, shape, kind in (entry for entry in listed if entry[0] != "__function_workspace__"):
             is_numeric = kind in ("double", "single", "logical", "sparse") or "int" in kind
             self.nodes[name] = Node(_vector_shape(shape), np.dtype(float if is_numeric else object))
 
