@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.optimize import nnls
 
 CAUTION = 0.05
 """A penalty on the total weight, which keeps probabilities finite when no held-out row is wrong."""
+LEAST_WEIGHT, TOLERANCE, MOST_STEPS = 1e-4, 1e-6, 40
 
 
 def blend(
@@ -25,27 +25,51 @@ def blend(
     No weight is exactly zero, so scores that predict nothing still rank the classes.
     """
     count = len(held_out)
-    scores = np.array(held_out)
-    scores -= scores.mean(axis=2, keepdims=True)
+    # With the classes first, sums over them run along long rows.
+    scores = np.array([member.T for member in held_out], np.float64, order="C")
+    labels, offset = np.ascontiguousarray(labels.T), np.reshape(offset, (-1, 1))
+    scores -= scores.mean(axis=1, keepdims=True)
     scores = scores.reshape(count, -1)
     sizes = np.sqrt(np.einsum("mi,mi->m", scores, scores) / labels.size)
     sizes[sizes < 1e-9] = np.inf  # a member that scores every class alike holds only rounding
     scores /= sizes[:, None]
 
-    worth = labels.sum(axis=1, keepdims=True)
+    worth, centring = labels.sum(axis=0), np.eye(count) - 1 / count
+    wanted, by_class = scores @ labels.ravel(), scores.reshape(count, *labels.shape)
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = log_softmax((weights @ scores).reshape(labels.shape) + offset, axis=1)
-        total, gaps = weights.sum() + 0.1, weights - weights.mean()
-        uneven = evenness * count * (gaps @ gaps) / total**2
-        value = uneven + CAUTION * total**2 - np.vdot(labels, logs)
-        gradient = scores @ (worth * np.exp(logs) - labels).ravel() + 2 * evenness * count * gaps / total**2
-        return value / len(labels), (gradient - 2 * uneven / total + 2 * CAUTION * total) / len(labels)
+        """Return it with the probabilities."""
+        logits = (weights @ scores).reshape(labels.shape) + offset
+        logits -= logits.max(axis=0)
+        odds = np.exp(np.maximum(logits, -60))  # subnormal numbers are slow
+        sums, total, gaps = odds.sum(axis=0), weights.sum() + 0.1, centring @ weights
+        penalty = evenness * count * (gaps @ gaps) / total**2 + CAUTION * total**2
+        return penalty + worth @ np.log(sums) - np.vdot(labels, logits), odds / sums
 
-    # Tight tolerances keep the weights from depending on rounding in the scores.
-    options = {"ftol": 1e-15, "gtol": 1e-9, "maxiter": 300, "maxcor": 30}
-    start, bounds = np.full(count, 1 / count), [(1e-4, None)] * count
-    return minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B", options=options).x / sizes
+    def newton_step(weights: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        total = weights.sum() + 0.1
+        gaps = centring @ weights / total
+        slopes, strength = (centring - gaps[:, None]) / total, 2 * evenness * count
+        terms = by_class * probabilities
+        means = terms.sum(axis=1)
+        gradient = means @ worth - wanted + strength * gaps @ slopes + 2 * CAUTION * total
+        curvature = (terms * worth).reshape(count, -1) @ scores.T - (means * worth) @ means.T
+        curvature += strength * slopes.T @ slopes + 2 * CAUTION
+        factor = np.linalg.cholesky(curvature + 1e-9 * (curvature.trace() + labels.size) * np.eye(count))
+        aim = factor.T @ (weights - LEAST_WEIGHT) - np.linalg.solve(factor, gradient)
+        return nnls(factor.T, aim, maxiter=100 * count)[0] + LEAST_WEIGHT - weights
+
+    weights = np.full(count, 1 / count)
+    value, probabilities = loss(weights)
+    for _ in range(MOST_STEPS):
+        step = newton_step(weights, probabilities)
+        while np.abs(step).max() > TOLERANCE and (trial := loss(weights + step))[0] > value:
+            step /= 2
+        weights = weights + step
+        if np.abs(step).max() <= TOLERANCE:
+            break
+        value, probabilities = trial
+    return weights / sizes
 
 
 def weighted(weights: np.ndarray, arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -34,8 +34,9 @@ class Precision:
         else:
             matrix = np.empty((width, width), np.float32 if width in SINGLE_WIDTHS else np.float64)
             factors = np.sqrt(1 - shrinkage) / scale.divisor
-            for rows in np.array_split(np.arange(width), 1 + width // 64):  # no second matrix in float64
-                matrix[rows] = moments.covariance[rows] * factors[rows, None] * factors
+            for start in range(0, width, 32):  # so that there is no second matrix in float64
+                band = slice(start, start + 32)
+                matrix[band] = moments.covariance[band] * factors[band, None] * factors
         matrix[np.diag_indices_from(matrix)] += shrinkage
         self._factor = cholesky(matrix.T, overwrite_a=True, check_finite=False)
 

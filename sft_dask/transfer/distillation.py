@@ -15,7 +15,7 @@ from sft_dask.transfer.kernels import Ridge
 from sft_dask.transfer.space import Member, Space, combine
 from sft_dask.transfer.teacher import Boundaries, Lesson
 
-SHRINKAGES = (0.5, 0.97)
+SHRINKAGE = 0.9
 EVENNESS = 0.3
 ROTATION_FOLDS, ROTATED_PAIRS = 5, 500
 """A rotation is of most use with few pairs, and is dear with many."""
@@ -136,21 +136,19 @@ def _mean_members(
     # Averaging and regression both give the means as influence' @ pairs.
     averaging = (labels - labels.mean(axis=0)) / (labels.sum(axis=0) + 1e-3)
     deviations = (pairs - centre) * (len(pairs) / max(len(pairs) - 1, 1))
-    precisions = [Precision(evidence.target, target, shrinkage) for shrinkage in SHRINKAGES]
-    yield member(*_left_out(precisions[-1], pairs, averaging, deviations))
+    precision = Precision(evidence.target, target, SHRINKAGE)
+    yield member(*_left_out(precision, pairs, averaging, deviations))
     if classes.means is not None:
         ridge = Ridge(source.apply(evidence.pairs.source))
         fit = ridge.fit(pairs)
         regression = ridge.influence(source.apply(classes.means), fit.penalty)
         regression -= (regression @ proportions)[:, None]
-        for precision in precisions:
-            yield member(*_left_out(precision, pairs, regression, pairs - fit.left_out))
+        yield member(*_left_out(precision, pairs, regression, pairs - fit.left_out))
     if (mapped := classes.mapped_means) is not None:
-        for precision in precisions:
-            held_out = np.zeros_like(labels)
-            for rows, means in mapped.folds:
-                held_out[rows] = pairs[rows] @ _directions(precision, means / target.divisor, proportions).T
-            yield member(_directions(precision, mapped.vectors / target.divisor, proportions), held_out)
+        held_out = np.zeros_like(labels)
+        for rows, means in mapped.folds:
+            held_out[rows] = pairs[rows] @ _directions(precision, means / target.divisor, proportions).T
+        yield member(_directions(precision, mapped.vectors / target.divisor, proportions), held_out)
 
 
 def _directions(precision: Precision, means: np.ndarray, proportions: np.ndarray) -> np.ndarray:

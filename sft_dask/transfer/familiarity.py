@@ -21,7 +21,7 @@ CROWD_ROWS, NEAREST, CROWD_WEIGHT = 512, 3, 0.5
 TREND_PAIRS = 500
 WIDEST_UNIT = 30.0
 """No feature's unit exceeds so many of its own deviations, so that one which hardly varied is watched too."""
-AXES, REFERENCE_ROWS = 32, 2000
+AXES, REFERENCE_ROWS = 32, 1200
 ORDINARY = 0.975
 """The share of the fit's target rows whose distance counts as ordinary."""
 LEVELS = {0.05: 0.5, 0.5: 0.9}

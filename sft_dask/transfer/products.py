@@ -10,9 +10,9 @@ FARTHEST = 1e9
 """Scaled values are cut off here, so that their squares are finite in float32."""
 
 
-def working(scaled: np.ndarray) -> np.ndarray:
-    """Return scaled rows in the precision that they are worked on in."""
-    if scaled.size < SINGLE_VALUES:
+def working(scaled: np.ndarray, width: int = 0) -> np.ndarray:
+    """Return scaled rows in the precision that they are worked on in. They give `width` kernel features."""
+    if len(scaled) * max(scaled.shape[1], width) < SINGLE_VALUES:
         return scaled
     return np.clip(scaled, -FARTHEST, FARTHEST, out=np.empty(scaled.shape, np.float32), casting="same_kind")
 

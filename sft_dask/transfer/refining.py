@@ -75,9 +75,14 @@ class Refining:
 
     def unsettled_head(self, rooted: bool) -> KernelHead | None:
         """Return the head for a pass over the whole target, unless that would change nothing."""
-        return (
-            self.training.students.space.head(self.member, rooted) if self.kept and not self.settled else None
-        )
+        students, guesses = self.training.students, guess(self.member.on_all_rows())
+        if (
+            not self.kept
+            or self.settled
+            or (not self.forced and students.unsteadiness(guesses) < 2 * SETTLED)
+        ):
+            return None
+        return students.space.head(self.member, rooted)
 
     def with_streamed(self, counts: np.ndarray, sums: np.ndarray) -> Refining:
         member = self.training.step(self.member, (counts, sums))

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.special import softmax
 
+from sft_dask.core.sampling import priorities
 from sft_dask.core.summary import Summary
 from sft_dask.transfer.blending import blend
 from sft_dask.transfer.discriminant import Discriminant, Precision
 from sft_dask.transfer.kernels import FixedRidge
-from sft_dask.transfer.products import product, working
+from sft_dask.transfer.products import product
 from sft_dask.transfer.row_graph import RowGraph
 from sft_dask.transfer.space import Member, Space, combine, mixed_scale, unseen_rows
 from sft_dask.transfer.teacher import Lesson, distinct_scalings
@@ -22,6 +23,7 @@ SHARPNESS = 3.0
 ANCHOR = 0.15
 """The first classifier's share in every round, which keeps clusters from trading names."""
 SHRINKAGE, PENALTY = 0.1, 0.3
+LOW_WIDTH = 32
 DOUBT = 3.0
 """Class proportions move from the source's only by what exceeds this many times their noise."""
 MISCOUNT = 0.03
@@ -48,9 +50,23 @@ class Students:
         self._precision = Precision(target, space.scale, SHRINKAGE)
         self._ridge = FixedRidge(space.features, PENALTY)
         rows = space.rows
-        if rows.shape[1] > space.features.shape[1] // 4:  # by angle, or short rows would be near to all
-            rows = space.features / (np.linalg.norm(space.features, axis=1)[:, None] + 1e-12)
-        self.graph = RowGraph(rows.astype(np.float32) if len(rows) > 1000 else working(rows))
+        if rows.shape[1] > LOW_WIDTH:  # by angle, or short rows would be near to all
+            rows = min(rows, space.features, key=np.size)
+            rows = rows / (np.linalg.norm(rows, axis=1)[:, None] + 1e-12)
+        self.graph = RowGraph(rows.astype(space.features.dtype, copy=False))
+
+    def discriminant(self, counts: np.ndarray, sums: np.ndarray) -> Member:
+        model = Discriminant(self._precision, sums / (counts[:, None] + 1e-3), counts + 1e-3)
+        return self.space.linear(model.weights, model.bias)
+
+    def unsteadiness(self, guesses: np.ndarray) -> float:
+        """Return the share of rows on which discriminants of two halves of the sample disagree."""
+        half = (priorities(np.arange(len(guesses)), 0) < 0.5)[:, None]
+        parts = guesses * half, guesses * ~half
+        first, second = (
+            self.discriminant(g.sum(axis=0), product(self.space.rows.T, g).T).on_target for g in parts
+        )
+        return float(np.mean(first.argmax(axis=1) != second.argmax(axis=1)))
 
     def fit(self, guesses: np.ndarray, streamed: tuple[np.ndarray, np.ndarray] | None = None) -> list[Member]:
         """`streamed` has the soft counts and sums of each class over more rows than the sample."""
@@ -58,10 +74,9 @@ class Students:
         counts, sums = guesses.sum(axis=0), product(space.rows.T, guesses).T
         if streamed:
             counts, sums = counts + streamed[0], sums + streamed[1]
-        model = Discriminant(self._precision, sums / (counts[:, None] + 1e-3), counts + 1e-3)
         # Left out, a row's own guess cannot confirm itself.
         fit = self._ridge.fit(guesses - guesses.mean(axis=0))
-        return [space.linear(model.weights, model.bias), space.nonlinear(fit.weights, fit.bias, fit.left_out)]
+        return [self.discriminant(counts, sums), space.nonlinear(fit.weights, fit.bias, fit.left_out)]
 
 
 def prepare_students(
@@ -133,7 +148,7 @@ class SelfTraining:
     def _balanced(self, member: Member) -> Member:
         """Shift the scores until the guesses come near the estimated proportions."""
         guesses = guess(member.on_all_rows())
-        wanted, pull = self._estimated(guesses), self._pull()
+        wanted, pull = self._estimated(guesses), self._pull
         guesses, offset = guesses[: len(member.on_target)] + 1e-12, np.zeros(len(wanted))
         for _ in range(12):  # Sinkhorn's iteration
             factors = np.exp(offset)
@@ -141,6 +156,7 @@ class SelfTraining:
             offset = pull * (offset - np.log((found + 1e-6) / (wanted + 1e-6)))
         return member.shifted(offset / SHARPNESS)
 
+    @cached_property
     def _pull(self) -> float:
         agreement = np.vdot(guess(self.start.held_out[: len(self.labels)]), self.labels) / len(self.labels)
         crowding = len(self.start.on_target) / self.start.weights.size
@@ -148,7 +164,12 @@ class SelfTraining:
 
 
 def guess(scores: np.ndarray) -> np.ndarray:
-    return softmax(SHARPNESS * scores, axis=1)
+    """Return the sharpened softmax of each row, worked out along the long side."""
+    odds = np.multiply(scores.T, SHARPNESS, order="C")
+    odds -= odds.max(axis=0)
+    np.exp(np.maximum(odds, -40, out=odds), out=odds)  # subnormal numbers are slow
+    odds /= odds.sum(axis=0)
+    return odds.T
 
 
 def with_truth(guesses: np.ndarray, truth: np.ndarray, stress: float) -> np.ndarray:

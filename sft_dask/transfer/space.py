@@ -65,7 +65,7 @@ class Space:
         most = int(np.clip(LANDMARKS_PER_CLASS * n_classes, *LANDMARKS))
         taught = len(target) + spread(len(pairs) + len(labelled), max(most // 2, most - len(target)))
         self.kernel = KernelFeatures(rows[np.concatenate([taught, spread(len(target), most - len(taught))])])
-        self.rows = working(rows)
+        self.rows = working(rows, len(self.kernel.landmarks))
         self.features = self.kernel(self.rows)
 
     def linear(self, weights: np.ndarray, bias: np.ndarray) -> Member:

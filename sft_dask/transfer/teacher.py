@@ -129,7 +129,7 @@ def _discriminants(
 def _kernel_ridge(labelled: Labelled, pairs: np.ndarray, scale: Scale) -> list[tuple[np.ndarray, np.ndarray]]:
     rows, truth = scale.apply(labelled.rows), np.eye(len(labelled.classes.labels))[labelled.codes]
     features = KernelFeatures(rows[spread(len(rows), LANDMARKS)])
-    fit = Ridge(features(working(rows))).fit(truth - truth.mean(axis=0))
+    fit = Ridge(features(working(rows, len(features.landmarks)))).fit(truth - truth.mean(axis=0))
     return [(fit.left_out, product(features(scale.apply(pairs)), fit.weights) + fit.bias)]
 
 
