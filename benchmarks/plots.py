@@ -55,19 +55,18 @@ def speed():
 
 
 def projection():
-    figure = Figure((7, 3.8), layout="constrained")
-    axes = figure.subplots()
-    for width, seconds in results("scaling")["projected_iteration_seconds"].items():
-        counts = list(map(int, seconds))
-        axes.loglog(counts, list(seconds.values()), "o--", label=f"{int(width):,} x {int(width):,} map")
-    axes.set(
-        title="Projected, not measured",
-        xlabel="Single-thread workers",
-        ylabel="Seconds an iteration",
-        xticks=counts,
+    figure = Figure((11, 3.8), layout="constrained")
+    panels = (
+        ("projected_iteration_seconds", "Seconds an iteration", "{0:,} x {0:,} map"),
+        ("projected_fit_seconds", "Seconds of a whole fit", "{0:,} rows a side"),
     )
-    axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
-    axes.legend(frameon=False)
+    for axes, (name, unit, label) in zip(figure.subplots(1, 2), panels, strict=True):
+        for size, seconds in results("scaling")[name].items():
+            counts = list(map(int, seconds))
+            axes.loglog(counts, list(seconds.values()), "o--", label=label.format(int(size)))
+        axes.set(title="Projected, not measured", xlabel="Single-thread workers", ylabel=unit, xticks=counts)
+        axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
+        axes.legend(frameon=False)
     figure.savefig(IMAGES / "projection.png", dpi=100)
 
 

@@ -1,27 +1,37 @@
-"""One against two single-thread workers on a 2,048 x 2,048 map, and from it a cost model for more."""
+"""One against two single-thread workers on a square map, and cost models of a solve and a whole fit on more.
+
+`solve` measures the map. `whole` times each task of a default fit on one worker, and projects from those.
+"""
 
 import argparse
 import statistics
+import tempfile
 import time
 import warnings
 from collections import defaultdict
 from itertools import product
+from pathlib import Path
 
 import numpy as np
-import psutil
+from distributed import get_task_stream
 from measuring import median_time, record, timed, workers
 from threadpoolctl import threadpool_limits
+from whole_fit import INPUTS, write_wide
 
-from sft_dask import SparseFeatureTransformer, moments
+from sft_dask import SparseFeatureTransformer, TransferClassifier, moments
 from sft_dask.clusters.context import Resources
 from sft_dask.core.linalg import Gram, Inverse
 from sft_dask.parallel.budget import solver_layout
+from sft_dask.parallel.passes import TASK_BYTES
 from sft_dask.progress import Progress, reporting_to
+from sft_dask.solver.inversion import MOST_PANELS, PANEL_WIDTH
 
-WIDTH, N_ROWS, N_PAIRS = 2048, 6000, 1000
-COUNTS, WIDTHS = (1, 10, 30, 100, 300, 1000), (2048, 8192, 16384)
+N_ROWS, N_PAIRS = 6000, 1000
+COUNTS, WIDTHS, ROW_FACTORS = (1, 10, 30, 100, 300, 1000), (2048, 8192, 16384), (1, 100, 10_000)
 LINK = 10e9 / 8
-"""The one assumed figure: bytes a second between machines."""
+"""Assumed: bytes a second between machines."""
+ITERATIONS_PER_FACTORISATION = 4
+PASSES = ("reading", "refining", "matching", "checking")
 
 
 def views(width):
@@ -40,66 +50,117 @@ class Clock(Progress):
 
     def update(self, stage, done, total, detail=""):
         if detail.startswith("iteration"):
-            self.ticks.append((time.perf_counter(), psutil.net_io_counters().bytes_sent))
+            self.ticks.append(time.perf_counter())
 
 
 def fit(data, **settings):
-    """Return the seconds of a whole fit, the median seconds and bytes sent of an iteration, and the fit."""
+    """Return the seconds of a whole fit, the median seconds of an iteration, and the fit."""
     transformer = SparseFeatureTransformer(**{"gamma": 1.0, "scaling": "standard"} | settings)
     with reporting_to(clock := Clock()):
         seconds, _ = timed(lambda: transformer.fit(*data[0], **data[1]))
-    each_seconds, each_bytes = np.median(np.diff(clock.ticks, axis=0), axis=0).tolist()
-    return seconds, each_seconds, transformer, each_bytes
+    return seconds, float(np.median(np.diff(clock.ticks))), transformer
 
 
-def bare_product():
-    matrix = np.ones((WIDTH, WIDTH), np.float32)
-    return median_time(lambda: matrix @ matrix, 9)
+def bare_product(width):
+    matrix = np.ones((width, width), np.float32)
+    return median_time(lambda: matrix @ matrix, 5)
 
 
-def projected(found):
-    """Seconds an iteration: the products divide, H is built once and sent, and each worker receives M."""
-    table = {}
-    for width in WIDTHS:
-        size, matrix = (width / WIDTH) ** 3, 4 * width**2
-        table[width] = {}
-        for count in COUNTS:
-            blocks = solver_layout(width, width, "auto", Resources(count, 1, 0, 0))[0]
-            compute = size * (found["iteration_seconds_1"] / blocks + found["factorising_seconds"] / 25)
-            exchange = matrix * (1 - 1 / blocks) * found["exchanged_over_m"] / LINK
-            scheduling = found["round_trip_seconds"] + blocks * found["seconds_per_block"]
-            table[width][count] = compute + exchange + scheduling
-    return table
+def overheads():
+    """Return the seconds of an iteration's round trip, and of scheduling each block, from a tiny map."""
+    tiny = views(64)
+    few, many = (fit(tiny, column_blocks=blocks, tol=0, max_iter=12)[1] for blocks in (2, 16))
+    return {"round_trip_seconds": max(few - (many - few) / 7, 0), "seconds_per_block": (many - few) / 14}
 
 
-def main(repeats):
-    data, tiny, runs = views(WIDTH), views(64), defaultdict(list)
-    for _, count in product(range(repeats), (1, 2)):  # in turn, so that both meet the same machine
+def n_blocks(widths, count):
+    return solver_layout(*widths, "auto", Resources(count, 1, 0, 0))[0]
+
+
+def waiting(found, widths, blocks):
+    """Seconds of an iteration outside its products: each worker receives M, and the blocks are scheduled."""
+    exchange = 4 * widths[0] * widths[1] * (1 - 1 / blocks) / LINK
+    return exchange + found["round_trip_seconds"] + blocks * found["seconds_per_block"]
+
+
+def projected_iteration(found, width, count):
+    blocks = n_blocks((width, width), count)
+    factorising = found["factorising_seconds"] / ITERATIONS_PER_FACTORISATION
+    sharing = min(blocks, width // PANEL_WIDTH, MOST_PANELS)
+    compute = found["iteration_seconds_1"] / blocks + factorising / sharing
+    return (width / found["width"]) ** 3 * compute + waiting(found, (width, width), blocks)
+
+
+def measure_solve(width, repeats):
+    data, runs = views(width), defaultdict(list)
+    for turn, count in product(range(repeats), (1, 2)):  # in turn, so that both meet the same machine
         with workers(count) as client:
-            seconds, each_seconds, fitted, each_bytes = fit(data)
-            bare = [client.submit(bare_product, workers=[home], pure=False) for home in client.nthreads()]
+            seconds, each_seconds, fitted = fit(data)
+            homes = client.nthreads()
+            bare = [client.submit(bare_product, width, workers=[home], pure=False) for home in homes]
             runs[f"seconds_{count}"].append(seconds)
             runs[f"iteration_seconds_{count}"].append(each_seconds)
             runs[f"objective_{count}"].append(fitted.objective_)
             runs[f"iterations_{count}"].append(fitted.n_iter_)
             runs[f"product_seconds_{count}"].append(max(client.gather(bare)))
-            if count == 2:
-                few, many = (fit(tiny, column_blocks=blocks, tol=0, max_iter=20)[1] for blocks in (2, 16))
-                runs["exchanged_over_m"].append(each_bytes / (4 * WIDTH**2))
-                runs["seconds_per_block"].append((many - few) / 14)
-                runs["round_trip_seconds"].append(max(few - (many - few) / 7, 0))
-    found = {name: statistics.median(values) for name, values in runs.items()}
+            if (turn, count) == (0, 2):
+                found = overheads() | {"width": width}
+    found |= {name: statistics.median(values) for name, values in runs.items()}
     found["speed_up_of_each_run"] = np.divide(runs["seconds_1"], runs["seconds_2"]).tolist()
     with threadpool_limits(1):
-        M = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), dtype=np.float32)
-        found["factorising_seconds"] = median_time(lambda: Inverse.of(Gram(M, thin=True), np.ones(WIDTH)), 3)
+        M = np.random.default_rng(0).standard_normal((width, width), dtype=np.float32)
+        found["factorising_seconds"] = median_time(lambda: Inverse.of(Gram(M, thin=True), np.ones(width)), 3)
     found["speed_up"] = found["seconds_1"] / found["seconds_2"]
     found["speed_up_of_bare_products"] = 2 * found["product_seconds_1"] / found["product_seconds_2"]
-    record("scaling", {"measured": found, "projected_iteration_seconds": projected(found)})
+    table = {d: {count: projected_iteration(found, d, count) for count in COUNTS} for d in WIDTHS}
+    record("scaling", {"measured": found, "projected_iteration_seconds": table})
+
+
+def measure_whole(widths, n_rows):
+    with tempfile.TemporaryDirectory() as folder, workers(1) as client:
+        write_wide(Path(folder), widths, n_rows)
+        source, labels, target, *paired = (f"{folder}/{name}.zarr" for name in INPUTS)
+        model, found = TransferClassifier(), overheads()
+        with get_task_stream(client) as stream:
+            seconds, _ = timed(lambda: model.fit(source, labels, X_target=target, paired=tuple(paired)))
+    stages = defaultdict(list)
+    for task in stream.data:
+        spans = (span["stop"] - span["start"] for span in task["startstops"] if span["action"] == "compute")
+        stages[str(task["key"]).rpartition("-")[0]].append(sum(spans))
+    solver = [stages.pop(name) for name in list(stages) if name.startswith("solving")]
+    passes = [stages.pop(name) for name in list(stages) if name.startswith(PASSES)]
+    found |= {
+        "seconds": seconds,
+        "pass_seconds": sum(map(sum, passes)),
+        "solver_seconds": sum(map(sum, solver)),
+        "iterations": model.transformer_.n_iter_,
+        "task_seconds": {name: {"all": sum(times), "longest": max(times)} for name, times in stages.items()},
+    }
+    busy = found["pass_seconds"] + found["solver_seconds"] + sum(map(sum, stages.values()))
+    found["driver_seconds"] = max(seconds - busy, 0)
+
+    def projected(factor, count):
+        """Stages are taken to run one after another, though some overlap."""
+        ranges = max(4 * factor * n_rows * max(widths) / TASK_BYTES, 1)
+        blocks = n_blocks(widths, count)
+        solving = found["solver_seconds"] / blocks + found["iterations"] * waiting(found, widths, blocks)
+        tasks = sum(max(sum(times) / count, max(times)) for times in stages.values())
+        return factor * found["pass_seconds"] / min(count, ranges) + solving + tasks + found["driver_seconds"]
+
+    table = {factor * n_rows: {count: projected(factor, count) for count in COUNTS} for factor in ROW_FACTORS}
+    record("scaling", {"whole_fit": found, "projected_fit_seconds": table})
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--parts", nargs="+", choices=["solve", "whole"], default=["solve", "whole"])
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--width", type=int, default=2048, help="of the square map")
+    parser.add_argument("--widths", type=int, nargs=2, default=[1536, 3072], help="of the whole fit")
+    parser.add_argument("--rows", type=int, default=20_000, help="of each side of the whole fit")
+    given = parser.parse_args()
     warnings.simplefilter("ignore")
-    main(parser.parse_args().repeats)
+    if "solve" in given.parts:
+        measure_solve(given.width, given.repeats)
+    if "whole" in given.parts:
+        measure_whole(given.widths, given.rows)

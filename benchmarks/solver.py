@@ -116,7 +116,10 @@ def against_release(data, repeats):
         ):
             np.savez(Path(folder) / "task.npz", **office(data, *views))
             turns = [(fit(release), fit(ROOT)) for _ in range(repeats)]
-            old, new = (sorted(runs, key=lambda run: run["seconds"])[repeats // 2] for runs in zip(*turns, strict=True))
+            old, new = (
+                sorted(runs, key=lambda run: run["seconds"])[repeats // 2]
+                for runs in zip(*turns, strict=True)
+            )
             record("solver", {name: new | {"release": old, "share": new["seconds"] / old["seconds"]}})
 
 
