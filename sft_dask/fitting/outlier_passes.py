@@ -7,7 +7,6 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from sft_dask.core.moments import Moments
 from sft_dask.core.summary import Pairs, Summary
 from sft_dask.errors import InputError
 from sft_dask.parallel.summaries import refuse_overflow, summarise_inliers
@@ -40,13 +39,14 @@ class Sifted(Generic[T]):
 
 def sift(summary: Summary, rows: Rows, labels: Column | None, stages: Stages, stage: str) -> Sifted[Summary]:
     if sample := summary.sample:
-        fence = Fence.of(sample.rows, summary.moments.count, sample.labels if summary.classes else None)
-        if _may_cross(fence, summary.moments, sample.rows):
+        classes = sample.labels if summary.classes else None
+        fence, distances = Fence.around(sample.rows).limited(sample.rows, summary.moments.count, classes)
+        if fence.may_be_crossed(summary.moments, distances):
             kept, (found,) = stages.result(
                 f"{stage}_inliers", lambda: summarise_inliers([rows], [fence], labels)
             )
             if _are_few(found, summary.moments.count):
-                kept = replace(kept, sample=sample.take(~fence.outside(sample.rows)))
+                kept = replace(kept, sample=sample.take(distances <= fence.limit))
                 refuse_overflow(summary.moments, rows.name, text := _described(found, rows))
                 return Sifted(rows.name, summary, kept, (text,), fence)
     refuse_overflow(summary.moments, rows.name)
@@ -55,10 +55,11 @@ def sift(summary: Summary, rows: Rows, labels: Column | None, stages: Stages, st
 
 def sift_pairs(pairs: Pairs, paired: tuple[Rows, Rows], stages: Stages) -> Sifted[Pairs]:
     views, joint, name = (pairs.source, pairs.target), None, " and ".join(rows.name for rows in paired)
-    fences = [Fence.of(rows, pairs.count) for rows in views]
-    outside = [fence.outside(rows) for fence, rows in zip(fences, views, strict=True)]
+    fences, distances = zip(*(Fence.around(rows).limited(rows, pairs.count) for rows in views), strict=True)
+    outside = [found > fence.limit for fence, found in zip(fences, distances, strict=True)]
     found = list(map(Fence.outliers, fences, views, outside)) if np.any(outside) else []
-    if pairs.joint and any(map(_may_cross, fences, (pairs.source_moments(), pairs.target_moments()), views)):
+    moments = (pairs.source_moments(), pairs.target_moments()) if pairs.joint else ()
+    if any(map(Fence.may_be_crossed, fences, moments, distances)):
         inliers, found = stages.result("pairs_inliers", lambda: summarise_inliers(paired, fences))
         joint = inliers.moments
     if not _are_few(sum(found, Outliers()), pairs.count):
@@ -75,10 +76,6 @@ def sift_pairs(pairs: Pairs, paired: tuple[Rows, Rows], stages: Stages) -> Sifte
 
 def _described(outliers: Outliers, rows: Rows) -> str:
     return describe_outliers(outliers, rows.name, rows.feature_names)
-
-
-def _may_cross(fence: Fence, moments: Moments, sample: np.ndarray) -> bool:
-    return fence.may_be_crossed(moments.mean, moments.covariance.diagonal(), moments.count, sample)
 
 
 def _are_few(outliers: Outliers, count: int) -> bool:

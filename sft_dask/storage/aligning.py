@@ -41,7 +41,8 @@ def match_features(rows: Rows, feature_names: Sequence[str] | None, width: int, 
         if names[0] == names[1]:
             return replace(rows, feature_names=wanted)
         return rows.then(_Reorder(_order_by_name(*names, rows.name, against)), width, wanted)
-    if (given := rows.feature_names or feature_names) and set(given) == set(map(str, range(width))):
+    given = rows.feature_names or feature_names
+    if given and given[0].isdigit() and set(given) == set(map(str, range(width))):
         _warn(
             f"{rows.name} and {against} are matched by position, though one has numbered columns out of order"
         )

@@ -16,7 +16,9 @@ from sft_dask.transfer.kernels import spread
 from sft_dask.transfer.outliers import Fence
 
 LEAST_ROWS = 12
-MOST_ROWS, SHAPING_ROWS = 1500, 400
+ROWS, MOST_VALUES = (600, 1500), 2**20
+"""The fewest and the most rows that an extent is taken from, and the most values between those."""
+SHAPING_ROWS = 300
 AXES = 16
 NEIGHBOURS = 5
 NOISE = 0.01
@@ -79,20 +81,23 @@ class Extent:
     @classmethod
     def of(cls, sample: np.ndarray, n_rows: int = 0) -> Extent | None:
         """Return the extent of the `n_rows` rows that `sample` stands for, or None if it shows none."""
-        rows = sample[spread(len(sample), MOST_ROWS)].astype(np.float64)
-        fence = Fence.of(rows, n_rows)
-        rows = rows[~fence.outside(rows)]
-        scaled = fence.scaled(rows)
-        lengths = np.einsum("ij,ij->i", scaled, scaled)
-        # A row's own copy would be a nearer neighbour than any new row has.
-        distinct = np.sort(np.unique(scaled @ np.sqrt(2 + np.arange(rows.shape[1])), return_index=True)[1])
+        rows = sample[spread(len(sample), int(np.clip(MOST_VALUES // sample.shape[1], *ROWS)))]
+        fence, distances = Fence.around(rows).limited(rows, n_rows)
+        if (outside := distances > fence.limit).any():
+            rows = rows[~outside]
+        with np.errstate(over="ignore", invalid="ignore"):
+            scaled = fence.scaled(rows).astype(np.float32, copy=False)
+            lengths = np.vecdot(scaled, scaled).astype(np.float64)
+            # A row's own copy would be a nearer neighbour than any new row has.
+            keys = np.vecdot(scaled, np.sqrt(2 + np.arange(rows.shape[1], dtype=np.float32)))
+        distinct = np.sort(np.unique(keys, return_index=True)[1])
         if len(distinct) < LEAST_ROWS or not np.isfinite(lengths).all():
             return None
         # Rows that shaped the axes lie nearer to them than new ones will, so the others set the sizes.
         shaping = np.zeros(len(distinct), bool)
         shaping[spread(len(distinct), min(len(distinct) // 2, SHAPING_ROWS))] = True
         axes = _leading_axes(scaled[distinct[shaping]])
-        along, floor = scaled[distinct] @ axes, NOISE * float(lengths.mean())
+        along, floor = (scaled @ axes)[distinct].astype(np.float64), NOISE * float(lengths.mean())
         remainders = np.maximum(lengths[distinct] - np.einsum("ij,ij->i", along, along), 0) + floor
         remainders[shaping] *= np.median(remainders[~shaping]) / np.median(remainders[shaping])
         deviations = np.sqrt(np.mean(along[~shaping] ** 2, axis=0) + floor / rows.shape[1])
@@ -101,11 +106,14 @@ class Extent:
         sizes = np.stack([squares.sum(axis=1) / NEIGHBOURS + 1e-3 * len(deviations), remainders], axis=1)
         usual = (sizes[near].sum(axis=1) - sizes) / NEIGHBOURS
         slack = 1 + 20 / len(distinct)  # few rows say little of where the ends are
-        ends = fence.scaled(np.stack([sample.min(axis=0), sample.max(axis=0)]))
+        ends = fence.scaled(np.stack([sample.min(axis=0), sample.max(axis=0)]).astype(np.float64))
         room = slack * np.maximum(1, (ends[1] - ends[0]) / 8)
+        outline = Outline(
+            fence.centre + fence.unit * scaled.mean(axis=0), fence.unit * scaled.std(axis=0), len(rows)
+        )
         return cls(
             fence,
-            Outline(rows.mean(axis=0), rows.std(axis=0), len(rows)),
+            outline,
             ends[0] - room,
             ends[1] + room,
             _narrowest(scaled[:: -(-len(scaled) // SHAPING_ROWS)]),
@@ -129,8 +137,9 @@ class Extent:
 
     def ratios(self, scaled: np.ndarray) -> np.ndarray:
         """Return the three ratios of each scaled row."""
+        scaled = scaled.astype(np.float32, copy=False)
         along = scaled @ self.axes
-        remainders = (scaled * scaled).sum(axis=1) - (along * along).sum(axis=1)
+        remainders = np.vecdot(scaled, scaled) - np.vecdot(along, along)
         points = (along / self.axis_deviations).astype(np.float32)
         near, squares = _neighbours(points, self.points, self._half_squares, NEIGHBOURS)
         sizes = self.sizes[near].sum(axis=1)
@@ -177,7 +186,7 @@ def _leading_axes(rows: np.ndarray) -> np.ndarray:
     """Return the directions of most energy, by a randomised SVD."""
     width = rows.shape[1]
     count = min(AXES, width, len(rows) // 2)
-    basis = np.random.default_rng(0).standard_normal((width, min(count + 4, width)))
+    basis = np.random.default_rng(0).standard_normal((width, min(count + 4, width)), rows.dtype)
     for _ in range(2):
         basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
     return basis @ np.linalg.svd(rows @ basis, full_matrices=False)[2][:count].T

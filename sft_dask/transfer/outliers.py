@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sft_dask.core.moments import Moments
 from sft_dask.core.row_blocks import Block, dense
 from sft_dask.transfer.kernels import spread
 
@@ -42,26 +43,35 @@ class Fence:
     limit: float = np.inf
 
     @classmethod
-    def of(cls, sample: np.ndarray, n_rows: int = 0, labels: np.ndarray | None = None) -> Fence:
-        """Fence in the `n_rows` rows that `sample` was drawn from. No class is left outside as a whole."""
+    def around(cls, sample: np.ndarray) -> Fence:
+        """Return a centre and units that no outlier moves, with no limit yet."""
         probe = sample[spread(len(sample), PROBE_ROWS)] if len(sample) > PROBE_ROWS else sample
-        columns = np.array(probe.T, np.float64, order="C")
+        columns = np.array(probe.T, np.result_type(probe, np.float32), order="C")
         columns.sort()
         centre = columns[:, len(probe) // 2].copy()
-        fence = cls(centre, _units(np.abs(columns - centre[:, None]), centre))
-        if len(sample) < LEAST_ROWS:
-            return fence
-        distances = fence.distances(sample)
+        with np.errstate(over="ignore"):
+            units = _units(np.abs(columns - centre[:, None]), centre)
+        return cls(centre.astype(np.float64), units.astype(np.float64))
+
+    def limited(
+        self, sample: np.ndarray, n_rows: int, labels: np.ndarray | None = None
+    ) -> tuple[Fence, np.ndarray]:
+        """Fence in the `n_rows` rows that `sample` was drawn from, and return the sample's distances too.
+
+        No class is left outside as a whole.
+        """
+        distances = self.distances(sample)
         limit = _limit(distances, n_rows / len(sample))
         if labels is not None:
             for label in np.unique(labels[distances > limit]):
                 members = np.sort(distances[labels == label])
                 limit = max(limit, LEAST_GAP * members[(len(members) - 1) // 2])
-        return cls(fence.centre, fence.unit, float(limit))
+        return Fence(self.centre, self.unit, float(limit)), distances
 
     def scaled(self, rows: np.ndarray) -> np.ndarray:
-        scaled = rows - self.centre
-        scaled /= self.unit
+        """Rows in float32 stay so: the centre is one of their own values, or as near as they can tell."""
+        scaled = rows - self.centre.astype(rows.dtype, copy=False)
+        scaled /= self.unit.astype(rows.dtype, copy=False)
         return scaled
 
     def distances(self, block: Block) -> np.ndarray:
@@ -70,7 +80,7 @@ class Fence:
         with np.errstate(over="ignore"):
             for start in range(0, len(squares), step):
                 scaled = self.scaled(dense(block[start : start + step]))
-                squares[start : start + step] = np.einsum("ij,ij->i", scaled, scaled)
+                squares[start : start + step] = np.vecdot(scaled, scaled)
         return np.sqrt(squares / block.shape[1])
 
     def outside(self, block: Block) -> np.ndarray:
@@ -92,16 +102,17 @@ class Fence:
             return block
         return np.where(outside[:, None], self.centre, dense(block))
 
-    def may_be_crossed(self, mean: np.ndarray, variance: np.ndarray, n_rows: int, sample: np.ndarray) -> bool:
-        """Say whether rows with these moments hold an outlier, or far more spread than their sample."""
-        distances = self.distances(sample)
+    def may_be_crossed(self, moments: Moments, distances: np.ndarray) -> bool:
+        """Say whether a sample's `distances` show an outlier, or the moments far more spread than they do."""
         if (distances > self.limit).any():
             return True
         with np.errstate(over="ignore", invalid="ignore"):
-            mean_square = np.mean(variance / self.unit**2 + self.scaled(mean) ** 2)
+            mean_square = np.mean(
+                moments.covariance.diagonal() / self.unit**2 + self.scaled(moments.mean) ** 2
+            )
         usual = np.mean(distances**2)
-        fits = mean_square <= usual + max(usual, self.limit**2 / n_rows / 2)
-        return n_rows > len(sample) and self.limit < np.inf and not fits
+        fits = mean_square <= usual + max(usual, self.limit**2 / moments.count / 2)
+        return moments.count > len(distances) and self.limit < np.inf and not fits
 
 
 def _units(deviations: np.ndarray, centre: np.ndarray) -> np.ndarray:

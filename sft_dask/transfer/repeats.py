@@ -10,7 +10,7 @@ import numpy as np
 from sft_dask.transfer.kernels import spread, squared_distances
 from sft_dask.transfer.outliers import Fence
 
-SKETCH_WIDTH = 96
+SKETCH_WIDTH, SKETCHED_COLUMNS = 96, 256
 PROBE_ROWS, REFERENCE_ROWS = 200, 1000
 LOOSE, STRICT = (0.1, 0.4), (0.005, 0.05)
 """Two tests: about the share of distinct rows that each takes for repeats, and the share that is believed."""
@@ -28,14 +28,21 @@ STEP = 256
 
 def sketches(rows: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
     """Scale all as `rows` need, and project them at random to a few columns, which keeps distances."""
-    fence, width = Fence.of(rows[spread(len(rows), PROBE_ROWS)]), rows.shape[1]
+    rng, probe = np.random.default_rng(0), rows[spread(len(rows), PROBE_ROWS)]
+    parts, width = [probe, rows, *others], rows.shape[1]
+    # Where most values are not 0, some of the columns keep the distances as well as all of them.
+    if width > SKETCHED_COLUMNS and np.count_nonzero(probe) > probe.size / 2:
+        columns, width = spread(width, SKETCHED_COLUMNS), SKETCHED_COLUMNS
+        parts = [part.take(columns, axis=1) for part in parts]
+    fence = Fence.around(parts[0])
     # A column that varies by noise alone must not be blown up to the size of the others.
     fence = replace(fence, unit=np.maximum(fence.unit, np.median(fence.unit) / 4))
-    scaled = [np.clip(fence.scaled(part), -1e6, 1e6) for part in (rows, *others)]
-    if width <= SKETCH_WIDTH:
-        return scaled
-    projection = np.random.default_rng(0).standard_normal((width, SKETCH_WIDTH)) / np.sqrt(SKETCH_WIDTH)
-    return [part @ projection for part in scaled]
+    with np.errstate(over="ignore"):
+        scaled = [np.clip(fence.scaled(part), -1e6, 1e6) for part in parts[1:]]
+    if width > SKETCH_WIDTH:
+        projection = rng.standard_normal((width, SKETCH_WIDTH)) / np.sqrt(SKETCH_WIDTH)
+        scaled = [part @ projection.astype(part.dtype) for part in scaled]
+    return [part.astype(np.float64, copy=False) for part in scaled]
 
 
 def first_copies(views: Sequence[np.ndarray], unpaired: Sequence[np.ndarray | None]) -> np.ndarray:
@@ -63,7 +70,10 @@ def first_copies(views: Sequence[np.ndarray], unpaired: Sequence[np.ndarray | No
 
 def _repeats_by_nature(views: Sequence[np.ndarray]) -> bool:
     """Say whether the columns take so few values that different objects often have equal rows."""
-    probe = np.sort(np.hstack([rows[spread(len(rows), PROBE_ROWS)] for rows in views]), axis=0)
+    probe = np.hstack([rows[spread(len(rows), PROBE_ROWS)] for rows in views])
+    # The most varied columns are those that make equal rows rare.
+    varied = np.argsort(np.count_nonzero(probe == probe[0], axis=0))[:SKETCH_WIDTH]
+    probe = np.sort(probe[:, varied], axis=0)
     positions = np.arange(len(probe))[:, None]
     starts = np.where(np.diff(probe, axis=0, prepend=np.nan) != 0, positions, 0)
     ties = (positions - np.maximum.accumulate(starts)).sum(axis=0) / (len(probe) * (len(probe) - 1) / 2)
