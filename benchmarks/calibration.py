@@ -2,7 +2,7 @@
 
 The error is the root mean squared error over the standard deviation of the labelled y, as a geometric mean
 over directions, columns of y and seeds. Each peer is reported at its best setting on that suite, and the
-best peer is picked after seeing the answers. The defaults were chosen on seeds 10 to 13.
+best peer is picked after seeing the answers. The defaults were chosen on seeds from 10 on.
 """
 
 import argparse

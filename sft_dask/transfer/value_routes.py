@@ -29,7 +29,7 @@ FIRMNESS = (1e-3, 1e-1, 1e2)
 """Penalties to try for leaving the weights of a model whose own penalty is not known."""
 MAP_PENALTIES = np.logspace(-3, 1, 5)
 """In units of the target's mean variance."""
-POWERS = (-0.5, 0.0, 0.5)
+POWERS = (-0.75, -0.5, -0.25, 0.0, 0.5)
 """A direction's weight is expected to have the target's variance in that direction to these powers."""
 EVEN_SPREADS = 1.5
 """Features whose spreads are within this ratio gain nothing from being standardised."""
