@@ -4,10 +4,11 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from problems import synthetic
 from scipy import sparse
 
-from sft_dask import DataWarning, TransferClassifier
+from sft_dask import DataWarning, TransferClassifier, sweep
 from sft_dask.storage.inputs import open_column, open_rows
 from sft_dask.storage.labels import split_by_labels, warn_of_odd_classes
 from sft_dask.storage.readers import base, taken
@@ -34,6 +35,31 @@ def test_rows_with_no_label_fit_as_unlabelled_rows_do(extra):
     truth = expected.predict(TASK["target"])
     with pytest.warns(DataWarning, match="left out"):
         assert model.score(TASK["target"], np.where(np.arange(len(truth)) < 9, np.nan, truth)) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*has no label")
+def test_workers_read_the_labelled_rows_themselves(tmp_path, client):
+    np.savez(tmp_path / "y.npz", y=np.where(GONE, "", Y.astype(str)))
+    zarr.create_array(tmp_path / "x.zarr", data=X, chunks=(70, X.shape[1]))
+    rows, labels = open_rows(tmp_path / "x.zarr", "X"), open_column(tmp_path / "y.npz", "y")
+    assert split_by_labels(rows, labels, "left out")[0].reader.url == str(tmp_path / "x.zarr")
+    stored = fit(rows, labels, X_unlabeled=tmp_path / "x.zarr")
+    held = fit(X[~GONE], Y[~GONE].astype(str), X_unlabeled=np.r_[X, X[GONE]])
+    np.testing.assert_allclose(stored.transformer_.mapping_, held.transformer_.mapping_, atol=1e-6)
+
+
+def test_a_sweep_scores_only_the_target_rows_that_have_labels(tmp_path):
+    model = TransferClassifier(refine=False)
+    data = {"X_target": TASK["target"], "paired": (TASK["paired_source"], TASK["paired_target"])}
+    truth = TASK["truth"].astype(float)
+    accuracies = [
+        sweep(model, {"gamma": [0.1]}, X, Y, y_target=labels, out=tmp_path / name, **data).table["accuracy"][
+            0
+        ]
+        for name, labels in (("all", truth), ("half", np.where(np.arange(len(truth)) % 2, truth, np.nan)))
+    ]
+    assert accuracies[0] > 60
+    assert accuracies[1] == pytest.approx(accuracies[0], abs=5)
 
 
 BIG = 2**60 + Y

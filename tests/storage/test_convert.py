@@ -9,9 +9,10 @@ from scipy import sparse
 from typer.testing import CliRunner
 
 from sft_dask.cli.convert import convert
-from sft_dask.errors import InputError
+from sft_dask.errors import DataWarning, InputError
 from sft_dask.fitting.subsets import sample_rows
 from sft_dask.storage.inputs import open_column, open_rows
+from sft_dask.storage.labels import missing_labels
 from sft_dask.storage.readers import base
 
 X = np.random.default_rng(0).integers(0, 4, (100, 3))
@@ -74,6 +75,24 @@ def test_labels_alone(labels):
     for name in ("y.csv", "y.npy"):
         run(f"{name} --out y.zarr --overwrite")
         assert read(open_column("y.zarr", "y")).tolist() == labels.tolist()
+
+
+@pytest.mark.parametrize("labels", [Y, X[:, 0]])
+def test_missing_labels_are_kept(labels):
+    missing = np.arange(100) % 50 < 20
+    pd.DataFrame({"a": X[:, 1] / 2, "kind": pd.Series(labels).mask(missing)}).to_csv("t.csv", index=False)
+    run("t.csv --out t.zarr --label-column kind")
+    found = open_column("t.zarr", "y")
+    np.testing.assert_array_equal(missing_labels(found), missing)
+    assert found.read(20, 50).tolist() == labels[20:50].tolist()
+
+
+def test_ids_are_not_dropped_in_silence():
+    pd.DataFrame(X / 2, columns=list("abc")).rename(index="cell{}".format).to_csv("t.csv")
+    with pytest.warns(DataWarning, match="pass --id-column index"):
+        run("t.csv --out t.zarr")
+    run("t.csv --out t.zarr --id-column index --overwrite")
+    assert read(open_rows("t.zarr", "X").ids)[7] == "cell7"
 
 
 def test_bad_features_are_not_taken_for_labels():

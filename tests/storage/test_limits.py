@@ -56,7 +56,8 @@ def test_a_wide_table_takes_memory_in_proportion(tmp_path, monkeypatch):
     finally:
         tracemalloc.stop()
     assert (rows.read(1, 2).sum(), rows.feature_names[-1]) == (1.5 * width + 0.5, "g5999")
-    assert peak + pa.default_memory_pool().total_bytes_allocated() - before < 1000 * width
+    assert peak < delimited.BLOCK_BYTES + 500 * width
+    assert pa.default_memory_pool().total_bytes_allocated() - before < 10 * width
 
 
 def test_reading_leaves_the_warning_filters_alone(tmp_path):
