@@ -20,7 +20,7 @@ class Sketch:
 
     source: np.ndarray
     target: np.ndarray
-    error: float  # an estimate of what that does to the gradient, in the units of the residual
+    error: float  # what that does to the gradient, in the units of the residual: a few times too high
 
 
 def sketch(problem: Problem) -> Sketch | None:

@@ -171,7 +171,7 @@ class FastAdmm(Driver):
         """Say where the solve stands on the problem in its present form."""
         goal = self.settings.tol * (0.99 if controls.single else 1)
         if controls.sketched and self.sketch:
-            goal = max(0.9 * goal, self.sketch.error / 2)
+            goal = max(0.9 * goal, self.sketch.error / 3)
         if iteration and controls.residual <= goal:
             return "converged"
         most = self.settings.max_iter
@@ -193,7 +193,7 @@ class FastAdmm(Driver):
         """Say whether the sketch has probably left more iterations to do."""
         if not (controls.sketched and self.sketch) or status == "max_iter":
             return False
-        return status != "converged" or self.sketch.error > self.settings.tol
+        return status != "converged" or self.sketch.error > 2 * self.settings.tol
 
     def _tighten(self, segment: _Segment, status: Status) -> None:
         """Go on to the next form of the problem, and evaluate the map there."""
