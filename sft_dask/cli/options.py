@@ -59,6 +59,7 @@ TRANSFORMER = {
     "covariance_weight": flag(str, "X|auto", "The weight of the covariance term. Default: 1.", "Model"),
     "ridge": flag(str, "X|auto", "The weight of a ridge term. Default: auto.", "Model"),
     "scaling": flag(str, "NAME", "auto, standard, global, center or none. Default: auto.", "Model"),
+    "match_rows": flag(str, "N|auto", "The most unpaired rows a side to match. 0 matches none.", "Model"),
     "source_prepare": flag(str, "STEPS", "Steps for source features, such as tfidf,svd:200.", "Model"),
     "target_prepare": flag(str, "STEPS", "Steps for target features.", "Model"),
     "random_state": flag(int, "N", "The seed of samples and folds. Default: 0.", "Model"),

@@ -18,7 +18,7 @@ from sft_dask.sweeps.search import Search
 from sft_dask.sweeps.tasks import ONLY_TASK, Task, check_tasks
 
 TASK_INPUTS = (*(name for name, flag in options.INPUTS.items() if flag.path), "target_labels")
-WHOLE_NUMBERS = ("max_iter", "column_blocks", "random_state")
+WHOLE_NUMBERS = ("max_iter", "column_blocks", "match_rows", "random_state")
 
 
 class SweepRun:

@@ -64,6 +64,9 @@ class SparseFeatureTransformer(TransformerMixin, Face):
         Progress is saved there, and a later fit of the same data and settings resumes from it.
     source_prepare, target_prepare : str or list, optional
         Steps before the scaling, such as "tfidf,svd:200". A list may hold fitted scikit-learn transformers.
+    match_rows : int or "auto"
+        The most unpaired rows of each domain that are matched to each other and added to the pairs, if
+        `gamma` is "auto" and held-out pairs gain by it. "auto" is a million, and 0 turns matching off.
     random_state : int
         The seed of samples, of folds, and of the start when `alpha` is 0.
 
@@ -109,6 +112,7 @@ class SparseFeatureTransformer(TransformerMixin, Face):
         source_prepare: Any = None,
         target_prepare: Any = None,
         random_state: int = 0,
+        match_rows: int | str = "auto",
     ) -> None:
         self.penalty = penalty
         self.gamma = gamma
@@ -126,6 +130,7 @@ class SparseFeatureTransformer(TransformerMixin, Face):
         self.source_prepare = source_prepare
         self.target_prepare = target_prepare
         self.random_state = random_state
+        self.match_rows = match_rows
 
     def fit(self, X: Any, y: Any, *, X_source: Any = None, X_target: Any = None) -> Self:
         """Learn the map.
@@ -135,7 +140,7 @@ class SparseFeatureTransformer(TransformerMixin, Face):
         X, y : data of shapes (n_pairs, d_s) and (n_pairs, d_t)
             The paired source and target rows.
         X_source, X_target : data or Moments, optional
-            Unpaired rows of each domain, for its scaling and covariance. By default, the pairs' own.
+            Unpaired rows of each domain, for its scaling and covariance, and to match. By default, the pairs.
         """
         return self._adopt(pipeline.fit(*self._open(X, y, X_source, X_target)))
 
@@ -143,6 +148,11 @@ class SparseFeatureTransformer(TransformerMixin, Face):
         """Map source rows into the target's units, as float64. Lazy when X is Dask or Zarr."""
         fitted: FittedMap = self._result()
         return fitted.row_map()(fitted.source_rows(X, "X", type(self).__name__))
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Map target rows into the source's units, after any preparation. Lazy when X is Dask or Zarr."""
+        fitted: FittedMap = self._result()
+        return fitted.inverse_row_map()(fitted.target_rows(_as_matrix(X), "X", type(self).__name__))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of variance in paired target rows `y` that the map of `X` explains."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from sft_dask.fitting.applying import RowMap
 from sft_dask.fitting.bands import Band, BandedFit
 from sft_dask.fitting.domain import Domain
 from sft_dask.fitting.folds import Fold, hold_out
+from sft_dask.fitting.matching import match_unpaired, may_match
 from sft_dask.fitting.picture import Picture, draw
+from sft_dask.fitting.search_verdict import sampled_recall
 from sft_dask.fitting.selection import Choice, choose
 from sft_dask.fitting.settings import MapSettings
 from sft_dask.fitting.solving import solve_here_or_on_workers
@@ -21,12 +24,16 @@ from sft_dask.fitting.verdict import Verdict, judge_map
 from sft_dask.solver.state import Solution
 from sft_dask.storage.rows import Rows
 from sft_dask.storage.stages import UNKEPT, Stages
+from sft_dask.transfer.inverses import damped_inverse
 from sft_dask.transfer.validation import with_few_pairs
 
 
 @dataclass(frozen=True)
 class FittedMap:
-    """`verdict` is None if no pairs were held out, and `band` unless the map has a prior."""
+    """`verdict` is None if no pairs were held out, and `band` unless the map has a prior.
+
+    `inverse` takes the scaled target to the scaled source. It is None unless it was learnt from matches.
+    """
 
     settings: MapSettings
     source: Domain
@@ -37,6 +44,7 @@ class FittedMap:
     picture: Picture
     verdict: Verdict | None = None
     band: Band | None = None
+    inverse: np.ndarray | None = None
 
     @property
     def map(self) -> FittedMap:
@@ -52,6 +60,18 @@ class FittedMap:
     def row_map(self) -> RowMap:
         placed = PlacedMap(self.affine, self.settings.device)
         return RowMap(placed, self.affine.mapping.shape[1:], np.dtype(np.float64), "Transforming")
+
+    @cached_property
+    def backward(self) -> AffineMap:
+        """Prepared target rows to prepared source units."""
+        mapping, score = self.inverse, self.verdict and self.verdict.sparse
+        if mapping is None:
+            mapping = damped_inverse(self.affine.mapping, 1 - max(score.r2, 0) if score else None)
+        return AffineMap(self.affine.target, mapping, self.affine.source)
+
+    def inverse_row_map(self) -> RowMap:
+        placed = PlacedMap(self.backward, self.settings.device)
+        return RowMap(placed, self.affine.mapping.shape[:1], np.dtype(np.float64), "Transforming")
 
     def shortfall(self) -> str | None:
         """Say why the solver stopped short of `tol`, if it did."""
@@ -77,33 +97,70 @@ class JudgedMap:
 
 
 def fit_map(
-    statistics: Statistics, settings: MapSettings, stages: Stages = UNKEPT, n_classes: int = 0
+    statistics: Statistics,
+    settings: MapSettings,
+    stages: Stages = UNKEPT,
+    n_classes: int = 0,
+    searches: bool = False,
 ) -> JudgedMap:
-    """Solve for the map, and judge it on held-out pairs. More classes ask for more pairs."""
+    """Solve for the map, and judge it on held-out pairs. More classes ask for more pairs.
+
+    The verdict on a map that `searches` the target has its recall.
+    """
     statistics = statistics.under(settings)
     if banded := BandedFit.if_it_applies(statistics, settings):
         fitted = _solve_band(banded, statistics, settings, stages)
         held = banded.hold_out(fitted.choice, settings)
         verdict = judge_map(len(held.source), held, n_classes, statistics.doubts(settings), has_prior=True)
         return JudgedMap(replace(fitted, verdict=verdict), verdict, held.folds)
-    fitted, evidence = solve_map(statistics, settings, stages), with_few_pairs(statistics.evidence)
-    held = hold_out(evidence, vars(fitted.choice), settings)
+    choice = stages.result("choice", lambda: choose(statistics.evidence, settings))
+    evidence, recall = with_few_pairs(statistics.evidence), None
+    held = hold_out(evidence, vars(choice), settings)
+    matching, matched = match_unpaired(statistics, settings, choice, held, stages)
+    if matched:
+        fitted = _fitted(statistics, settings, matched.choice, matched.solution)
+        fitted, held, recall = replace(fitted, inverse=matched.inverse), matched.held, matched.recall
+    else:
+        fitted = _solve_on_pairs(statistics, settings, choice, stages)
     verdict = judge_map(evidence.pairs.count, held, n_classes, statistics.doubts(settings))
+    recall = (recall or sampled_recall(evidence, fitted.affine.target, held)) if searches else None
+    verdict = replace(verdict, matching=matching, recall=recall)
     return JudgedMap(replace(fitted, verdict=verdict), verdict, held.folds)
+
+
+def trial_map(statistics: Statistics, settings: MapSettings) -> FittedMap:
+    """Return the map of `fit_map`, and hold pairs out only if matching needs that."""
+    if may_match(statistics.evidence, settings):
+        return fit_map(statistics, settings).map
+    return solve_map(statistics, settings)
 
 
 def solve_map(
     statistics: Statistics, settings: MapSettings, stages: Stages = UNKEPT, start: np.ndarray | None = None
 ) -> FittedMap:
-    """Choose the settings that are "auto", and solve for the map, from `start` if given."""
+    """Choose the settings that are "auto", and solve on the pairs alone, from `start` if given."""
     if banded := BandedFit.if_it_applies(statistics.under(settings), settings):
         return _solve_band(banded, statistics.under(settings), settings, stages)
     evidence = statistics.under(settings).evidence
     choice = stages.result("choice", lambda: choose(evidence, settings))
+    return _solve_on_pairs(statistics, settings, choice, stages, start)
+
+
+def _solve_on_pairs(
+    statistics: Statistics,
+    settings: MapSettings,
+    choice: Choice,
+    stages: Stages,
+    start: np.ndarray | None = None,
+) -> FittedMap:
     problem = statistics.objective(settings).problem(
         penalty=settings.penalty, alpha=settings.alpha, **vars(choice)
     )
-    solution = solve_here_or_on_workers(problem, settings, stages, start)
+    return _fitted(statistics, settings, choice, solve_here_or_on_workers(problem, settings, stages, start))
+
+
+def _fitted(statistics: Statistics, settings: MapSettings, choice: Choice, solution: Solution) -> FittedMap:
+    evidence = statistics.under(settings).evidence
     source, target = evidence.scales(choice.scaling)
     affine = AffineMap(source, solution.mapping, target)
     picture = draw(evidence, affine)

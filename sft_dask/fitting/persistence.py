@@ -102,6 +102,7 @@ def _map_content(fitted: FittedMap) -> dict[str, Any]:
         "verdict": fitted.verdict,
         "picture": fitted.picture,
         "band": fitted.band,
+        "inverse": fitted.inverse,
     }
 
 
@@ -117,6 +118,7 @@ def _map_of(content: dict[str, Any]) -> FittedMap:
         content["picture"],
         content["verdict"],
         band=content.get("band"),
+        inverse=content.get("inverse"),
     )
 
 

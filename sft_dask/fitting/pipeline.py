@@ -64,7 +64,7 @@ def learn(statistics: Statistics, settings: FitSettings, stages: Stages = UNKEPT
             teaching = begin_teaching(statistics, settings)
             judged = fit_map(statistics, settings.map, stages, len(teaching.labelled.classes.labels))
             return fit_classifier(statistics, teaching, judged, settings)
-        judged = fit_map(statistics, settings.map, stages)
+        judged = fit_map(statistics, settings.map, stages, searches=isinstance(settings, MapSettings))
         if isinstance(settings, RegressorSettings) and isinstance(statistics, MeasuredStatistics):
             return fit_regressor(statistics, judged, settings)
         return judged.map

@@ -8,11 +8,13 @@ from typing import Any
 from sft_dask.clusters.context import Resources
 from sft_dask.errors import InputError
 from sft_dask.fitting.inputs import Inputs, Side
+from sft_dask.fitting.matching import MORE_ROWS
 from sft_dask.fitting.needs import Needs, bounded_rows
 from sft_dask.fitting.preparation import Preparation
 from sft_dask.fitting.settings import MapSettings
 from sft_dask.parallel.budget import Solve
-from sft_dask.parallel.plan import Plan, pass_phase, plan_fit
+from sft_dask.parallel.matching import matching_phase
+from sft_dask.parallel.plan import Phase, Plan, pass_phase, plan_fit
 from sft_dask.storage.rows import Rows
 
 
@@ -44,6 +46,7 @@ def plan_memory(inputs: Inputs, needs: Needs, settings: MapSettings, resources: 
             kept += 8 * rows.n_columns * min(sample, rows.n_rows)
             most_sampled = max(most_sampled, min(bounded_rows(rows.n_columns), rows.n_rows))
     learning_rows += most_sampled
+    phases += _matching_phases(inputs, settings, resources, kept)
     return plan_fit(
         phases,
         Solve(*widths, paired[0].n_rows, vars(settings)),
@@ -51,6 +54,22 @@ def plan_memory(inputs: Inputs, needs: Needs, settings: MapSettings, resources: 
         kept,
         learning_rows * needs.samples,
     )
+
+
+def _matching_phases(inputs: Inputs, settings: MapSettings, resources: Resources, kept: int) -> list[Phase]:
+    """Project the rounds over each input that is larger than its sample. Held-out pairs may call them off."""
+    labelled = inputs.source.labelled
+    source, target = inputs.source.unpaired or (labelled and labelled.rows), inputs.target.unpaired
+    if not isinstance(source, Rows) or not isinstance(target, Rows):
+        return []
+    sides = _as_prepared(inputs.source, source), _as_prepared(inputs.target, target)
+    if not settings.matches(inputs.source.paired.n_rows, sides[0].n_columns, source.n_rows, target.n_rows):
+        return []
+    return [
+        matching_phase(rows, count, resources, kept)
+        for rows in sides
+        if (count := min(rows.n_rows, settings.most_matched)) > MORE_ROWS * bounded_rows(rows.n_columns)
+    ]
 
 
 def _as_prepared(side: Side, rows: Rows) -> Any:

@@ -66,10 +66,15 @@ ALLOWED = {
     "tol": Allowed((), Real),
     "max_iter": Allowed((), Integral, 1),
     "column_blocks": Allowed(("auto",), Integral, 1),
+    "match_rows": Allowed(("auto",), Integral),
     "random_state": Allowed((), Integral, most=2**32 - 1),
 }
 FREE_ON_RESUME = ("checkpoint", "column_blocks", "device", "max_iter", "tol")
 """Left out of a checkpoint's identity, as they do not change the problem."""
+LEAST_MATCHED, MOST_MATCHED = 200, 1_000_000
+"""The fewest unpaired rows of a domain that are worth matching, and the most that "auto" matches."""
+LEAST_PAIRS_TO_MATCH, MOST_PAIRS_PER_FEATURE = 10, 8
+"""Fewer pairs cannot check the matches, and more fix the map by themselves."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,7 @@ class MapSettings:
     source_prepare: Any = None
     target_prepare: Any = None
     random_state: int = 0
+    match_rows: int | str = "auto"
 
     @property
     def map(self) -> MapSettings:
@@ -104,6 +110,20 @@ class MapSettings:
     def selects(self) -> bool:
         """Whether any setting is left to be chosen on held-out pairs."""
         return self.selects_gamma or "auto" in (self.scaling, self.covariance_weight)
+
+    @property
+    def most_matched(self) -> int:
+        return MOST_MATCHED if self.match_rows == "auto" else int(self.match_rows)
+
+    def matches(self, n_pairs: int, source_width: int, n_source: int, n_target: int) -> bool:
+        """Whether matching is tried on inputs of these sizes. Explicit weights ask for the pairs alone."""
+        return (
+            self.selects_gamma
+            and self.alpha > 0
+            and self.scaling != "none"
+            and LEAST_PAIRS_TO_MATCH <= n_pairs <= MOST_PAIRS_PER_FEATURE * source_width
+            and min(n_source, n_target, self.most_matched) >= LEAST_MATCHED
+        )
 
     @property
     def needs(self) -> Needs:

@@ -28,7 +28,7 @@ from sft_dask.storage.values import Values
 
 @dataclass(frozen=True)
 class Statistics:
-    """All that a map is learnt from. `target_rows` are prepared, for further passes, if rows were given.
+    """All that a map is learnt from. The rows are prepared, for further passes, if any were given.
 
     `evidence` lacks outliers and repeated pairs. If there were any, `given` is the same with them.
     """
@@ -36,6 +36,7 @@ class Statistics:
     evidence: Evidence
     source: Domain
     target: Domain
+    source_rows: Rows | None
     target_rows: Rows | None
     screening: Screening
     given: Evidence | None
@@ -109,10 +110,14 @@ def gather_statistics(inputs: Inputs, needs: Needs, seed: int, stages: Stages = 
     evidence, as_given, screening, extents = screen(pairs, paired, read, thorough=needs.samples)
     _refuse_crossed_pairs(evidence, paired[0].name, paired[1].name)
     source, target = replace(source, extent=extents[0]), replace(target, extent=extents[1])
-    target_rows = None
+    source_rows = target_rows = None
+    if isinstance(inputs.source.unpaired, Rows):
+        source_rows = read["source"].tamed(source.preparation.apply(inputs.source.unpaired))
+    elif given := inputs.source.labelled:
+        source_rows = read["labelled"].tamed(source.preparation.apply(given.rows))
     if isinstance(inputs.target.unpaired, Rows):
         target_rows = read["target"].tamed(target.preparation.apply(inputs.target.unpaired))
-    common = evidence, source, target, target_rows, screening, as_given, labelled_target
+    common = evidence, source, target, source_rows, target_rows, screening, as_given, labelled_target
     if needs.values:
         measured = _measured(read["labelled"].kept) if "labelled" in read else None
         measured = measured and distinct_measured(measured)

@@ -11,9 +11,11 @@ import pandas as pd
 from sft_dask.fitting.folds import HeldOut
 from sft_dask.fitting.label_verdict import ClassFacts, class_table, outlook
 from sft_dask.fitting.screening import NAMED_CLASSES, Doubt
+from sft_dask.fitting.search_verdict import Matching, search_lines
 from sft_dask.markup import html_table
 from sft_dask.storage.readers.base import some
 from sft_dask.transfer.accuracy import Accuracy
+from sft_dask.transfer.recall import Recall
 from sft_dask.transfer.validation import MapScore, alignment, score_map
 
 ENOUGH_PAIRS, PAIRS_PER_CLASS = 20, 2
@@ -67,6 +69,10 @@ class Verdict:
     retrieval_chance : float
     alignment : float
         How far the pairs are from shuffled ones, in standard deviations.
+    recall : Recall
+        For a map alone: how well mapped queries search the target's rows.
+    matching : Matching
+        Whether matched unpaired rows were used, and what they gained. None if they were not tried.
     accuracy : Accuracy
         For classifiers only, as are the next three: the probable accuracy on the target.
     classes : DataFrame
@@ -95,6 +101,8 @@ class Verdict:
     missed_classes: tuple[object, ...] = ()
     accuracy: Accuracy | None = None
     class_facts: tuple[ClassFacts, ...] = field(default=(), repr=False)
+    recall: Recall | None = None
+    matching: Matching | None = None
 
     @property
     def classes(self) -> pd.DataFrame | None:
@@ -122,6 +130,7 @@ class Verdict:
                 *(score.retrieval for score in maps), self.retrieval_chance
             )
             lines += [("Held-out R2", r2), ("Retrieval", found)]
+        lines += search_lines(self.recall, self.matching)
         if agreed := self.agreement:
             text = (
                 f"{agreed.rate:.0%} with the source classifier, 95% interval {agreed.low:.0%} to "

@@ -82,7 +82,7 @@ def statistics_of(split: Split) -> LabelledStatistics:
     data = labelled_roles(split.labelled, split.labels, split.target, split.paired, split.unlabelled)
     with quietly():
         statistics = gather_statistics(open_inputs(data, {}, MapSettings()), Needs(), 0)
-    return replace(statistics.with_labels(), target_rows=None)
+    return replace(statistics.with_labels(), source_rows=None, target_rows=None)
 
 
 def run_cell(

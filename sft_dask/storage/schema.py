@@ -76,11 +76,16 @@ RECORDS = {
         "degrees_of_freedom outside names n_pairs n_labeled_target map warnings",
     ),
     "MapScore": Record("transfer.validation.MapScore", "r2 retrieval"),
+    "Recall": Record("transfer.recall.Recall", "estimate low high n_queries index_rows"),
+    "Matching": Record(
+        "fitting.search_verdict.Matching", "kept source_rows target_rows with_matches pairs_alone"
+    ),
+    "Coordinates": Record("transfer.coordinates.Coordinates", "scale size axes variances"),
     "Agreement": Record("fitting.verdict.Agreement", "rate low high chance source_accuracy ridge procrustes"),
     "Verdict": Record(
         "fitting.verdict.Verdict",
         "n_pairs n_held_out sparse ridge procrustes retrieval_chance alignment agreement refinement warnings "
-        "unchecked missed_classes accuracy class_facts",
+        "unchecked missed_classes accuracy class_facts recall matching",
     ),
     "Picture": Record(
         "fitting.picture.Picture", "source target variance_share source_deviation source_codes target_codes"

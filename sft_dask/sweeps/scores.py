@@ -10,7 +10,7 @@ import numpy as np
 
 from sft_dask.errors import InputError, suggestion
 from sft_dask.fitting.classifiers import plain_classifier
-from sft_dask.fitting.maps import FittedMap, solve_map
+from sft_dask.fitting.maps import FittedMap, trial_map
 from sft_dask.fitting.pipeline import learn
 from sft_dask.fitting.settings import ClassifierSettings, FitSettings, RegressorSettings
 from sft_dask.fitting.statistics import Statistics
@@ -86,7 +86,7 @@ def run_trial(settings: FitSettings, score: str, folds: int, bench: Bench) -> di
         classifier = _classifier(settings, bench.statistics)
         fitted, outcome = classifier.map, {"accuracy": target_accuracy(classifier, bench)}
     else:
-        fitted, outcome = solve_map(bench.statistics, settings.map), {}
+        fitted, outcome = trial_map(bench.statistics, settings.map), {}
     if score == "source-cv":
         labelled = bench.statistics.with_labels().labelled
         mapped = fitted.affine.source.apply(labelled.rows) @ fitted.affine.mapping
@@ -127,7 +127,7 @@ def _classifier(settings: Any, statistics: Statistics) -> Any:
     """Fit without a verdict where possible, as that would hold pairs out again inside each fold."""
     if settings.refines:
         return learn(statistics, settings)
-    return plain_classifier(statistics.with_labels(), solve_map(statistics, settings.map), settings)
+    return plain_classifier(statistics.with_labels(), trial_map(statistics, settings.map), settings)
 
 
 def _held_out(
@@ -156,14 +156,14 @@ def _soft_agreement(
 
 
 def _r2(settings: FitSettings, training: Statistics, held: np.ndarray, bench: Bench) -> np.ndarray:
-    pairs, affine = bench.statistics.evidence.pairs, solve_map(training, settings.map).affine
+    pairs, affine = bench.statistics.evidence.pairs, trial_map(training, settings.map).affine
     errors = ((affine(pairs.source[held]) - pairs.target[held]) ** 2).sum(axis=1)
     spread = pairs.target.var(axis=0).sum()
     return 1 - errors / spread if spread else np.full(len(held), np.nan)
 
 
 def _partner_rank(settings: FitSettings, training: Statistics, held: np.ndarray, bench: Bench) -> np.ndarray:
-    pairs, affine = bench.statistics.evidence.pairs, solve_map(training, settings.map).affine
+    pairs, affine = bench.statistics.evidence.pairs, trial_map(training, settings.map).affine
     mapped, targets = affine.target.apply(affine(pairs.source[held])), affine.target.apply(pairs.target[held])
     cosines = mapped @ targets.T / np.maximum(np.linalg.norm(targets, axis=1), 1e-300)
     return 1 / (cosines >= cosines.diagonal()[:, None]).sum(axis=1)

@@ -240,7 +240,8 @@ class Search:
         return self._last_statistics[passes.key]
 
     def _bench(self, passes: Passes) -> Bench:
-        statistics, stages = replace(self._statistics(passes), target_rows=None), passes.stages(self.folder)
+        statistics = replace(self._statistics(passes), source_rows=None, target_rows=None)
+        stages = passes.stages(self.folder)
         probabilities = labels = np.empty(0)
         if self.score == "soft-agreement":
             probabilities = stages.result("teacher", lambda: source_probabilities(statistics))
