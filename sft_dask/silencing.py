@@ -33,7 +33,8 @@ def ignoring(
         yield
     finally:
         threads.clear()
-        for held in (filters, warnings.filters):  # another thread may have swapped the list meanwhile
+        current: Any = warnings.filters  # another thread may have swapped the list meanwhile
+        for held in (filters, current):
             for entry in [entry for entry in held if entry[2] is own]:
                 with suppress(ValueError):
                     held.remove(entry)

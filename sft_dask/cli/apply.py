@@ -91,7 +91,7 @@ def _write(
     from sft_dask.storage.outputs import check_output, output_format, write_blocks
 
     began, overwrite = time.monotonic(), bool(settings.get("overwrite"))
-    url = check_output(settings["out"], overwrite, [rows])
+    url = check_output(settings["out"], overwrite)
     with running_on(settings):
         if output_format(url) == ".h5ad":
             source, is_mapped = as_input(data, settings), what == MAPPED

@@ -44,7 +44,7 @@ def pick(
     rows = open_rows(as_input(data, settings, require=named), "DATA")
     id_name, overwrite = settings.get("id_column", "id"), bool(settings.get("overwrite"))
     listed = _already(settings, id_name if rows.ids else POSITIONS)
-    url = check_output(settings["out"], overwrite, [rows] if listed is None else [rows, listed])
+    url = check_output(settings["out"], overwrite)
     with running_on(settings):
         already = np.empty(0, np.int64) if listed is None else listed.read(0, listed.n_rows)
         if rows.ids:

@@ -43,10 +43,10 @@ def open_any(data: Input, name: str) -> Rows | Column:
     return rows
 
 
-def check_store_output(out: str | os.PathLike[str], overwrite: bool, *inputs: Rows | Column) -> str:
+def check_store_output(out: str | os.PathLike[str], overwrite: bool) -> str:
     if not absolute_url(out).lower().endswith(".zarr"):
         raise InputError(f"out: convert writes Zarr, so the name {os.fspath(out)} must end in .zarr")
-    return check_output(out, overwrite, inputs)
+    return check_output(out, overwrite)
 
 
 def convert(
@@ -60,7 +60,7 @@ def convert(
     Missing features and labels are kept. `on_rows` is told of each block's length.
     """
     with guarding(out):
-        url = check_store_output(out, overwrite, data)
+        url = check_store_output(out, overwrite)
         warn_of_dropped_ids(data)
         names = data.feature_names if isinstance(data, Rows) else None
         write_store(url, _batches(data, on_rows), data.n_rows, names)

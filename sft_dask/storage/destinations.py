@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from uuid import uuid4
 from fsspec.implementations.local import LocalFileSystem
 
 from sft_dask.errors import InputError, PathError, StorageError
-from sft_dask.storage.guard import check_apart, confirm, confirm_locks, guarding
+from sft_dask.storage.guard import confirm, confirm_locks, guarding
 from sft_dask.storage.locations import (
     LOCK_SUFFIX,
     absolute_url,
@@ -38,15 +38,11 @@ def output_format(url: str) -> str:
     raise InputError(f"out: the name {url} must end in one of {', '.join(FORMATS)}")
 
 
-def check_output(url: str | os.PathLike[str], overwrite: bool, inputs: Iterable[Any] = ()) -> str:
-    """Refuse, before any work, an output that is taken or would replace an input. Return its absolute URL.
-
-    `inputs` are `Rows` or `Column`s. Within `guarding`, every input is checked as it is opened.
-    """
+def check_output(url: str | os.PathLike[str], overwrite: bool) -> str:
+    """Refuse, before any work, an output that is taken. Return its absolute URL."""
     url = absolute_url(url)
     is_store = output_format(url) == ".zarr"
     with writing(url):
-        check_apart([version.url for data in inputs for version in data.versions], [url])
         fs, path = filesystem(url)
         if is_store:
             finished = is_finished_store(url)

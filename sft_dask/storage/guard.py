@@ -51,7 +51,7 @@ def guarding(
     urls = [url for url in urls if not any(lies_in(url, held) for held in outer.outputs)]
     scope = _Scope(dict(outer.outputs), outer.inputs, outer.versions)
     scope.inputs.extend(map(absolute_url, inputs))
-    check_apart(scope.inputs, urls)
+    _check_apart(scope.inputs, urls)
     with keeping_filters, ExitStack() as stack:
         for url in urls:
             scope.outputs[url] = _lock(stack, url, writer, time.monotonic() + patience)
@@ -64,7 +64,7 @@ def keep_apart(url: str, replaceable: bool = False) -> None:
     if (scope := _scope.get()) and not (
         replaceable and canonical_url(url) in map(canonical_url, scope.outputs)
     ):
-        check_apart([url], scope.outputs)
+        _check_apart([url], scope.outputs)
         scope.inputs.append(url)
 
 
@@ -93,7 +93,7 @@ def confirm(url: str | None = None) -> None:
     confirm_locks()
 
 
-def check_apart(inputs: Iterable[str], outputs: Iterable[str]) -> None:
+def _check_apart(inputs: Iterable[str], outputs: Iterable[str]) -> None:
     for output in outputs:
         for data in inputs:
             if lies_in(data, output) or lies_in(data, f"{output}.partial"):

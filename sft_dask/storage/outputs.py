@@ -38,7 +38,6 @@ def write_blocks(
     id_name: str = "id",
     dtype: Any = None,
     overwrite: bool = False,
-    inputs: Iterable[Any] = (),
     escape_formulas: bool = False,
 ) -> str:
     """Write consecutive blocks of labels (1-D) or features (2-D), and return the absolute URL.
@@ -58,14 +57,14 @@ def write_blocks(
         Written first, as the column `id_name`. A .zarr output becomes a group, with an array "ids".
     dtype : dtype, optional
         The type of every block, such as `classes.dtype`. By default that of the first.
-    overwrite, inputs
-        As for `check_output`.
+    overwrite : bool
+        Whether to replace a finished output.
     escape_formulas : bool
         In CSV and TSV, put an apostrophe before text that a spreadsheet would evaluate.
         By default text is written exactly, in quotes, and such text draws a warning.
     """
     with guarding(url):
-        url = check_output(url, overwrite, inputs)
+        url = check_output(url, overwrite)
         kind = output_format(url)
         if kind == ".npy" and dtype is not None and np.dtype(dtype).names:
             raise InputError(f"{url} cannot hold named columns. Write .csv, .tsv, .parquet or .zarr")

@@ -25,8 +25,8 @@ class ChangedInput(InputError, StorageError):
 
 
 class Watched(Protocol):
-    url: str
-
+    @property
+    def url(self) -> str: ...
     def has_changed(self) -> bool: ...
 
 

@@ -28,7 +28,7 @@ from sft_dask.storage import archive
 from sft_dask.storage.destinations import check_output, clear_store
 from sft_dask.storage.guard import guarding
 from sft_dask.storage.inputs import open_rows
-from sft_dask.storage.locations import filesystem, listing, zarr_store
+from sft_dask.storage.locations import files_under, filesystem, listing, zarr_store
 from sft_dask.storage.locks import RENEWAL_SECONDS
 from sft_dask.storage.outputs import write_blocks
 from sft_dask.storage.s3 import PatientS3
@@ -146,7 +146,7 @@ def test_fit_resume_and_predict_across_a_restart_of_the_server(remote, services)
     np.testing.assert_allclose(mapping, expected.transformer_.mapping_, atol=1e-6)
     found = zarr.open_array(zarr_store("s3://study/found.zarr", True), mode="r")[:]
     np.testing.assert_array_equal(found, expected.predict(TASK["target"]))
-    assert not filesystem("s3://study")[0].find("study/model.zarr.checkpoint")
+    assert not listing("s3://study/model.zarr.checkpoint")
 
 
 def leave_empty_folders(fs, path):
@@ -259,7 +259,7 @@ def test_a_worker_without_the_right_to_write_is_named(remote, programs, capsys):
     assert run([*words, "--detach"]) == 2
     said = capsys.readouterr().err
     assert "(limited) cannot write s3://study/no.zarr" in said and "its own environment" in said
-    assert not filesystem("s3://study")[0].find("study/no.zarr")
+    assert not listing("s3://study/no.zarr")
 
 
 def test_a_server_that_stays_down_is_a_clear_error(use, capsys):
@@ -283,7 +283,7 @@ def relay(use):
 def test_two_processes_race_for_one_output(programs):
     value = race(programs, "s3://study/race/out.zarr")
     assert read("s3://study/race/out.zarr").tolist() == [[value]] * 20
-    assert all("/out.zarr/" in name for name in filesystem("s3://study")[0].find("study/race"))
+    assert all("/out.zarr/" in name for name in files_under(*filesystem("s3://study/race")))
 
 
 def test_a_holder_killed_on_this_host_blocks_nobody(programs):

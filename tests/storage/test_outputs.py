@@ -10,6 +10,7 @@ import pytest
 import zarr
 
 from sft_dask.errors import DataWarning, InputError, PathError, StorageError
+from sft_dask.storage.guard import guarding
 from sft_dask.storage.inputs import Input, open_column, open_rows
 from sft_dask.storage.outputs import write_blocks, write_csv
 from sft_dask.storage.zarr_outputs import ZarrWriter
@@ -111,8 +112,8 @@ def test_what_is_not_an_output_is_never_deleted(tmp_path):
 def test_an_input_is_never_replaced(tmp_path, suffix):
     url = write_blocks(tmp_path / f"x.{suffix}", [X], 30)
     (tmp_path / f"link.{suffix}").symlink_to(url)
-    with pytest.raises(PathError, match="would replace the input"):
-        write_blocks(tmp_path / f"link.{suffix}", [X], 30, overwrite=True, inputs=[open_rows(url, "X")])
+    with pytest.raises(PathError, match="would replace the input"), guarding(tmp_path / f"link.{suffix}"):
+        open_rows(url, "X")
 
 
 def test_an_unknown_format(tmp_path):
