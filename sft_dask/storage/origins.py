@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from sft_dask.storage.guard import watch
 from sft_dask.storage.locations import absolute_url, filesystem
@@ -19,6 +22,8 @@ def open_watched(data: Any, open_data: Callable[[], Opened]) -> tuple[Opened, tu
     if isinstance(data, str | os.PathLike):
         with reading(given := absolute_url(data)):
             versions.append(watch(_place(given)))
+    elif (file := _file_behind(data)) is not None:
+        versions.append(watch(file))
     with blaming(versions):
         opened = open_data()
     # Names and labels can lie beside an array, and an object has no path but through its readers.
@@ -36,6 +41,18 @@ def _place(given: str) -> str:
     url, member = locate(given)
     fs, path = filesystem(url)
     return f"{url}/{member}" if member and not fs.isfile(path) and fs.isdir(f"{path}/{member}") else url
+
+
+def _file_behind(data: Any) -> str | None:
+    """Return the file that a memory map, an h5py data set or an xarray object reads as it is used."""
+    library, name = type(data).__module__.partition(".")[0], None
+    if isinstance(data, np.memmap):
+        name = data.filename
+    elif library == "h5py":
+        name = data.file.filename
+    elif library == "xarray":
+        name = data.encoding.get("source")
+    return absolute_url(name) if isinstance(name, str | Path) and Path(name).is_file() else None
 
 
 def _origins(reader: Any) -> Iterator[str]:

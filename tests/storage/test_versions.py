@@ -5,9 +5,11 @@ import shutil
 from pathlib import Path
 
 import dask.array as da
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 import zarr
 from problems import as_zarr, fit_map, synthetic
 
@@ -65,6 +67,7 @@ CHANGES = {
     "chunk": ("x.zarr", rewrite_a_chunk),
     "zarr object": (lambda: zarr.open_array("x.zarr", mode="r"), rewrite_a_chunk),
     "dask graph": (lambda: da.from_zarr("x.zarr") + 1, rewrite_a_chunk),
+    "memory map": (lambda: np.load("x.npy", mmap_mode="r"), replace_keeping_size_and_time),
     "new part": ("parts", lambda: shutil.copy("parts/0.parquet", "parts/2.parquet")),
 }
 
@@ -81,6 +84,16 @@ def test_a_pass_notices(changing):
     data, change = changing
     with reporting_to(When(change)), CHANGED:
         moments(data)
+
+
+def test_the_file_behind_an_object_is_watched():
+    xr.DataArray(X, name="X").to_netcdf("x.nc")
+    with xr.open_dataarray("x.nc", chunks={}) as array, reporting_to(When(Path("x.nc").touch)), CHANGED:
+        moments(array)
+    with h5py.File("x.h5", "w") as file:
+        file["X"] = X
+    with h5py.File("x.h5") as file, reporting_to(When(Path("x.h5").touch)), CHANGED:
+        moments(file["X"])
 
 
 def test_a_pass_on_workers_notices(client):
