@@ -75,6 +75,10 @@ def _dispatch(data: Any, request: Request) -> Opened:
     if isinstance(data, zarr.Array | zarr.Group):
         tree, path = zarr_stores.of_object(data, request)
         return open_tree(tree, f"{path}/{member}".strip("/"), request)
+    if is_instance(data, "h5py", "Group"):
+        return files.open_path(f"{data.file.filename}:{data.name}", request)
+    if is_instance(data, "anndata", "Raw"):
+        data = data.to_adata()
     if is_instance(data, "anndata", "AnnData") or is_instance(data, "mudata", "MuData"):
         return open_tree(AnnDataTree(data, request), member, request)
     if is_instance(data, "xarray", "Dataset"):

@@ -53,7 +53,7 @@ def test_a_sweep_scores_only_the_target_rows_that_have_labels(tmp_path):
     data = {"X_target": TASK["target"], "paired": (TASK["paired_source"], TASK["paired_target"])}
     truth = TASK["truth"].astype(float)
     accuracies = [
-        sweep(model, {"gamma": [0.1]}, X, Y, y_target=labels, out=tmp_path / name, **data).table["accuracy"][
+        sweep(model, {"gamma": [0.1]}, X, Y, y_target=labels, out=tmp_path / name, **data).trials["accuracy"][
             0
         ]
         for name, labels in (("all", truth), ("half", np.where(np.arange(len(truth)) % 2, truth, np.nan)))

@@ -236,6 +236,7 @@ def test_what_cannot_be_read_blocks_nothing_else(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["X"], file["linked"] = COUNTS, h5py.ExternalLink("other.h5", "/X")
         file["dangling"] = h5py.SoftLink("/nowhere")
+        file["named type"] = np.dtype("u1")
     group = zarr.open_group(tmp_path / "a.zarr")
     for name in ("X", "newer"):
         group.create_array(name, data=COUNTS + 1 - (name == "X"))
@@ -247,6 +248,22 @@ def test_what_cannot_be_read_blocks_nothing_else(tmp_path):
         assert read(open_rows(tmp_path / name, "X")) == COUNTS.tolist()
         with pytest.raises((InputError, StorageError), match=message):
             open_rows(f"{tmp_path / name}:{member}", "X")
+
+
+def test_other_ways_to_hand_over_cells(tmp_path):
+    cells = random_cells(0)
+    cells.write_h5ad(path := tmp_path / "a.h5ad")
+    with h5py.File(path) as file:
+        assert read(open_rows(file, "X")) == cells.X.tolist()
+    assert open_rows(cells.raw, "X").feature_names == tuple(cells.raw.var_names)
+    assert read(open_column(Input(f"{path}:obsm/X_pca", label_column="donor"), "y")) == list(
+        cells.obs["donor"]
+    )
+
+
+def test_a_column_called_id_holds_the_ids_of_vectors(tmp_path):
+    pd.DataFrame({"id": BARCODES, "text": "words", "v": list(COUNTS)}).to_parquet(tmp_path / "a.parquet")
+    assert read(open_rows(f"{tmp_path}/a.parquet:v", "X").held_ids) == BARCODES
 
 
 def test_a_dask_array_gives_the_numbers_that_it_computes_to(tmp_path):

@@ -346,6 +346,7 @@ def test_unwritten_hdf5_chunks(tmp_path):
 def test_files_that_hold_no_table(tmp_path):
     (tmp_path / "noise").write_bytes(np.random.default_rng(0).bytes(4000))
     (tmp_path / "noise.gz").write_bytes(gzip.compress(b"\1\2\xff\xfd\0" * 9))
-    for name, cause in (("noise", "not text"), ("noise.gz", "not text"), ("", "folder")):
+    FRAME.to_feather(tmp_path / "a")
+    for name, cause in (("noise", "not text"), ("noise.gz", "not text"), ("a", "Feather"), ("", "folder")):
         with pytest.raises((InputError, StorageError), match=cause):
             open_rows(tmp_path / name, "X")

@@ -27,6 +27,9 @@ def open_tree(tree: Tree, path: str, request: Request) -> Opened:
     if not node.is_array and (request.want_labels or node.encoding != "dataframe"):
         path = _main_array(tree, path, request)
         node = _node(tree, path)
+    elif request.want_labels and node.suits(want_labels=False) and not node.suits(want_labels=True):
+        path = _named(tree, dirname(path), request, "label_column", None) or path
+        node = _node(tree, path)
 
     rows, columns = _axes(tree, path, node)
     if node.is_array:

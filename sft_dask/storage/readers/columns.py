@@ -57,6 +57,7 @@ def assign_roles(
     rest = tuple(place for place in range(len(names)) if place not in taken)
     spare = range(len(names)) if request.want_labels and label is not None else aside
     held = [*index, *(place for place in spare if names[place].lower() == "id")]
+    held.sort(key=lambda place: not names[place] or bool(_INDEX.fullmatch(names[place])))  # named ones first
     held_id = next((place for place in held if id_ is None and place not in (label, *ignored)), None)
     held_name = "" if held_id is None or _INDEX.fullmatch(names[held_id]) else names[held_id]
     if request.want_labels:

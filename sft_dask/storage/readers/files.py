@@ -115,6 +115,8 @@ def _opener(url: str) -> Callable[[str, str, Request], Opened]:
         raise InputError(f"{url} is empty")
     if head.startswith(_OLD_EXCEL) or {"[Content_Types].xml", "content.xml"} & set(names):
         raise InputError(f"{url} is a spreadsheet. Save its sheet as CSV")
+    if head.startswith(b"ARROW1\0"):
+        raise InputError(f"{url} is an Arrow or Feather file. Save it as Parquet")
     if head.startswith(_PICKLES):
         raise InputError(
             f"{url} is a pickle, which could run code if opened. Save it as .npy, Parquet or Zarr"

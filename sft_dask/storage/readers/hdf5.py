@@ -52,7 +52,7 @@ class Hdf5Tree(Tree):
     def node(self, path: str) -> Node | None:
         with reading(self.address(path)):
             found = self.file.get(path or "/")
-            if found is None:
+            if found is None or not (hasattr(found, "shape") or hasattr(found, "keys")):  # a named type
                 return None
             if found.id.fileno != self.file.id.fileno:
                 raise InputError(
