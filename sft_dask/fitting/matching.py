@@ -12,9 +12,10 @@ from functools import partial
 import numpy as np
 
 from sft_dask.core.linalg import inner
-from sft_dask.core.problem import Problem
 from sft_dask.core.summary import Evidence
-from sft_dask.fitting.folds import ROUGH, HeldOut
+from sft_dask.fitting.folds import HeldOut
+from sft_dask.fitting.match_guard import Comparison, Judge
+from sft_dask.fitting.matched_objective import MatchedObjective
 from sft_dask.fitting.search_verdict import MOST_QUERIES, Matching
 from sft_dask.fitting.selection import Choice
 from sft_dask.fitting.settings import LEAST_MATCHED, MapSettings
@@ -23,7 +24,7 @@ from sft_dask.fitting.statistics import Statistics
 from sft_dask.parallel.matching import Pool, match_all
 from sft_dask.parallel.passes import fold
 from sft_dask.parallel.tasks import Task
-from sft_dask.progress import Progress, report, reporting_to
+from sft_dask.progress import report
 from sft_dask.solver.state import Solution
 from sft_dask.storage.memory import ArrayReader
 from sft_dask.storage.readers.stretches import at_most
@@ -32,17 +33,14 @@ from sft_dask.storage.stages import Stages
 from sft_dask.transfer import matched_maps
 from sft_dask.transfer.coordinates import Coordinates, matchable, unmatchable
 from sft_dask.transfer.matched_maps import COARSE_ROUNDS, COARSE_ROWS, COARSE_WIDTH, FINE_WIDTH, Samples
-from sft_dask.transfer.matching import TURNS, Sums, directions
-from sft_dask.transfer.plain_maps import FactoredMap
-from sft_dask.transfer.recall import IndexSearch, Recall, recall_shares, standard_error
+from sft_dask.transfer.matching import TURNS, Sums
+from sft_dask.transfer.recall import IndexSearch, Recall, standard_error
 from sft_dask.transfer.validation import with_few_pairs
 
 MORE_ROWS = 1.5
 """An input is streamed if it has this many times the rows of its sample."""
-PROBE_ROUNDS, PROBE_SHARE = 3, 0.9
-"""After these rounds in few dimensions, matching must find this share of what the pairs alone find."""
-STANDARD_ERRORS = 2.0
-FOLD_ITERATIONS = 3
+PROBE_ROUNDS, UNSEEN_VARIANCE = 3, 0.05
+"""The probe is judged leniently if its few axes miss this share of each domain's variance."""
 STAGE = "Trying matches"
 NONE_HELD = np.arange(0)
 
@@ -59,32 +57,6 @@ class Matched:
     inverse: np.ndarray
     held: HeldOut
     recall: Recall | None
-
-
-@dataclass(frozen=True)
-class Judge:
-    """Scores a map by how many of its partner's nearest unpaired target rows each held-out pair finds."""
-
-    index: np.ndarray
-    coordinates: Coordinates
-    on_sphere: bool
-    held: HeldOut
-
-    def scores(self, maps: dict[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the scores of the maps of some folds, by their numbers, and those of the pairs alone."""
-        folds = [(self.held.folds[number], mapping) for number, mapping in maps.items()]
-        rows = [self.held.source[fold.held] for fold, _ in folds]
-        queries = [
-            np.vstack([self.held.target[fold.held] for fold, _ in folds]),
-            np.vstack([own @ mapping for own, (_, mapping) in zip(rows, folds, strict=True)]),
-            np.vstack([fold.sparse(own) for own, (fold, _) in zip(rows, folds, strict=True)]),
-        ]
-        scale = self.coordinates.scale
-        if self.on_sphere:  # embeddings are judged as they are searched
-            ours, alone = recall_shares(self.index, *map(scale.undo, queries))
-        else:
-            ours, alone = recall_shares(directions(scale.apply(self.index) / self.coordinates.size), *queries)
-        return ours, alone
 
 
 def may_match(evidence: Evidence, settings: MapSettings) -> bool:
@@ -109,20 +81,18 @@ def match_unpaired(
     if min(map(len, rows)) < LEAST_MATCHED:
         report(STAGE, 3, 3, "too few distinct rows")
         return None, None
-    ours, alone, promising = Task(STAGE, _probe, evidence, rows, choice.scaling, held, settings).result()
+    found, promising = Task(STAGE, _probe, evidence, rows, choice.scaling, held, settings).result()
     if promising:
         report(STAGE, 1, 3)
         trial = _Trial.begin(evidence, rows, choice.scaling, held, settings, stages)
-        ours, alone = trial.judge.scores({0: trial.folds[0].result()[1]})
-        if np.mean(ours - alone) + standard_error(ours - alone) > 0:
+        if (found := trial.compared()).may_gain():
             report(STAGE, 2, 3)
             trial = trial.with_other_folds()
-            ours, alone = trial.judge.scores({at: task.result()[1] for at, task in enumerate(trial.folds)})
-            if np.mean(ours - alone) > STANDARD_ERRORS * standard_error(ours - alone):
+            if (found := trial.compared()).gains():
                 report(STAGE, 3, 3, "kept")
-                return trial.finish(statistics, choice, stages, ours, alone)
+                return trial.finish(statistics, choice, stages, found)
     report(STAGE, 3, 3, "not kept")
-    return Matching(False, 0, 0, float(ours.mean()), float(alone.mean())), None
+    return Matching(False, 0, 0, *found.means()), None
 
 
 def _unpaired_samples(evidence: Evidence, settings: MapSettings) -> tuple[np.ndarray, ...]:
@@ -152,14 +122,14 @@ def _principal(evidence: Evidence, scaling: str, width: int) -> tuple[Coordinate
 
 def _probe(
     evidence: Evidence, rows: tuple[np.ndarray, ...], scaling: str, held: HeldOut, settings: MapSettings
-) -> tuple[np.ndarray, np.ndarray, bool]:
+) -> tuple[Comparison, bool]:
     """Try a few rounds on one fold, few rows and few axes. Most data that gains nothing stops here."""
     few, out = tuple(side[:COARSE_ROWS] for side in rows), held.folds[0].held
     samples, judge = _prepare(evidence, few, held, *_principal(evidence, scaling, COARSE_WIDTH))
     matches = samples.coarse_matches(out, PROBE_ROUNDS, settings.device)
-    ours, alone = judge.scores({0: samples.corrected_map(samples.matched_map(matches, out), out)})
-    margins = ours - PROBE_SHARE * alone
-    return ours, alone, bool(margins.mean() + standard_error(margins) > 0)
+    found = judge.compare({0: samples.corrected_map(samples.matched_map(matches, out), out)})
+    unseen = min(1 - float(side.variances.sum()) / len(side.axes) for side in samples.coordinates)
+    return found, found.is_promising(has_more_to_learn=judge.on_sphere or unseen > UNSEEN_VARIANCE)
 
 
 def _learn_fold(samples: Samples, held: np.ndarray, device: str) -> tuple[Sums, np.ndarray, np.ndarray]:
@@ -202,8 +172,11 @@ class _Trial:
         tasks = [Task(STAGE, _learn_fold, self.samples, own.held, self.settings.device) for own in others]
         return replace(self, folds=(*self.folds, *tasks))
 
+    def compared(self) -> Comparison:
+        return self.judge.compare({number: task.result()[1] for number, task in enumerate(self.folds)})
+
     def finish(
-        self, statistics: Statistics, choice: Choice, stages: Stages, ours: np.ndarray, alone: np.ndarray
+        self, statistics: Statistics, choice: Choice, stages: Stages, found: Comparison
     ) -> tuple[Matching, Matched]:
         """Match with all the pairs and rows, and solve for the map and for those of the folds."""
         samples, held, settings = self.samples, self.judge.held, self.settings
@@ -219,16 +192,18 @@ class _Trial:
             streamed = match_all(pools, pairs, start, settings.random_state, stages, settings.device)
             further = samples.matched_map(streamed, out)
             mapping = samples.corrected_map(further, out)
-            after, without = self.judge.scores({lead: mapping})
-            change = after - self.judge.scores({lead: maps[lead]})[0]
+            after = self.judge.compare({lead: mapping})
+            change = after.ours - self.judge.compare({lead: maps[lead]}).ours
             if change.mean() + standard_error(change) >= 0:
-                matches, maps[lead], matched[lead], ours, alone = streamed, mapping, further, after, without
+                matches, maps[lead], matched[lead], found = streamed, mapping, further, after
                 counts = [pool.rows.n_rows for pool in pools]
         searched = pools[1].rows if pools and matches else None
         if matches is None:
             matches = Task(STAGE, samples.fine_matches, NONE_HELD, consensus, settings.device).result()
 
-        objective = _Objective.tuned(self.evidence, settings, choice, samples, self.judge, maps, matched)
+        objective = MatchedObjective.tuned(
+            self.evidence, settings, choice, samples, self.judge, maps, matched
+        )
         rough = [
             Task(STAGE, objective.rough_map, own.held, mapping)
             for own, mapping in zip(held.folds, matched, strict=True)
@@ -239,8 +214,8 @@ class _Trial:
         folds = tuple(replace(own, sparse=task.result()) for own, task in zip(held.folds, rough, strict=True))
         held = replace(held, folds=folds)
         recall = self._recall(searched, held, lead) if searched else None
-        found = Matching(True, counts[0], counts[1], float(ours.mean()), float(alone.mean()))
-        return found, Matched(objective.choice, solution, inverse.result(), held, recall)
+        kept = Matching(True, counts[0], counts[1], *found.means())
+        return kept, Matched(objective.choice, solution, inverse.result(), held, recall)
 
     def _pools(self, statistics: Statistics) -> tuple[Pool, Pool] | None:
         """Return the rows to stream, unless the samples hold all that may be matched."""
@@ -267,68 +242,3 @@ class _Trial:
         queries = self.evidence.pairs.target[out], scale.undo(own.sparse(held.source[out]))
         search = fold([index], partial(IndexSearch, *queries), "Estimating recall")
         return Recall.of(search.shares()[0], index.n_rows)
-
-
-@dataclass(frozen=True)
-class _Objective:
-    """F with the matches in the pairs' sums: alpha/2 weight |A - B|^2 is added, for their map B."""
-
-    evidence: Evidence
-    settings: MapSettings
-    choice: Choice
-    samples: Samples
-    gain: float
-    level: float
-    regain: float  # what makes up for the penalty's shrinkage
-
-    @classmethod
-    def tuned(
-        cls,
-        evidence: Evidence,
-        settings: MapSettings,
-        choice: Choice,
-        samples: Samples,
-        judge: Judge,
-        maps: list[np.ndarray],
-        matched: list[np.ndarray],
-    ) -> _Objective:
-        """Choose the length of mapped rows and the sparsity, from the folds' maps."""
-        held = judge.held
-        sources, targets = ([rows[own.held] for own in held.folds] for rows in (held.source, held.target))
-        gain = 1.0  # a partner on a sphere is known to have the full length
-        if not judge.on_sphere:
-            mapped = np.vstack([rows @ mapping for rows, mapping in zip(sources, matched, strict=True)])
-            gain = float(np.clip(inner(mapped, np.vstack(targets)) / inner(mapped, mapped), 0.1, 1))
-        level = matched_maps.best_threshold(maps, sources, targets)
-        sparse = matched_maps.thresholded(maps[0], level)
-        regain = float(np.linalg.norm(maps[0]) / np.linalg.norm(sparse))
-        weight = settings.alpha * matched_maps.matches_weight(samples.coordinates[0])
-        gamma = weight * level * gain * regain * float(np.sqrt(np.mean(maps[0] ** 2)))
-        if settings.penalty == "l12":  # its threshold is gamma times the column's sum of magnitudes
-            gamma /= gain * regain * float(np.abs(sparse).sum(axis=0).mean())
-        choice = replace(choice, gamma=gamma, ridge=0.0 if settings.ridge == "auto" else choice.ridge)
-        return cls(evidence, settings, choice, samples, gain, level, regain)
-
-    def problem(self, held: np.ndarray, matched: np.ndarray) -> tuple[Problem, np.ndarray]:
-        """Return the objective without the pairs `held`, and a map near its minimum."""
-        evidence, weight = self.evidence, matched_maps.matches_weight(self.samples.coordinates[0])
-        if len(held):
-            evidence = replace(evidence, pairs=evidence.pairs.without(held))
-        problem = evidence.problem(
-            penalty=self.settings.penalty, alpha=self.settings.alpha, **vars(self.choice)
-        )
-        matched = self.gain * self.regain * matched
-        problem = replace(
-            problem,
-            pair_gram=problem.pair_gram + weight * np.eye(len(matched)),
-            pair_cross=problem.pair_cross + weight * matched,
-            pair_target_squares=problem.pair_target_squares + weight * inner(matched, matched),
-            n_pairs=None,
-        )
-        return problem, matched_maps.thresholded(self.samples.corrected_map(matched, held), self.level)
-
-    def rough_map(self, held: np.ndarray, matched: np.ndarray) -> FactoredMap:
-        problem, start = self.problem(held, matched)
-        rough = replace(self.settings, **ROUGH, max_iter=FOLD_ITERATIONS)
-        with reporting_to(Progress()):
-            return FactoredMap(solve_here_or_on_workers(problem, rough, start=start, rough=True).mapping)
