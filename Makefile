@@ -38,6 +38,8 @@ benchmarks: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/calibration.py "$(DATA)"
 	$(BIN)/python benchmarks/picking.py "$(DATA)"
 	$(BIN)/python benchmarks/embeddings.py --data "$(DATA)" --runs 2
+	$(BIN)/python benchmarks/prediction.py
+	$(BIN)/python benchmarks/checks.py --data "$(DATA)"
 	rm -f benchmarks/results/accuracy.jsonl
 	$(BIN)/python benchmarks/accuracy.py --data "$(DATA)" peers main development untouched shuffled report
 

@@ -41,7 +41,9 @@ class Scale:
         return scaled
 
     def undo(self, scaled: np.ndarray) -> np.ndarray:
-        return scaled * self.divisor + self.offset
+        rows = scaled * self.divisor
+        rows += self.offset
+        return rows
 
     def covariance(self, covariance: np.ndarray, other: Scale | None = None) -> np.ndarray:
         """Scale a covariance, or a cross-covariance whose columns belong to `other`."""

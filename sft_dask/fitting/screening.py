@@ -13,10 +13,18 @@ from sft_dask.core.sampling import Sample
 from sft_dask.core.summary import Evidence, Labelled, Pairs, Summary
 from sft_dask.core.values import Measured
 from sft_dask.fitting.outlier_passes import Sifted
+from sft_dask.fitting.preparation.external import is_projected
 from sft_dask.storage.readers.base import some
 from sft_dask.storage.rows import Rows
 from sft_dask.transfer.coverage import Coverage, MissedClasses
-from sft_dask.transfer.differences import A_SAMPLE, Difference, find_difference
+from sft_dask.transfer.differences import (
+    A_SAMPLE,
+    ANY_PART,
+    PROJECTED,
+    PROJECTIONS_OWN,
+    Difference,
+    find_difference,
+)
 from sft_dask.transfer.extent import Extent, Outline
 from sft_dask.transfer.kernels import spread
 from sft_dask.transfer.repeats import first_copies
@@ -66,7 +74,7 @@ def screen(
     """
     kept = {role: sifted.kept for role, sifted in read.items() if role != "labelled_target"}
     extents = {role: _extent(summary, thorough) for role, summary in kept.items()}
-    distinct, doubts = _distinct_pairs(pairs.kept, kept, extents) if thorough else (pairs.kept, [])
+    distinct, doubts = _distinct_pairs(pairs.kept, paired, kept, extents) if thorough else (pairs.kept, [])
     evidence, given = _evidence(distinct, paired, kept, thorough), None
     outliers = tuple(text for sifted in (pairs, *read.values()) for text in sifted.found)
     if outliers or distinct is not pairs.given:
@@ -88,7 +96,10 @@ def screen(
     if (known := read.get("labelled_target")) and known.kept.sample:
         # These may be of one class, or of a new one, so they need only be a part of the target.
         rows, whole = known.kept.sample.rows, read["target"].name if "target" in read else paired[1].name
-        difference = find_difference(rows[spread(len(rows), PROBE_ROWS)], of_target, paired[1].feature_names)
+        bars = PROJECTED if is_projected(paired[1]) else ANY_PART
+        difference = find_difference(
+            rows[spread(len(rows), PROBE_ROWS)], of_target, paired[1].feature_names, bars
+        )
         doubts += [_unlike(difference, (known.name, whole), difference.share)] if difference else []
     of_source = extents.get("source") or extents.get("labelled") or _extent(evidence.source, thorough)
     return evidence, given, Screening(outliers, tuple(doubts), coverage), [of_source, of_target]
@@ -117,13 +128,16 @@ def _evidence(
 
 
 def _distinct_pairs(
-    pairs: Pairs, read: Mapping[str, Summary], extents: Mapping[str, Extent | Outline]
+    pairs: Pairs,
+    paired: tuple[Rows, Rows],
+    read: Mapping[str, Summary],
+    extents: Mapping[str, Extent | Outline],
 ) -> tuple[Pairs, list[Doubt]]:
     """Keep the first copy of each pair."""
 
     def others(rows: np.ndarray, role: str) -> np.ndarray | None:
         """Rows that are unlike the pairs are far from them all, so any two pairs would pass for copies."""
-        sample = read[role].sample if role in read else None
+        sample = read[role].sample if role in read and not is_projected(paired[role == "target"]) else None
         probe = rows[spread(len(rows), PROBE_ROWS)]
         return sample.rows if sample and not find_difference(probe, extents[role], bars=A_SAMPLE) else None
 
@@ -182,13 +196,14 @@ def _compare(
 ) -> list[Doubt]:
     """Compare one side of the pairs with that side's other rows."""
     names, which, summary = paired.feature_names, (paired.name, other.name), other.kept
-    difference = find_difference(pairs[spread(len(pairs), PROBE_ROWS)], extent, names, A_SAMPLE)
+    forward, backward = (PROJECTED, PROJECTIONS_OWN) if is_projected(paired) else (A_SAMPLE, ANY_PART)
+    difference = find_difference(pairs[spread(len(pairs), PROBE_ROWS)], extent, names, forward)
     unchecked = difference.share if difference else 0.0
     # Rows in the wrong units may spread so widely that the pairs lie among them.
     of_pairs = Extent.of(pairs[spread(len(pairs), 2 * PROBE_ROWS)]) if isinstance(extent, Extent) else None
     if of_pairs and summary.sample:
         rows = summary.sample.rows
-        if reverse := find_difference(rows[spread(len(rows), PROBE_ROWS)], of_pairs, names):
+        if reverse := find_difference(rows[spread(len(rows), PROBE_ROWS)], of_pairs, names, backward):
             difference, which, unchecked = reverse, which[::-1], max(unchecked, reverse.share)
     return [_unlike(difference, which, unchecked)] if difference else []
 
@@ -206,7 +221,7 @@ def missed_classes(
     missed = MissedClasses.of(found, classes.counts, coverage)
     labels = tuple(classes.labels[missed.codes].tolist())
     text = (
-        f"{len(labels):,} of the {len(classes.labels):,} classes have no pairs, or next to none: "
+        f"{len(labels):,} of the {len(classes.labels):,} classes have few or no pairs: "
         f"{some(labels, NAMED_CLASSES)}. The verdict does not speak for their rows. Add pairs of those"
     )
     return labels, [Doubt(text, float(missed.share))] if missed.share else []

@@ -144,7 +144,8 @@ class Verdict:
             kept = f"{self.refinement:.0%} kept, as it lowered the agreement"
             lines.append(("Self-training", "kept" if self.refinement == 1 else kept))
         if self.missed_classes:
-            lines.append(("Without pairs", some(self.missed_classes, NAMED_CLASSES)))
+            which = "the class" if len(self.missed_classes) == 1 else "the classes"
+            lines.append(("Few or no pairs", f"in {which} {some(self.missed_classes, NAMED_CLASSES)}"))
         return lines + [("Warning", text) for text in self.warnings]
 
     def __str__(self) -> str:

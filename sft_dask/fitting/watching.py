@@ -15,8 +15,9 @@ import numpy as np
 from sft_dask.callers import users_level
 from sft_dask.core.row_blocks import Block, dense
 from sft_dask.errors import DataWarning
+from sft_dask.fitting.preparation.external import is_projected
 from sft_dask.storage.rows import Rows
-from sft_dask.transfer.differences import describe_outliers, find_difference
+from sft_dask.transfer.differences import ANY_PART, PROJECTED, describe_outliers, find_difference
 from sft_dask.transfer.extent import Extent, Outline
 from sft_dask.transfer.outliers import Fence
 
@@ -44,7 +45,8 @@ class WatchedRows(Rows):
     def _differs(self, block: Block, start: int) -> bool:
         count = block.shape[0]
         probe = dense(block if count <= PROBE_ROWS else block[_probed(count)])
-        if not (difference := find_difference(probe, self.extent, self.feature_names)):
+        bars = PROJECTED if is_projected(self) else ANY_PART
+        if not (difference := find_difference(probe, self.extent, self.feature_names, bars)):
             return False
         which = f"rows {start} to {start + count - 1}" if count < self.count else "the rows"
         some = f"about {difference.share:.0%} of " * (difference.share < 1)

@@ -18,12 +18,17 @@ class Bars:
     ratios: np.ndarray  # those of an `Extent`
     mean_square: float  # of a row's distances from an `Outline`'s means, in deviations
     shrinkage: float  # an `Outline`'s deviations over the rows' own
+    patterns: bool = True  # whether a change of the whole data counts without any row being out
 
 
 ANY_PART = Bars(np.array([2.2, 2.2, 1.8]), 8.0, 20.0)
 """For rows that may be as odd as one rare class."""
 A_SAMPLE = Bars(np.array([1.6, 1.7, 1.5]), 4.0, 8.0)
 """For rows that are meant to stand for all the data, as the pairs are."""
+PROJECTED = Bars(np.array([2.2, 2.2, 1e3]), 8.0, 20.0, patterns=False)
+"""For rows after a fitted projection. It follows the noise of its own rows, so all others are smaller."""
+PROJECTIONS_OWN = Bars(np.array([60, 60, 1e3]), 480.0, 20.0, patterns=False)
+"""For the rows that a projection was fitted on, against others."""
 SOME = 0.25
 """The share of rows, each out on its own, from which a part of the batch is reported."""
 ALONE = 12
@@ -56,8 +61,9 @@ def find_difference(
             return Difference(1.0, _Comparison(rows, outline).describe(columns, names))
         if len(rows) >= SEVERAL and out.sum() >= max(SOME * len(rows), SEVERAL):
             return Difference(float(out.mean()), _Comparison(rows[out], outline).describe(columns, names))
-        if len(rows) >= LEAST_FOR_PATTERN and (pattern := _Comparison(rows, outline).pattern()):
-            return Difference(1.0, pattern)
+        if bars.patterns and len(rows) >= LEAST_FOR_PATTERN:
+            pattern = _Comparison(rows, outline).pattern()
+            return Difference(1.0, pattern) if pattern else None
     return None
 
 

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from problems import digits_task, fit_classifier, fit_map, stored, synthetic
 from scipy import sparse
+from sklearn.decomposition import PCA
 
 from sft_dask import (
+    DataWarning,
     SparseFeatureTransformer,
     TransferClassifier,
     TransferRegressor,
@@ -165,7 +167,7 @@ def test_the_classes_that_the_pairs_miss_are_named(digits, tmp_path):
     task = {"source": digits["fac"][rows[150:450]], "labels": names[digits["y"][rows[150:450]]]}
     task |= {"paired_source": digits["fac"][paired], "paired_target": digits["kar"][paired]}
     model, said = judged(task | {"target": digits["kar"][rows[450:950]]}, classify=True)
-    assert "3 of the 10 classes have no pairs, or next to none: 'digit 7', 'digit 8', 'digit 9'" in said
+    assert "3 of the 10 classes have few or no pairs: 'digit 7', 'digit 8', 'digit 9'" in said
     assert model.verdict_.unchecked == pytest.approx(0.3, abs=0.06)
     model.save(tmp_path / "model.zarr")
     assert load(tmp_path / "model.zarr").verdict_.missed_classes == tuple(names[7:])
@@ -224,6 +226,25 @@ def test_an_outlier_among_sparse_rows_is_named():
     assert "outlier" not in judged(task | {"source": sparse.csr_array(counts[100:])}, **EXPLICIT)[1]
     wild = sparse.csr_array(changed(counts[100:], (400, 9), 99999))
     assert "row 400 (column 9 is 99,999)" in judged(task | {"source": wild}, **EXPLICIT)[1]
+
+
+@pytest.mark.parametrize("settings", [{}, EXPLICIT])
+@pytest.mark.parametrize("own", [True, False])
+def test_a_projection_that_follows_the_noise_of_its_rows_is_no_fault(settings, own):
+    task, rng = synthetic(n=150, target_width=20), np.random.default_rng(0)
+    for role in ("target", "paired_target"):
+        task[role] = np.hstack([task[role], 2 * rng.standard_normal((len(task[role]), 1500))])
+    steps = "svd:40" if own else [PCA(40, random_state=0).fit(task["target"])]
+    model, said = judged(task, classify=True, target_prepare=steps, **settings)
+    assert said == ""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for rows in (task["target"], task["paired_target"], task["paired_target"][:1]):
+            model.predict(rows)
+    with pytest.warns(DataWarning, match="times as large"):
+        model.predict(task["paired_target"] * 10)
+    for factor in (255, 1 / 255):
+        assert "are unlike" in judged(task | {"target": task["target"] * factor}, target_prepare=steps)[1]
 
 
 def test_heavy_tails_and_skewed_classes_seldom_draw_a_warning():

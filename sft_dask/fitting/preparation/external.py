@@ -85,6 +85,14 @@ def already_transformed(block: Block) -> Block:
     return block
 
 
+def is_projected(rows: Rows) -> bool:
+    """Say whether a fitted step has made new columns of the rows' own, as an SVD or a transformer does."""
+    return any(
+        step is already_transformed or (isinstance(step, Blamed) and not step.step.keeps_columns)
+        for step in rows.steps
+    )
+
+
 class _FrameReader(Reader):
     """A DataFrame of any types, which becomes numbers only as it is read."""
 
