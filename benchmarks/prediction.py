@@ -98,7 +98,7 @@ def measure(shape, bulk_rows, turns, clock):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
-    parser.add_argument("--rows", type=int, default=10_000, help="for bulk prediction")
+    parser.add_argument("--rows", type=int, default=4000, help="for bulk prediction")
     parser.add_argument("--turns", type=int, default=9)
     parser.add_argument("--cpu-time", action="store_true", help="for a machine that is busy with other work")
     arguments = parser.parse_args()
