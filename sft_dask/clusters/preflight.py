@@ -119,7 +119,7 @@ def _answers(client: Any, addresses: list[str], ask: Callable[..., Any]) -> dict
     return {}
 
 
-def _faults(client: Any, addresses: list[str], check: Callable[[], None]) -> dict[str, str]:
+def _faults(client: Any, addresses: list[str], check: Callable[[], object]) -> dict[str, str]:
     answers = _answers(client, addresses, partial(client.run, _attempt, pickle.dumps(check)))
     return {address: fault for address, fault in answers.items() if fault}
 

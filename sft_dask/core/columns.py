@@ -125,12 +125,14 @@ def split(problem: Problem, n_blocks: int, sketch: Sketch | None = None) -> list
             float(problem.covariance_weight),
             float(problem.ridge),
             make_penalty(problem.penalty, problem.gamma, None if weights is None else weights[:, span]),
-            held
-            and sketch
-            and Covariances(Gram(sketch.source, True), Gram(sketch.target, True), True, held.constant),
+            _sketched(sketch, held.constant) if held and sketch else None,
         )
         for span, held in zip(spans, covariances, strict=True)
     ]
+
+
+def _sketched(sketch: Sketch, constant: float) -> Covariances:
+    return Covariances(Gram(sketch.source, thin=True), Gram(sketch.target, thin=True), True, constant)
 
 
 def _covariances(problem: Problem, pairs: Gram, spans: list[slice]) -> Sequence[Covariances | None]:

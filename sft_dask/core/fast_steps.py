@@ -142,7 +142,7 @@ def begin(columns: Columns, A: Array, dual: Array | None, metric: np.ndarray, *s
     if dual is None:
         dual = columns.penalty.nearest_subgradient(A, point.gradient)
     iterate = Iterate(A, point.gradient, dual, A, point.gradient)
-    return Judged(iterate, Reading(*_read(point, iterate, metric), 0.0, 0.0))
+    return Judged(iterate, _read(point, iterate, metric, 0.0, 0.0))
 
 
 def judge(
@@ -161,7 +161,7 @@ def judge(
     if own.exchanged is not None:
         size = inner(own.exchanged, own.exchanged)
         drift = size - 2 * inner(own.exchanged, built.exchanged) + inner(built.exchanged, built.exchanged)
-    return Judged(iterate, Reading(*_read(point, iterate, metric), size, drift))
+    return Judged(iterate, _read(point, iterate, metric, size, drift))
 
 
 def change(columns: Columns, judged: Judged) -> float:
@@ -179,7 +179,7 @@ def _extrapolated(now: Array, last: Array, momentum: float) -> Array:
     return point
 
 
-def _read(point: Point, at: Iterate, metric: np.ndarray) -> tuple[float, ...]:
+def _read(point: Point, at: Iterate, metric: np.ndarray, size: float, drift: float) -> Reading:
     weights = beside(metric, at.A)
     sizes = total(row_squares(at.A) * weights), total(row_squares(at.dual) / weights)
-    return point.objective, point.covariance_term, point.residual_squares, *sizes
+    return Reading(point.objective, point.covariance_term, point.residual_squares, *sizes, size, drift)

@@ -14,7 +14,7 @@ START_DAMPING, DAMPING_DECAY = 5.0, 0.95
 MOST_DRIFT, MOST_RHO_CHANGE = 0.1, 1.6
 """H is rebuilt once M has moved by this share of its size, or the best rho has changed by this factor."""
 FEW_STEPS, MANY_STEPS = 4, 8
-SETTLING_GAIN, SETTLING_STREAK, SETTLING_RATE = 0.45, 5, 0.95
+SETTLING_GAIN, SETTLING_STREAK, SETTLING_RATE = 0.35, 5, 0.95
 """Momentum holds the residual up. It is dropped when F gains under this share of tol a step,
 after this many steps, and for as long as that makes the residual fall by this factor."""
 LOOSE_RANK_SHARE = 0.5
@@ -44,7 +44,7 @@ class Controls:
     stiff_objective: float = 0.0  # with all of w
     rank_share: float = 1.0  # see `Problem`
     drift: float = 0.0  # of M since H was built, as a share of its size
-    streak_start: float = 0.0  # the objective when the streak began
+    gain: float = 0.0  # a running mean of the fall of F in a step
     settling: bool = False
     age: int = 0  # accepted steps since H was built
 
@@ -74,11 +74,12 @@ class Controls:
         self.balanced_rho = min((least * self.curvature / self.rank_share) ** 0.5 / 2, self.curvature)
 
     def accept(self, reading: Reading, scale: float, tol: float) -> None:
-        residual = self.residual
-        self.streak_start = self.streak_start if self.streak else self.objective
+        objective, residual = self.objective, self.residual
         self.take(reading, scale)
         self.streak, self.failures, self.age = self.streak + 1, 0, self.age + 1
-        slowed = (self.streak_start - self.objective) / self.streak < SETTLING_GAIN * tol * self.objective
+        # Large gains are capped, so that the mean forgets the first steps soon.
+        self.gain += (min(objective - self.objective, 10 * tol * objective) - self.gain) / 5
+        slowed = self.gain < SETTLING_GAIN * tol * self.objective
         falling = self.residual < SETTLING_RATE * residual
         self.settling = falling if self.settling else slowed and self.streak > SETTLING_STREAK and not falling
         self.streak *= not self.settling
