@@ -41,7 +41,8 @@ benchmarks: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/prediction.py
 	$(BIN)/python benchmarks/checks.py --data "$(DATA)"
 	rm -f benchmarks/results/accuracy.jsonl
-	$(BIN)/python benchmarks/accuracy.py --data "$(DATA)" peers main development untouched shuffled report
+	$(BIN)/python benchmarks/accuracy.py --data "$(DATA)" peers main development untouched \
+		labels missing source-model whole-target shuffled report
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

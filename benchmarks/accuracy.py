@@ -1,8 +1,8 @@
-"""Accuracy of TransferClassifier() beside sixteen scikit-learn recipes, its ablation, and its verdict.
+"""Accuracy of TransferClassifier() beside 28 scikit-learn recipes, its ablation, and its verdict.
 
-    python benchmarks/accuracy.py --data DIR peers main    # recipes, five suites and ablation
+    python benchmarks/accuracy.py --data DIR peers main    # recipes, eight suites and ablation
     python benchmarks/accuracy.py --data DIR development untouched
-    python benchmarks/accuracy.py --data DIR shuffled
+    python benchmarks/accuracy.py --data DIR labels missing source-model whole-target shuffled
     python benchmarks/accuracy.py report                   # tables and the plot, from the saved results
 
 Each finished task is saved, and a later run goes on from there. Delete the results to measure afresh.
@@ -13,7 +13,6 @@ import json
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,30 +21,36 @@ from unittest.mock import patch
 import numpy as np
 import suites
 from accuracy_report import report
-from peers import peer_accuracies
+from peers import accuracies_alone, peer_accuracies
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, TransferWarning
-from sft_dask.fitting import classifiers as transfer
-from sft_dask.transfer import self_training
-from sft_dask.transfer.kernels import Ridge
+from sft_dask.fitting import pipeline, refinement
+from sft_dask.transfer.self_training import SelfTraining
 
 RESULTS = Path(__file__).parent / "results" / "accuracy.jsonl"
-GROUPS = {"main": suites.MAIN, "development": suites.DEVELOPMENT, "untouched": suites.UNTOUCHED}
 SMALL_SUITES = {
     "wikipedia": 15,
+    "cbmc": 3,
+    "patchseq": 5,
     "wine, 6 and 7 columns": 5,
     "breast cancer, 2 classes": 5,
     "synthetic, 6 columns, 30 pairs": 5,
 }
 """Suites of two small tasks get this many times the seeds, as one split says little."""
+TARGET_LABELS = (1, 3, 10)
+MISSING_INTENTS = 8
 
 
-def fit(model: TransferClassifier, task: suites.Task) -> TransferClassifier:
+def fit(model: TransferClassifier, task: suites.Task, **more) -> TransferClassifier:
     paired = task.paired_source, task.paired_target
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TransferWarning)  # the verdict keeps them
         return model.fit(
-            task.X_source, task.y, X_target=task.X_target, paired=paired, X_unlabeled=task.X_unlabeled
+            task.X_source, task.y, X_target=task.X_target, paired=paired, X_unlabeled=task.X_unlabeled, **more
         )
 
 
@@ -53,22 +58,31 @@ def percent(model: TransferClassifier, task: suites.Task) -> float:
     return round(100 * model.score(task.X_target, task.y_target), 2)
 
 
-def defaults(task: suites.Task, ablate: bool = False) -> dict:
-    started = time.process_time()
-    with patch.object(transfer, "_refined", wraps=transfer._refined) as last_stage:
-        model = fit(TransferClassifier(), task)
-    seconds, verdict = time.process_time() - started, model.verdict_
+def judged(model: TransferClassifier, task: suites.Task) -> dict:
+    """The accuracy, the verdict's estimate of it, and how the probabilities and the 90% sets do."""
+    sets, confidence = model.predict_set(task.X_target), model.predict_proba(task.X_target).max(axis=1)
+    right, bins = model.predict(task.X_target) == task.y_target, np.minimum(10 * confidence, 9).astype(int)
     return {
         "accuracy": percent(model, task),
+        "estimate": [round(100 * value, 1) for value in vars(model.verdict_.accuracy).values()],
+        "coverage": round(100 * (sets & (model.classes_ == task.y_target[:, None])).any(axis=1).mean(), 1),
+        "set_size": round(sets.sum(axis=1).mean(), 2),
+        "calibration_error": round(100 * np.abs(np.bincount(bins, confidence - right)).sum() / len(right), 1),
+    }
+
+
+def defaults(task: suites.Task, ablate: bool = False) -> dict:
+    started = time.process_time()
+    with patch.object(pipeline, "fit_classifier", wraps=pipeline.fit_classifier) as last_stage:
+        model = fit(TransferClassifier(), task)
+    seconds, verdict = time.process_time() - started, model.verdict_
+    return judged(model, task) | {
         "cpu_seconds": round(seconds, 2),
-        "agreement": [round(100 * getattr(verdict.agreement, name), 1) for name in ("rate", "low", "high")],
+        "agreement": round(100 * verdict.agreement.rate, 1),
         "source_accuracy": round(100 * verdict.agreement.source_accuracy, 1),
-        "r2": round(verdict.sparse.r2, 3),
-        "retrieval": round(verdict.sparse.retrieval, 3),
         "refinement": verdict.refinement,
         "warned": bool(verdict.warnings),
-        "zeros": round(float(np.mean(model.transformer_.mapping_ == 0)), 3),
-        "ablation": ablation(model, task, *last_stage.call_args.args) if ablate else None,
+        "ablation": ablation(task, *last_stage.call_args.args) if ablate else None,
     }
 
 
@@ -76,27 +90,67 @@ def peers(task: suites.Task) -> dict:
     return {"peers": {name: round(value, 2) for name, value in peer_accuracies(task).items()}}
 
 
-def ablation(model: TransferClassifier, task: suites.Task, study, evidence, labels, mapped, *rest) -> dict:
-    """Score one fit's stages, and redo its last stage with parts taken out."""
-    fitted = model.transformer_
+def ablation(task: suites.Task, statistics, teaching, fitted_map, settings) -> dict:
+    """Redo a fit's last stage, on the same map, with parts taken out."""
 
-    def score(head) -> float:
-        return round(100 * np.mean(model.classes_[head.codes(task.X_target)] == task.y_target), 2)
+    def redone(teaching, settings) -> TransferClassifier:
+        return TransferClassifier.from_result(
+            pipeline.fit_classifier(statistics, teaching, fitted_map, settings)
+        )
 
-    def without(change=None, means=mapped) -> float:
-        with change or nullcontext():
-            return score(transfer._refined(study, evidence, labels, means, *rest)[0])
+    plain = redone(replace(teaching, students=None), replace(settings, refine=False))
+    with patch.object(SelfTraining, "run", lambda self: self.start):
+        return {"plain": judged(plain, task), "blend": percent(redone(teaching, settings), task)}
 
-    source, target = evidence.scales(fitted.scaling_)
-    ridge = Ridge(source.apply(task.paired_source)).fit(target.apply(task.paired_target)).weights
-    training = self_training.SelfTraining
+
+def with_target_labels(task: suites.Task) -> dict:
+    """Label some rows of each class. Every method is scored on the other rows."""
+    with patch.object(pipeline, "fit_classifier", wraps=pipeline.fit_classifier) as last:
+        without, found = fit(TransferClassifier(), task), {}
+    for count in TARGET_LABELS:
+        given, rest = suites.with_labelled_target(task, count)
+        with patch.object(
+            pipeline, "fit_map", return_value=last.call_args.args[2]
+        ):  # labels do not change it
+            model = fit(TransferClassifier(), rest, labeled_target=given)
+        alone = {name: round(value, 2) for name, value in accuracies_alone(*given, rest).items()}
+        found[str(count)] = {"with": judged(model, rest), "without": judged(without, rest), "alone": alone}
+    return {"labels": found}
+
+
+def with_missing_classes(task: suites.Task, seed: int) -> dict:
+    """Take some classes out of the source, and then label three target rows of each."""
+    missing = np.random.default_rng(seed).choice(np.unique(task.y), MISSING_INTENTS, replace=False)
+    known = ~np.isin(task.y, missing)
+    task = replace(task, X_source=task.X_source[known], y=task.y[known])
+    with patch.object(pipeline, "fit_classifier", wraps=pipeline.fit_classifier) as last:
+        familiarity = fit(TransferClassifier(), task).familiarity(task.X_target)
+    given, rest = suites.with_labelled_target(task, 3, missing)
+    with patch.object(pipeline, "fit_map", return_value=last.call_args.args[2]):
+        right = fit(TransferClassifier(), rest, labeled_target=given).predict(rest.X_target) == rest.y_target
+    new = np.isin(rest.y_target, missing)
     return {
-        "ridge map, LDA": score(transfer._trial_head(evidence, fitted, None, ridge)),
-        "sparse map, LDA": score(transfer._trial_head(evidence, fitted, None, fitted.mapping_)),
-        "blend": without(patch.object(training, "run", lambda self: self.start)),
-        "defaults": percent(model, task),
-        "defaults, no sparse map": without(means=None),
+        "auc": round(roc_auc_score(np.isin(task.y_target, missing), -familiarity), 3),
+        "new": round(100 * right[new].mean(), 1),
+        "old": round(100 * right[~new].mean(), 1),
     }
+
+
+def with_source_model(task: suites.Task) -> dict:
+    """The labelled rows train a logistic regression, and the fit gets only that."""
+    source_model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=300)).fit(
+        task.X_source, task.y
+    )
+    gone = replace(task, X_source=None, y=None, X_unlabeled=None)
+    return judged(fit(TransferClassifier(source_model=source_model), gone), task)
+
+
+def whole_target(task: suites.Task) -> dict:
+    with patch.object(refinement, "TARGET_PASSES", 0):
+        sample = percent(fit(TransferClassifier(), task), task)
+    with patch.object(refinement, "fold", wraps=refinement.fold) as passes:
+        whole = percent(fit(TransferClassifier(), task), task)
+    return {"sample": sample, "whole": whole, "passes": passes.call_count}
 
 
 def shuffled(task: suites.Task) -> dict:
@@ -114,20 +168,35 @@ def shuffled(task: suites.Task) -> dict:
     return {"alignments": alignments, "warned": warned}
 
 
+PARTS = {
+    "peers": (peers, suites.SUITES, 1),
+    "main": (partial(defaults, ablate=True), suites.MAIN, 1),
+    "development": (defaults, suites.DEVELOPMENT, 1),
+    "untouched": (defaults, suites.UNTOUCHED, 1),
+    "labels": (with_target_labels, suites.MAIN, 3),
+    "missing": (with_missing_classes, ["banking"], 1),
+    "source-model": (with_source_model, suites.MAIN, 3),
+    "whole-target": (whole_target, suites.LARGE, 1),
+    "shuffled": (shuffled, suites.SUITES, 1),
+}
+"""What each part measures, on which suites, and on every how-manyth task of those that have many."""
+
+
 def jobs(parts: list[str], data: Path, seeds: int) -> Iterator[tuple[dict, Callable, suites.Task]]:
     for part in parts:
-        measure = {"peers": peers, "main": partial(defaults, ablate=True), "shuffled": shuffled}.get(
-            part, defaults
-        )
-        for suite in GROUPS.get(part, suites.SUITES):
-            for seed in range(seeds * SMALL_SUITES.get(suite, 1)):
-                for task in suites.tasks(suite, data, seed):
-                    yield {"part": part, "suite": suite, "seed": seed, "task": task.name}, measure, task
+        measure, names, step = PARTS[part]
+        for suite in names:
+            repeats = 3 if part == "missing" else SMALL_SUITES.get(suite, 1)
+            for seed in range(seeds * (repeats if step == 1 else min(repeats, 3))):
+                tasks = list(suites.tasks(suite, data, seed))
+                for task in tasks[:: step if len(tasks) > step else 1]:
+                    key = {"part": part, "suite": suite, "seed": seed, "task": task.name}
+                    yield key, partial(measure, seed=seed) if part == "missing" else measure, task
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="+", choices=[*GROUPS, "peers", "shuffled", "report"])
+    parser.add_argument("parts", nargs="+", choices=[*PARTS, "report"])
     parser.add_argument("--data", type=Path, help="the folder of data sets")
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--results", type=Path, default=RESULTS)

@@ -28,27 +28,42 @@ def _beside_peers(part: str, fits: pd.DataFrame) -> None:
     print(f"\nBest single recipe: {peers.mean().idxmax()}, {peers.mean().max():.1f}")
 
 
+def _by_suite(title: str, table: pd.DataFrame, suites: pd.Series) -> None:
+    table = table.set_axis(suites).groupby(level=0, sort=False).mean().astype(float)
+    table.loc["mean"] = table.mean()
+    _print(title, table)
+
+
+def _trust(fits: pd.DataFrame) -> pd.DataFrame:
+    estimate, low, high = np.array(list(fits.estimate)).T
+    return pd.DataFrame(
+        {
+            "Accuracy": fits.accuracy,
+            "Estimate": estimate,
+            "Error": (fits.accuracy - estimate).abs(),
+            "Interval holds": 100.0 * fits.accuracy.between(low, high),
+            "Width": high - low,
+            "Calibration error": fits.calibration_error,
+            "Sets cover": fits.coverage,
+            "Set size": fits.set_size,
+        }
+    )
+
+
+def _target_labels(fits: pd.DataFrame) -> None:
+    for count in fits.labels.iloc[0]:
+        found = pd.DataFrame([labels[count] for labels in fits.labels])
+        helped, unhelped = (_trust(pd.DataFrame(list(found[name]))) for name in ("with", "without"))
+        alone = pd.DataFrame(list(found.alone)).groupby(fits.suite).transform("mean").max(axis=1)
+        table = helped[["Accuracy", "Interval holds", "Width"]].assign(
+            **{"Without": unhelped.Accuracy, "Width without": unhelped.Width, "Best alone": alone}
+        )
+        _by_suite(f"{count} target labels a class", table, fits.suite)
+
+
 def _verdict(fits: pd.DataFrame, plot: Path) -> None:
-    agreement = np.array(list(fits.agreement))[:, 0]
-    product = agreement * fits.source_accuracy / 100
-    measures = {
-        "agreement": agreement,
-        "agreement x source accuracy": product,
-        "R2": fits.r2,
-        "retrieval": fits.retrieval,
-    }
-    print(f"\nCorrelation with the true accuracy, over {len(fits)} fits")
-    for name, values in measures.items():
-        print(f"  {name}: {np.corrcoef(values, fits.accuracy)[0, 1]:.2f}")
-    gap = fits.accuracy - agreement
-    print(f"Accuracy less agreement: median size {gap.abs().median():.1f}")
-    for name, kept in (
-        ("of 85% or more", fits.source_accuracy >= 85),
-        ("under 85%", fits.source_accuracy < 85),
-    ):
-        low, middle, high = gap[kept].quantile([0.05, 0.5, 0.95])
-        print(f"  source {name}: {kept.sum()} fits, median {middle:+.1f}, 90% in {low:+.1f} to {high:+.1f}")
-    print(f"Warned: {fits.suite[fits.warned.astype(bool)].value_counts().to_dict()}")
+    estimate = np.array(list(fits.estimate))[:, 0]
+    print(f"\nWarned: {fits.suite[fits.warned.astype(bool)].value_counts().to_dict()}")
     print(f"Guard backed off: {fits.suite[fits.refinement < 1].value_counts().to_dict()}")
 
     figure = Figure(figsize=(5.5, 5), layout="constrained")
@@ -57,9 +72,9 @@ def _verdict(fits: pd.DataFrame, plot: Path) -> None:
     for part, colour in COLOURS.items():
         kept = (fits.part == part).to_numpy()
         axes.scatter(
-            agreement[kept], fits.accuracy[kept], s=18, color=colour, alpha=0.8, label=f"{part} suites"
+            estimate[kept], fits.accuracy[kept], s=18, color=colour, alpha=0.8, label=f"{part} suites"
         )
-    axes.set(xlabel="Agreement on held-out pairs (%)", ylabel="True accuracy on the target (%)")
+    axes.set(xlabel="Estimated accuracy (%)", ylabel="True accuracy on the target (%)")
     axes.legend(frameon=False)
     figure.savefig(plot, dpi=110)
 
@@ -71,10 +86,22 @@ def report(rows: list[dict], plot: Path) -> None:
     for part in COLOURS:
         if len(fits := of(part)):
             _beside_peers(part, fits.merge(of("peers").drop(columns="part"), on=["suite", "seed", "task"]))
-    if len(stages := of("main")):
-        table = pd.DataFrame(list(stages.ablation), index=stages.suite).groupby(level=0, sort=False).mean()
-        table.loc["mean"] = table.mean()
-        _print(f"ablation: {len(stages)} tasks", table.T)
+            _by_suite(f"{part}: the verdict and the sets", _trust(fits), fits.suite)
+            print("Over all fits:", _trust(fits).mean().round(1).to_dict())
+    if len(fits := of("main")):
+        plain = _trust(pd.DataFrame([stages["plain"] for stages in fits.ablation]))
+        blends = [stages["blend"] for stages in fits.ablation]
+        table = pd.DataFrame({"refine=False": plain.Accuracy, "Blend": blends, "Defaults": fits.accuracy})
+        _by_suite("ablation", table, fits.suite)
+        _by_suite("refine=False: the verdict and the sets", plain, fits.suite)
+    if len(fits := of("labels")):
+        _target_labels(fits)
+    if len(fits := of("missing")):
+        print("\nMissing classes", fits[["auc", "new", "old"]].agg(["mean", "min"]).round(2), sep="\n")
+    if len(fits := of("source-model")):
+        _by_suite("source_model", _trust(fits), fits.suite)
+    if len(fits := of("whole-target")):
+        _by_suite("the whole target", fits[["sample", "whole", "passes"]], fits.suite)
     if len(fits := of(*COLOURS)):
         _verdict(fits, plot)
     if len(broken := of("shuffled")):

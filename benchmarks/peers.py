@@ -87,3 +87,18 @@ def peer_accuracies(task: Task) -> dict[str, float]:
             labels[f"{scaling}, {method}"] = predicted
             labels[f"{scaling}, {method}, self-trained"] = _self_train(target, predicted)
     return {name: 100 * float(np.mean(predicted == task.y_target)) for name, predicted in labels.items()}
+
+
+def accuracies_alone(rows: np.ndarray, labels: np.ndarray, task: Task) -> dict[str, float]:
+    """Accuracy in percent of classifiers that see only labelled target rows, and nothing of the source."""
+    found = {}
+    for scaling in ("standard", "global"):
+        scale = _scaler(task.X_target, scaling)
+        for name, model in {
+            "logistic": LogisticRegression(max_iter=300),
+            "SVC": SVC(),
+            "LDA": ShrinkageLDA(0.5),
+        }.items():
+            predicted = model.fit(scale(rows), labels).predict(scale(task.X_target))
+            found[f"{scaling}, {name}"] = 100 * float(np.mean(predicted == task.y_target))
+    return found

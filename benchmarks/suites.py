@@ -65,6 +65,18 @@ def _both_ways(name, first, second, y, rng, **sizes) -> Iterator[Task]:
     yield _split(f"{name} b>a", second, first, y, rng, **sizes)
 
 
+def with_labelled_target(task: Task, count: int, classes=None) -> tuple[tuple[np.ndarray, np.ndarray], Task]:
+    """Take `count` target rows of each class, or of some, out of the task, with their labels."""
+    rows = np.arange(len(task.y_target))
+    chosen = _per_class(
+        rows if classes is None else rows[np.isin(task.y_target, classes)], task.y_target, count
+    )[0]
+    rest = replace(
+        task, X_target=np.delete(task.X_target, chosen, 0), y_target=np.delete(task.y_target, chosen)
+    )
+    return (task.X_target[chosen], task.y_target[chosen]), rest
+
+
 def digits(data, rng, *, pairs=100, labelled=20, rarest=1.0, classes=range(10), step=1):
     views = _arrays(data / "mfeat.npz")
     kept = np.isin(views["y"], classes)
@@ -238,9 +250,17 @@ UNTOUCHED: dict[str, Suite] = {
     "webcam, 800 and 4,096 columns": webcam_decaf,
 }  # fmt: skip
 
+LARGE: dict[str, Suite] = {
+    f"synthetic, {classes} classes, 40,000 rows": partial(
+        synthetic, classes=classes, latent=40, widths=(96, 128), rows=40_000, spread=spread, noise=0.6,
+        bend=True, pairs=300, labelled=10,
+    )
+    for classes, spread in ((10, 0.7), (150, 0.9))
+}  # fmt: skip
+
 SUITES = MAIN | DEVELOPMENT | UNTOUCHED
 
 
 def tasks(suite: str, data: Path, seed: int) -> Iterator[Task]:
     """The tasks of one suite, split by `seed`."""
-    return SUITES[suite](data, np.random.default_rng(seed))
+    return (SUITES | LARGE)[suite](data, np.random.default_rng(seed))

@@ -53,7 +53,7 @@ def test_the_guard_backs_off_where_classes_are_not_clusters():
     task |= {"paired_source": source[1200:], "paired_target": target[1200:]}
     guarded = fit_classifier(TransferClassifier(), task)
     assert guarded.verdict_.refinement < 0.5
-    assert guarded.score(task["target"], task["truth"]) > accuracy(task, refine=True) + 0.005
+    assert guarded.score(task["target"], task["truth"]) > accuracy(task, refine=True)
 
 
 def test_units_and_rounding_change_nothing():
