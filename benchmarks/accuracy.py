@@ -198,6 +198,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=[*PARTS, "report"])
     parser.add_argument("--data", type=Path, help="the folder of data sets")
+    parser.add_argument("--suites", nargs="+", help="measure only these")
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--minutes", type=float, default=np.inf, help="start no task after this long")
@@ -212,6 +213,8 @@ def main() -> None:
     for key, measure, task in jobs(parts, options.data, options.seeds):
         if time.monotonic() > deadline:
             break
+        if options.suites and key["suite"] not in options.suites:
+            continue
         if not any(key.items() <= row.items() for row in rows):
             rows.append(key | measure(task))
             with options.results.open("a") as file:

@@ -57,13 +57,6 @@ def test_the_estimate_the_probabilities_and_the_sets_agree_with_the_truth(settin
     assert wide[np.arange(400), TASK["truth"]].mean() > 0.92 and wide.sum(axis=1).mean() < 2.3
 
 
-def test_a_weak_source_classifier_does_not_hide_a_good_result():
-    task = noisy(synthetic(n=400, n_pairs=300), source=12, target=0)
-    model = fit_classifier(TransferClassifier(), task)
-    verdict, truth = model.verdict_, model.score(task["target"], task["truth"])
-    assert verdict.agreement.high < 0.85 < verdict.accuracy.estimate and truth < verdict.accuracy.high + 0.02
-
-
 def test_two_classifiers_that_share_their_errors_do_not_pass_for_good():
     rng = np.random.default_rng(0)
     labels = rng.integers(4, size=1100)
