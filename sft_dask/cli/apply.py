@@ -24,6 +24,10 @@ OUTPUT = {
 }
 MAPPED = "mapped rows"
 FLAGS = (OUTPUT, options.OVERWRITE, options.WHERE, options.READING)
+MAPPING = {
+    "inverse": switch("--inverse", "Map target rows into the source's space."),
+    "float32": switch("--float32", "Write float32, not float64."),
+}
 ANSWERS = {
     "probabilities": switch("--probabilities", "Write each class's probability, not the label."),
     "confidence": switch("--confidence", "Write with each answer how far to trust it."),
@@ -66,12 +70,16 @@ def _predict_values(settings: Settings, fitted: Any, data: str) -> None:
         _write(settings, data, rows, fitted.value_map(), fitted.verdict.names, "predictions")
 
 
-@command(*FLAGS)
+@command(*FLAGS, MAPPING)
 def transform(settings: Settings, model: Model, data: Data) -> None:
-    """Map source rows into the target's space."""
+    """Map source rows into the target's space, or target rows back."""
     fitted = _load(settings, model).map
-    rows = fitted.source_rows(as_input(data, settings), "DATA", "the model")
-    _write(settings, data, rows, fitted.row_map(), fitted.target.prepared_names, MAPPED)
+    if settings.get("inverse"):
+        opened, row_map, names = fitted.target_rows, fitted.inverse_row_map(), fitted.source.prepared_names
+    else:
+        opened, row_map, names = fitted.source_rows, fitted.row_map(), fitted.target.prepared_names
+    rows = opened(as_input(data, settings), "DATA", "the model")
+    _write(settings, data, rows, row_map.narrowed() if settings.get("float32") else row_map, names, MAPPED)
 
 
 def _load(settings: Settings, path: str) -> Any:
@@ -97,7 +105,9 @@ def _write(
             source, is_mapped = as_input(data, settings), what == MAPPED
             write_h5ad(url, source, row_map.blocks(rows), names, is_mapped=is_mapped, overwrite=overwrite)
         elif writes_in_parallel(rows, url, row_map.shape):
-            write_in_parallel(url, rows, row_map.function, row_map.shape, names, row_map.stage, overwrite)
+            write_in_parallel(
+                url, rows, row_map.function, row_map.shape, row_map.dtype, names, row_map.stage, overwrite
+            )
         else:
             write_blocks(
                 url,

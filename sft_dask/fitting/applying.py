@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,11 @@ class RowMap:
     def row_bytes(self) -> int:
         return max(self.dtype.itemsize * int(np.prod(self.shape)), self.work_bytes, 1)
 
+    def narrowed(self) -> RowMap:
+        """Return the same map, with its result rounded to float32."""
+        function = partial(_in_float32, self.function)
+        return replace(self, function=function, dtype=np.dtype(np.float32), work_bytes=self.row_bytes)
+
     def blocks(self, rows: Rows) -> Any:
         return stream(rows, self.function, self.stage, self.row_bytes)
 
@@ -48,6 +54,10 @@ class RowMap:
         return da.concatenate(
             [da.from_delayed(part, (size, *self.shape), self.dtype) for part, size in pieces]
         )
+
+
+def _in_float32(function: Callable[[Block], np.ndarray], block: Block) -> np.ndarray:
+    return function(block).astype(np.float32)
 
 
 def _is_lazy(reader: Any) -> bool:

@@ -53,6 +53,7 @@ def write_in_parallel(
     rows: Rows,
     function: Callable[[Block], np.ndarray],
     shape: tuple[int, ...],
+    dtype: np.dtype,
     names: Sequence[str] | None,
     stage: str,
     overwrite: bool,
@@ -60,7 +61,7 @@ def write_in_parallel(
     with guarding(url):
         check_workers(current_client(), [rows], [url])
         writer = ZarrWriter.create(
-            url, (rows.n_rows, *shape), np.float64, _chunk_rows(rows, shape), names, overwrite
+            url, (rows.n_rows, *shape), dtype, _chunk_rows(rows, shape), names, overwrite
         )
         with dropped_if_mixed(writer.draft):
             fold([rows], partial(_Writing, writer, function), stage)

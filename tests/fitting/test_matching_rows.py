@@ -1,4 +1,8 @@
+import subprocess
+import sys
+
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from distributed import Client
@@ -156,3 +160,18 @@ def test_finished_rounds_are_not_repeated(streamed, tmp_path):
         model = fit(8000, checkpoint=tmp_path / "saved")
     assert watching.rounds == {4, 5, 6}
     np.testing.assert_allclose(model.mapping_, streamed.mapping_, atol=1e-4)
+
+
+@pytest.mark.parametrize("flags", [[], ["--inverse"]])
+def test_the_command_writes_float32_with_ids(matched, flags, tmp_path):
+    rows = views(30, 3)[len(flags)]
+    pd.DataFrame(rows).add_prefix("x").assign(key=range(100, 130)).to_parquet(tmp_path / "rows.parquet")
+    matched.save(tmp_path / "model.zarr")
+    command = ["transform", "model.zarr", "rows.parquet", "--id-column", "key", "--float32", *flags]
+    subprocess.run(
+        [sys.executable, "-m", "sft_dask", *command, "--out", "out.parquet"], cwd=tmp_path, check=True
+    )
+    written = pd.read_parquet(tmp_path / "out.parquet").set_index("key")
+    assert list(written.index) == list(range(100, 130)) and set(written.dtypes) == {np.dtype("f4")}
+    expected = matched.inverse_transform(rows) if flags else matched.transform(rows)
+    np.testing.assert_allclose(written, expected, atol=1e-6)
