@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from distributed import Client, get_worker
+from distributed import Client, Scheduler, get_worker
 from distributed.system import memory_limit
 from threadpoolctl import ThreadpoolController
 
@@ -82,6 +82,23 @@ def task_name(stage: str) -> str:
 
 def workers_of(client: Any) -> dict[str, dict[str, Any]]:
     return dict(client.sync(client.scheduler.identity, n_workers=-1)["workers"])
+
+
+def reaches_workers(client: Any) -> bool | None:
+    """Return Dask's `direct`. A scheduler in this process reaches its workers, and need not relay data."""
+    return isinstance(getattr(client.cluster, "scheduler", None), Scheduler) or None
+
+
+def fetched(future: Any) -> Any:
+    return future.client.gather(future, direct=reaches_workers(future.client))
+
+
+def preferring(worker: str | None) -> dict[str, Any]:
+    """Return the options that start a task on `worker`, unless that is gone or another is free sooner.
+
+    Dask would queue tasks where their inputs lie, and move them to idle workers only a second or two later.
+    """
+    return {"workers": [worker], "allow_other_workers": True} if worker else {}
 
 
 def current_resources() -> Resources:

@@ -22,7 +22,7 @@ from sft_dask.transfer.validation import line_ups, partner_ranks, split_folds
 LEAST_PAIRS = 4
 SMALL_MAP = 100_000
 """A map of up to this many entries gets five folds, and a larger one three."""
-LARGE_MAP, LARGE_ITERATIONS = 1_000_000, 4
+LARGE_MAP, LARGE_ITERATIONS = 1_000_000, 3
 ROUGH: dict[str, Any] = {"solver": "auto", "rho": "auto", "column_blocks": "auto", "tol": 1e-2}
 ROUGH_ITERATIONS = 12
 """Predictions settle long before the zeros do."""

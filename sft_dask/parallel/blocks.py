@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sft_dask.clusters.context import blas_threads, task_name, workers_of
+from sft_dask.clusters.context import blas_threads, reaches_workers, task_name, workers_of
 from sft_dask.clusters.preflight import check_workers
 from sft_dask.core.devices import use_device
 from sft_dask.errors import ClusterError
@@ -26,7 +26,7 @@ class ClusterExecutor(Executor):
     """
 
     def __init__(self, client: Any, device: str = "cpu") -> None:
-        self.client, self.device = client, device
+        self.client, self.device, self.direct = client, device, reaches_workers(client)
         self.homes: list[str] = []
         self.threads: dict[str, int] = {}
 
@@ -42,7 +42,7 @@ class ClusterExecutor(Executor):
 
     def send(self, values: Sequence[Any]) -> list[Handle]:
         async def send_all() -> list[Any]:
-            options = {"hash": False, "timeout": POLL_SECONDS, "asynchronous": True}
+            options = {"hash": False, "timeout": POLL_SECONDS, "direct": self.direct, "asynchronous": True}
             return await asyncio.gather(
                 *(
                     self.client.scatter([value], workers=[home], **options)
@@ -64,7 +64,8 @@ class ClusterExecutor(Executor):
         with self._watching(OSError):
             # A task whose worker has left waits for it for ever, so the wait is watched.
             gathering = asyncio.run_coroutine_threadsafe(
-                self.client.gather(list(handles), asynchronous=True), self.client.loop.asyncio_loop
+                self.client.gather(list(handles), direct=self.direct, asynchronous=True),
+                self.client.loop.asyncio_loop,
             )
             try:
                 while True:

@@ -14,9 +14,17 @@ from functools import partial
 from itertools import islice, pairwise
 from typing import Any, Protocol, Self, TypeVar
 
+import cloudpickle
 import numpy as np
 
-from sft_dask.clusters.context import current_client, current_resources, task_name
+from sft_dask.clusters.context import (
+    current_client,
+    current_resources,
+    fetched,
+    preferring,
+    task_name,
+    workers_of,
+)
 from sft_dask.clusters.preflight import check_workers
 from sft_dask.errors import InputError
 from sft_dask.progress import report
@@ -32,6 +40,7 @@ TASK_BYTES = 512 * 2**20
 MOST_ROUNDS = 256
 SHIPPED_BYTES = 8 * 2**20
 """The most of the driver's own data that rides in one task."""
+SMALL_FUNCTION_BYTES = 2**16
 
 
 class Accumulator(Protocol):
@@ -128,10 +137,10 @@ def stream(rows: Rows, function: Callable[[Block], np.ndarray], stage: str, out_
         slots = current_resources().slots
         edges = _output_edges(rows, out_bytes, slots)
         shared = _Shared(client, function)
-        tasks = ((_map_span, _shipped([rows], *ends), shared.future, out_bytes) for ends in pairwise(edges))
-        results = _in_order(
-            (client.submit(*task, key=task_name(stage)) for task in tasks), lambda slots: slots + 1
+        tasks = (
+            shared.submit(stage, _map_span, _shipped([rows], *ends), out_bytes) for ends in pairwise(edges)
         )
+        results = _in_order(tasks, lambda slots: slots + 1)
     with watching(rows.versions):
         for result in results:
             done += len(result)
@@ -168,11 +177,19 @@ class _Opaque:
 
 
 class _Shared:
-    """A value that a task puts on the cluster once, so that a lost worker cannot take it along."""
+    """The function of a pass. A task puts a large one on the cluster, so no lost worker can take it along."""
 
     def __init__(self, client: Any, function: Callable[..., Any]) -> None:
-        with ignoring(UserWarning, message="Sending large graph"):
-            self.future = client.submit(copy.copy, _Opaque(function), key=task_name("Sharing the model"))
+        self.client, self.function = client, _Opaque(function)
+        self.first_homes: Iterator[str] = iter(())
+        if len(cloudpickle.dumps(function)) > SMALL_FUNCTION_BYTES:
+            with ignoring(UserWarning, message="Sending large graph"):
+                self.function = client.submit(copy.copy, self.function, key=task_name("Sharing the model"))
+            self.first_homes = iter(workers_of(client))
+
+    def submit(self, stage: str, task: Callable[..., Any], span: Span, *more: Any) -> Any:
+        home = preferring(next(self.first_homes, None))
+        return self.client.submit(task, span, self.function, *more, key=task_name(stage), **home)
 
 
 def runs_on_workers(inputs: Sequence[Input]) -> bool:
@@ -226,10 +243,7 @@ def _fold_ranges(inputs: Sequence[Input], make: Callable[[], A], stage: str, siz
     shared = _Shared(client, make)
 
     def submit(members: list[tuple[int, int]]) -> Any:
-        parts = [
-            client.submit(_fold_span, _shipped(inputs, *ends), shared.future, key=task_name(stage))
-            for ends in members
-        ]
+        parts = [shared.submit(stage, _fold_span, _shipped(inputs, *ends)) for ends in members]
         return _merge_tree(parts, lambda *two: client.submit(_merged, *two, key=task_name(f"{stage} merge")))
 
     def window(slots_now: int) -> int:
@@ -253,7 +267,7 @@ def _in_order(futures: Iterator[Any], window: Callable[[int], int]) -> Iterator[
         pending.extend(islice(futures, max(0, window(current_resources().slots) - len(pending))))
         if not pending:
             return
-        yield pending.popleft().result()
+        yield fetched(pending.popleft())
 
 
 def _fold_graph(inputs: Sequence[Input], make: Callable[[], A], stage: str, size: int, client: Any) -> A:

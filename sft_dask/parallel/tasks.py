@@ -10,6 +10,7 @@ import asyncio
 import io
 import pickle
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -20,7 +21,17 @@ import cloudpickle
 import numpy as np
 from distributed import KilledWorker
 
-from sft_dask.clusters.context import blas_threads, current_client, current_resources, in_process, task_name
+from sft_dask.clusters.context import (
+    blas_threads,
+    current_client,
+    current_resources,
+    fetched,
+    in_process,
+    preferring,
+    reaches_workers,
+    task_name,
+    workers_of,
+)
 from sft_dask.clusters.preflight import check_workers
 from sft_dask.errors import ClusterError
 
@@ -39,14 +50,37 @@ class _Cluster:
         self.client, self.era, resources = client, 0, current_resources()
         self.threads = min(resources.threads, max(1, resources.slots // SIDE_BY_SIDE))
         self._arrays: dict[int, tuple[Any, Any]] = {}
+        self._given: dict[str, weakref.WeakSet[Any]] = defaultdict(weakref.WeakSet)
+
+    def idlest(self) -> str | None:
+        """Return the worker with the fewest of our tasks left. Ties go to the same few, which hold the arrays."""
+        workers = workers_of(self.client)
+
+        def load(address: str) -> float:
+            return sum(not own.done() for own in self._given[address]) / workers[address]["nthreads"]
+
+        return min(sorted(workers), key=load, default=None)
 
     def share(self, array: np.ndarray) -> Any:
         if (key := id(array)) not in self._arrays:
             arrays = self._arrays
             watch = weakref.ref(array, lambda _: arrays.pop(key, None))
             name = task_name("Shared array")
-            arrays[key] = watch, self.client.scatter({name: array})[name]
+            try:
+                sent = self.client.scatter({name: array}, direct=reaches_workers(self.client))
+            except OSError as error:
+                raise ConnectionError from error
+            arrays[key] = watch, sent[name]
         return self._arrays[key][1]
+
+    def submit(self, stage: str, packer: _Packer) -> Any:
+        """A task that waits for others is left to Dask, which knows the idle workers when it is ready."""
+        home = self.idlest() if all(held.done() for held in packer.held) else None
+        call = packer.file.getvalue(), self.threads, *packer.held
+        future = self.client.submit(_run, *call, key=task_name(stage), **preferring(home))
+        if home:
+            self._given[home].add(future)
+        return future
 
     def begin_again(self) -> None:
         self.era += 1
@@ -91,7 +125,7 @@ class Task(Generic[T]):
     def result(self) -> T:
         if not self._results:
             if cluster := self._cluster:
-                self._results.append(self._with_retries(cluster, lambda on: self.future(on).result()))
+                self._results.append(self._with_retries(cluster, lambda on: fetched(self.future(on))))
             else:
                 function, arguments = self._call
                 self._results.append(function(*(a.result() if isinstance(a, Task) else a for a in arguments)))
@@ -103,8 +137,7 @@ class Task(Generic[T]):
         if cluster.era not in self._submitted:
             packer = _Packer(cluster)
             packer.dump(self._call if self._cluster else (_same, (self.result(),)))
-            call = packer.file.getvalue(), cluster.threads, *packer.held
-            self._submitted = {cluster.era: cluster.client.submit(_run, *call, key=task_name(self.stage))}
+            self._submitted = {cluster.era: cluster.submit(self.stage, packer)}
         return self._submitted[cluster.era]
 
     def _with_retries(self, cluster: _Cluster, action: Callable[[_Cluster], Any]) -> Any:

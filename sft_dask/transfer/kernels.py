@@ -93,11 +93,14 @@ class Ridge:
         kept = self.squares / (self.squares + tried[:, None])
         spare = np.maximum(1 - 1 / len(outputs) - kept @ (self.basis**2).T, 1e-12)
 
-        def residuals(trial: int) -> np.ndarray:
-            fitted = self.basis @ (kept[trial, :, None] * projected)
-            return (centred - fitted) / spare[trial, :, None]
+        def residuals(trial: int, wanted: np.ndarray = centred, along: np.ndarray = projected) -> np.ndarray:
+            return (wanted - self.basis @ (kept[trial, :, None] * along)) / spare[trial, :, None]
 
-        best = min(range(len(tried)), key=lambda trial: np.linalg.norm(residuals(trial)))
+        judged = centred, projected
+        if centred.shape[1] > 2 * len(centred):  # a square matrix with the same inner products of rows
+            squares, vectors = np.linalg.eigh(centred @ centred.T)
+            judged = (narrow := vectors * np.sqrt(np.maximum(squares, 0))), self.basis.T @ narrow
+        best = min(range(len(tried)), key=lambda trial: np.linalg.norm(residuals(trial, *judged)))
         weights = self.centred.T @ (self.basis @ (projected / (self.squares + tried[best])[:, None]))
         left_out, weights = outputs - residuals(best), weights.astype(np.float64, copy=False)
         return RidgeFit(weights, mean - self.mean @ weights, left_out, float(tried[best]))

@@ -76,10 +76,11 @@ class Refining:
     def unsettled_head(self, rooted: bool) -> KernelHead | None:
         """Return the head for a pass over the whole target, unless that would change nothing."""
         students, guesses = self.training.students, guess(self.member.on_all_rows())
-        if (
-            not self.kept
-            or self.settled
-            or (not self.forced and students.unsteadiness(guesses) < 2 * SETTLED)
+        if not self.kept or self.settled:
+            return None
+        # Sharper means change only rows that are in doubt, and only if the sample's means are unsteady.
+        if not self.forced and (
+            1 - guesses.max(axis=1).mean() < SETTLED or students.unsteadiness(guesses) < 2 * SETTLED
         ):
             return None
         return students.space.head(self.member, rooted)
