@@ -42,16 +42,14 @@ def write_wide(folder, widths, n_rows):
 
 
 def fit_wide(folder, n_workers):
-    from distributed import Client, LocalCluster
-
     from sft_dask import TransferClassifier
 
     source, labels, target, *paired = (f"{folder}/{name}.zarr" for name in INPUTS)
     with ExitStack() as stack:
         if int(n_workers):
-            local = {"threads_per_worker": 1, "memory_limit": "8GB", "dashboard_address": "127.0.0.1:0"}
-            cluster = stack.enter_context(LocalCluster(n_workers=int(n_workers), host="127.0.0.1", **local))
-            stack.enter_context(Client(cluster)).run(exec, "from sft_dask import TransferClassifier")
+            from measuring import workers
+
+            stack.enter_context(workers(int(n_workers))).run(exec, "from sft_dask import TransferClassifier")
         began, used = time.perf_counter(), time.process_time()
         model = TransferClassifier().fit(source, labels, X_target=target, paired=tuple(paired))
         found = {"seconds": time.perf_counter() - began, "driver_cpu_seconds": time.process_time() - used}

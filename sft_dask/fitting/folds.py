@@ -24,7 +24,7 @@ SMALL_MAP = 100_000
 """A map of up to this many entries gets five folds, and a larger one three."""
 LARGE_MAP, LARGE_ITERATIONS = 1_000_000, 3
 ROUGH: dict[str, Any] = {"solver": "auto", "rho": "auto", "column_blocks": "auto", "tol": 1e-2}
-ROUGH_ITERATIONS = 12
+ROUGH_ITERATIONS = 6
 """Predictions settle long before the zeros do."""
 STAGE = "Holding out pairs"
 

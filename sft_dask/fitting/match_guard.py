@@ -38,7 +38,7 @@ class Comparison:
         return _bound(self.ours - ROUGH_SHARE * self.alone, 1) > 0 and _bound(self.nearer, 1) > -COSINE_SLACK
 
     def may_gain(self) -> bool:
-        return _bound(self.ours - self.alone, 1) > 0 and _bound(self.nearer, 1) > -COSINE_SLACK
+        return _bound(self.ours - self.alone, 1) > 0 and _bound(self.nearer, 0.5) > -COSINE_SLACK
 
     def gains(self) -> bool:
         """Recall is coarse, so with few pairs a sure rise of the cosine may speak for it."""

@@ -131,6 +131,6 @@ def _walk(
     mapping, predicted = ridge_map(gram, cross, start_ridge, training.count), []
     for gamma, ridge in path:
         problem = replace(lasso, gamma=gamma * (training.count / pairs.count) ** 0.5, ridge=ridge)
-        mapping = solve(problem, Settings(tol=1e-2, max_iter=12, rough=True), start=mapping).mapping
+        mapping = solve(problem, Settings(tol=1e-2, max_iter=6, rough=True), start=mapping).mapping
         predicted.append(rows @ mapping)
     return np.array(predicted)

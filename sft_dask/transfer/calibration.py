@@ -25,7 +25,9 @@ class Calibration:
     thresholds: np.ndarray
 
     def sets(self, probabilities: np.ndarray, coverage: float) -> np.ndarray:
-        return _log_remainders(probabilities) >= np.interp(coverage, COVERAGES, self.thresholds) - 1e-9
+        # However good the classifier, a row that it is unsure of must not get one label as if it were sure.
+        threshold = min(np.interp(coverage, COVERAGES, self.thresholds), np.log(1 - coverage / 2))
+        return _log_remainders(probabilities) >= threshold - 1e-9
 
 
 def factor_for(scores: np.ndarray, confidence: float) -> float:

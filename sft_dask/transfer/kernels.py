@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh, solve_triangular
+from scipy.linalg import solve_triangular
 
 from sft_dask.transfer.products import product
 
@@ -75,7 +75,8 @@ class Ridge:
         self.centred = features - self.mean
         tall = features.shape[0] > features.shape[1]
         gram = self.centred.T @ self.centred if tall else self.centred @ self.centred.T
-        squares, vectors = eigh(gram, driver="evd", overwrite_a=True, check_finite=False)
+        # NumPy works in float64. In float32, a change in the last digit would move a fit by 1e-3.
+        squares, vectors = np.linalg.eigh(gram)
         # Rows that differ by rounding alone have no direction worth fitting.
         noise = 1e-6 if features.dtype == np.float32 else 1e-10
         kept = squares > max(noise * squares[-1], noise**2 * len(features) * float(self.mean @ self.mean))

@@ -128,8 +128,10 @@ def _discriminants(
 
 def _kernel_ridge(labelled: Labelled, pairs: np.ndarray, scale: Scale) -> list[tuple[np.ndarray, np.ndarray]]:
     rows, truth = scale.apply(labelled.rows), np.eye(len(labelled.classes.labels))[labelled.codes]
-    features = KernelFeatures(rows[spread(len(rows), LANDMARKS)])
-    fit = Ridge(features(working(rows, len(features.landmarks)))).fit(truth - truth.mean(axis=0))
+    # Rounded first, the landmarks do not depend on the last digits of the scale, which vary with the chunks.
+    rows = working(rows, min(len(rows), LANDMARKS))
+    features = KernelFeatures(rows[spread(len(rows), LANDMARKS)].astype(np.float64))
+    fit = Ridge(features(rows)).fit(truth - truth.mean(axis=0))
     return [(fit.left_out, product(features(scale.apply(pairs)), fit.weights) + fit.bias)]
 
 

@@ -151,7 +151,7 @@ def test_an_unreachable_scheduler_is_named(paths, capsys, monkeypatch):
 
 def test_every_parameter_is_a_flag():
     assert set(SparseFeatureTransformer().get_params()) == {*options.TRANSFORMER, "checkpoint"}
-    assert set(TransferClassifier().get_params()) == {*options.CLASSIFIER, "transformer"}
+    assert set(TransferClassifier().get_params()) == {*options.CLASSIFIER, "transformer", "source_model"}
 
 
 def test_help_imports_nothing_heavy():

@@ -54,7 +54,9 @@ def test_column_blocks_on_workers_give_one_map(client, solver, penalty):
         with get_task_stream() as stream:
             fitted = fit_map(fixed(column_blocks=blocks, **settings), task)
         np.testing.assert_allclose(fitted.mapping_, expected.mapping_, atol=1e-8)
-        proximal = [entry for entry in stream.data if entry["key"].startswith(("propose", "b_step"))]
+        proximal = [
+            entry for entry in stream.data if entry["key"].startswith(("solving-propose", "solving-b-step"))
+        ]
         assert len({entry["worker"] for entry in proximal}) == min(blocks, 2)
 
 

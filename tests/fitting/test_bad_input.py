@@ -121,5 +121,5 @@ def test_a_checkpoint_notices_changes_behind_a_dask_arrays_name(tmp_path):
         transformer = SparseFeatureTransformer(gamma=1, scaling="global", checkpoint=tmp_path / str(number))
         unchanged = TASK | {"target": lazy(TASK["target"])}
         np.testing.assert_allclose(*(fit_map(transformer, unchanged).target_mean_ for _ in range(2)))
-        with pytest.raises(ValueError, match="fingerprint differs in unpaired target"):
+        with pytest.raises(ValueError, match="fingerprint differs in the target rows"):
             fit_map(transformer, TASK | {"target": lazy(TASK["target"] + 9)})

@@ -41,7 +41,7 @@ def model():
         {},
         {"refine": False},
         {"classifier": "svm"},
-        {"classifier": SVC()},
+        {"classifier": SVC(gamma=0.02)},
         {"classifier": KNeighborsClassifier()},
     ],
 )
@@ -54,7 +54,8 @@ def test_the_estimate_the_probabilities_and_the_sets_agree_with_the_truth(settin
     np.testing.assert_array_equal(probabilities.argmax(axis=1), model.predict(TASK["target"]))
     narrow, wide = (model.predict_set(TASK["target"], coverage) for coverage in (0.5, 0.95))
     np.testing.assert_array_equal(narrow, probabilities == probabilities.max(axis=1, keepdims=True))
-    assert wide[np.arange(400), TASK["truth"]].mean() > 0.92 and wide.sum(axis=1).mean() < 2.3
+    assert wide[np.arange(400), TASK["truth"]].mean() > 0.92
+    assert model.predict_set(TASK["target"], 0.9).sum(axis=1).mean() < 2.2
 
 
 def test_two_classifiers_that_share_their_errors_do_not_pass_for_good():

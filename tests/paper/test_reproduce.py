@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from sft_dask.cli.main import run
-from sft_dask.paper import protocols
+from sft_dask.paper import protocols, reproduction
 from sft_dask.paper.protocols import METHODS, open_protocol
 from sft_dask.paper.published import PUBLISHED
 from sft_dask.paper.reproduction import Cell, run_cell, statistics_of
@@ -68,14 +68,18 @@ def test_target_labels_only_score_a_trial():
     assert honest["gamma"] == wrong["gamma"] and wrong["accuracy"] < 15 < 45 < honest["accuracy"]
 
 
-def test_a_trial_starts_from_the_papers_ridge_map():
+def test_a_trial_starts_from_the_papers_ridge_map(monkeypatch):
     split = open_protocol("digits", None).tasks["pix->kar"](0)
     statistics, cell = statistics_of(split), Cell(0, "pix->kar", "sft-nosparse", {})
-    # With fewer pairs than features and no penalty, the start decides among the maps that fit.
-    weak, strong = (
-        run_cell(cell, {"scaling": "global", "rho": rho}, (split, statistics)) for rho in (1e-3, 1e3)
+    maps, solve_map = [], reproduction.solve_map
+    monkeypatch.setattr(
+        reproduction, "solve_map", lambda *a, **k: maps.append(solve_map(*a, **k)) or maps[-1]
     )
-    assert weak["converged"] and strong["converged"] and weak["accuracy"] != strong["accuracy"]
+    for rho in (1e-3, 1e3):
+        assert run_cell(cell, {"scaling": "global", "rho": rho}, (split, statistics))["converged"]
+    # With fewer pairs than features and no penalty, the start decides among the maps that fit.
+    weak, strong = (fitted.affine.mapping for fitted in maps)
+    assert np.linalg.norm(weak - strong) > 0.02 * np.linalg.norm(weak)
 
 
 def test_digits_orders_the_methods_and_takes_more_runs(tmp_path, monkeypatch, capsys):

@@ -241,11 +241,10 @@ def test_bad_input_is_refused_and_leaves_no_folder(tmp_path, trials_run, grid, m
     assert not trials_run and not (tmp_path / "out").exists()
 
 
-def test_another_sweep_is_refused_untouched_and_replaced_only_on_request(tmp_path, trials_run):
+def test_another_sweeps_outputs_are_refused_untouched_and_replaced_only_on_request(tmp_path, trials_run):
     swept(tmp_path, {"gamma": [1, 10], "alpha": [1]})
     (tmp_path / "notes.txt").write_text("mine")
-    (tmp_path / "plots").mkdir()
-    (tmp_path / "plots" / "alpha.png").write_text("stands for the plot")
+    assert (tmp_path / "plots" / "alpha.png").exists()
     before = snapshot(tmp_path)
     for grid, more, reason in [
         ({"gamma": [1, 10]}, {"X_target": TASK["target"] + 1}, "differs in the target rows"),
