@@ -53,7 +53,7 @@ class _Cluster:
         self._given: dict[str, weakref.WeakSet[Any]] = defaultdict(weakref.WeakSet)
 
     def idlest(self) -> str | None:
-        """Return the worker with the fewest of our tasks left. Ties go to the same few, which hold the arrays."""
+        """Return the worker with the fewest of our tasks left. Ties go to the few that hold the arrays."""
         workers = workers_of(self.client)
 
         def load(address: str) -> float:
