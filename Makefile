@@ -23,10 +23,17 @@ $(SERVICES)/.installed: tests/deploy/install.sh | $(BIN)/python
 	PYTHON=$(BIN)/python $< $(abspath $(SERVICES))
 	touch $@
 
-# An hour or two on two cores, with 30 GB of scratch space. Run nothing beside it.
+# About three hours on two cores, with 30 GB of scratch space. Run nothing beside it.
 benchmarks: $(VENV)/.installed-bench
 	@test -d "$(DATA)" || { echo "Give the folder of data sets: make benchmarks DATA=FOLDER"; exit 2; }
+	$(BIN)/python benchmarks/whole_fit.py wide
+	$(BIN)/python benchmarks/whole_fit.py workers
+	$(BIN)/python benchmarks/whole_fit.py suites --data "$(DATA)"
 	$(BIN)/python benchmarks/solver.py --data "$(DATA)"
+	$(BIN)/python benchmarks/matching.py --large 1000000
+	$(BIN)/python benchmarks/search.py --sentences "$(DATA)/banking77.npz" --runs 2 --isotrieve
+	$(BIN)/python benchmarks/search.py --tokens 2000 10000 60000 0 --isotrieve --plots
+	$(BIN)/python benchmarks/svm.py
 	$(BIN)/python benchmarks/moments.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/memory.py
@@ -37,7 +44,6 @@ benchmarks: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/reuters.py "$(DATA)"
 	$(BIN)/python benchmarks/calibration.py "$(DATA)"
 	$(BIN)/python benchmarks/picking.py "$(DATA)"
-	$(BIN)/python benchmarks/embeddings.py --data "$(DATA)" --runs 2
 	$(BIN)/python benchmarks/prediction.py
 	$(BIN)/python benchmarks/checks.py --data "$(DATA)"
 	rm -f benchmarks/results/accuracy.jsonl

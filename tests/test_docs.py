@@ -38,10 +38,8 @@ def run_shell(code):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch, request):
+def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if any("banking77.npz" in block["code"] for block in examples(page)):
-        (tmp_path / "banking77.npz").symlink_to(request.getfixturevalue("shared_data") / "banking77.npz")
     names = {"__name__": "__main__"}
     for block in examples(page):
         if block["language"] == "python":

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from formats.write_version_2 import answers
 
 from sft_dask import SparseFeatureTransformer, load, moments
 from sft_dask.cli.main import run
@@ -48,3 +49,12 @@ def test_a_checkpoint_resumes_without_a_pass_and_ends_at_the_stored_transformer(
     stored = load(FOLDER / "transformer.zarr")
     np.testing.assert_allclose(transformer.mapping_, stored.mapping_, atol=1e-6)
     assert transformer.objective_ == pytest.approx(stored.objective_)
+
+
+def test_the_models_of_version_2_give_their_answers():
+    folder = FOLDER.with_name("version-2")
+    models = {name: load(folder / f"{name}.zarr") for name in ("matched", "classifier", "regressor")}
+    assert models["matched"].verdict_.matching.kept and models["regressor"].transformer_.prior_
+    rows = np.load(folder / "rows.npz")
+    for name, found in answers(models, rows).items():
+        np.testing.assert_allclose(found, rows[name], atol=1e-6, err_msg=name)
