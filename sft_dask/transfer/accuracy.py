@@ -14,7 +14,9 @@ Z_90 = 1.645
 # The next two groups were fitted by least squares and likelihood on the benchmark's tuning suites.
 CRISP, SHARED_NOISE, SHARED_VARIANCE = 1.18, 0.35, 0.42
 FLATTERY, SHIFT = 0.55, 0.55
-BASE_ERROR, PAIR_ERROR, BRACKET_ERROR, GAIN_ERROR, SHIFT_ERROR = 0.04, 1.15, 0.12, 0.35, 0.5
+BASE_ERROR, PAIR_ERROR, BRACKET_ERROR, GAIN_ERROR, SHIFT_ERROR = 0.03, 1.1, 0.08, 0.4, 0.5
+MIDDLING_ERROR = 0.34
+"""A middling classifier's accuracy moves most when the target's mix of rows is not that of the pairs."""
 FOLD_ERROR = 0.04
 """Labelled target rows are scored by classifiers that lack some of them, and are not quite the final one."""
 USUAL_CRISPNESS = 0.3
@@ -108,6 +110,7 @@ def belief_from_pairs(
         BRACKET_ERROR * bracket,
         GAIN_ERROR * gain,
         SHIFT_ERROR * shift,
+        MIDDLING_ERROR * agreed * (1 - agreed),
     ]
     return Belief(
         float(np.clip(mean, angle(chance / 2), angle(0.995))), float(np.linalg.norm([BASE_ERROR, *errors]))
