@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Any
+from typing import Any, cast
 
 from sft_dask.errors import InputError, PathError
 from sft_dask.exporting.graph import Graph
@@ -17,7 +17,7 @@ from sft_dask.storage.destinations import whole_file, writing
 from sft_dask.storage.guard import guarding
 from sft_dask.storage.locations import absolute_url, filesystem
 from sft_dask.transfer.given_classifiers import ExternalHead
-from sft_dask.transfer.heads import KernelHead
+from sft_dask.transfer.heads import KernelHead, LinearHead
 from sft_dask.transfer.value_heads import GivenValues
 
 
@@ -65,7 +65,7 @@ def _graph_of(fitted: Fitted) -> tuple[Graph, str, dict[str, Any]]:
     head = fitted.head
     if isinstance(head, ExternalHead):
         head = head.linear or _refuse("classifier", head.estimator, "LogisticRegression or LinearSVC")
-    add_labels(graph, rows, head, fitted)
+    add_labels(graph, rows, cast(LinearHead, head), fitted)
     metadata["data_rows"] = len(head.landmarks) if isinstance(head, KernelHead) else 0
     description = "Gives each target row of X a label, and the probability of each class."
     return graph, description, metadata | {"classes": fitted.classes.tolist()}

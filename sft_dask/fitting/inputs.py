@@ -66,7 +66,8 @@ class Inputs:
 
     def by_name(self) -> dict[str, Rows | Column | Moments | None]:
         """Stored sweeps are keyed by these names, so one that is added must be left out when absent."""
-        labelled, added = self.source.labelled, {}
+        labelled = self.source.labelled
+        added: dict[str, Rows | Column] = {}
         if given := self.labelled_target:
             added = {"the labelled target rows": given.rows, "their labels": given.labels}
         return {

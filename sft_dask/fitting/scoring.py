@@ -65,7 +65,7 @@ class _Confusing:
 def explained_variance(affine: Any, source: Rows, target: Rows, sample_weight: Any = None) -> float:
     """Return R^2 over all target features together, against the mean of `target`."""
     pairs = match_pairs(source, target)
-    inputs = [*pairs, *open_weights(sample_weight, source, pairs[0])]
+    inputs: list[Rows | Column] = [*pairs, *open_weights(sample_weight, source, pairs[0])]
     errors, sums, squares, count = fold(inputs, partial(Sums, partial(_errors, affine)), "Scoring").total
     spread = (squares - sums**2 / total_weight(count[0])).sum()
     return float(1 - errors.sum() / spread) if spread > 0 else float(not errors.any())
@@ -83,7 +83,7 @@ def confusion(
     predict: Callable[[Block], np.ndarray], rows: Rows, labels: Column, sample_weight: Any = None
 ) -> Confusion:
     kept, labels, _ = split_by_labels(rows, match_labels(rows, labels), "left out")
-    inputs = [kept, labels, *open_weights(sample_weight, rows, kept)]
+    inputs: list[Rows | Column] = [kept, labels, *open_weights(sample_weight, rows, kept)]
     return fold(inputs, partial(_Confusing, predict, labels.name), "Scoring").counts
 
 

@@ -76,7 +76,7 @@ def screen(
     extents = {role: _extent(summary, thorough) for role, summary in kept.items()}
     distinct, doubts = _distinct_pairs(pairs.kept, paired, kept, extents) if thorough else (pairs.kept, [])
     evidence, given = _evidence(distinct, paired, kept, thorough), None
-    outliers = tuple(text for sifted in (pairs, *read.values()) for text in sifted.found)
+    outliers = (*pairs.found, *(text for sifted in read.values() for text in sifted.found))
     if outliers or distinct is not pairs.given:
         with_all = {role: replace(kept[role], moments=read[role].given.moments) for role in kept}
         given = _evidence(pairs.given, paired, with_all, thorough)

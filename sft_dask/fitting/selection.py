@@ -126,7 +126,7 @@ def _walk(
     """Return each step's predictions of the fold's pairs. A step starts from the last one's map."""
     training, rows = pairs.without(fold), scales[0].apply(pairs.source[fold])
     gram, cross, squares = training.products(*scales)
-    weights = {"penalty": settings.penalty, "alpha": settings.alpha, "covariance_weight": 0}
+    weights: dict[str, Any] = {"penalty": settings.penalty, "alpha": settings.alpha, "covariance_weight": 0}
     lasso = Problem(gram, np.eye(cross.shape[1]), gram, cross, squares, n_pairs=training.count, **weights)
     mapping, predicted = ridge_map(gram, cross, start_ridge, training.count), []
     for gamma, ridge in path:

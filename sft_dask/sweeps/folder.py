@@ -42,7 +42,11 @@ class Folder:
     ) -> None:
         self.url = archive.check_free(absolute_url(url), KIND, overwrite=True)
         self.entries = Stages(self.url, ENTRY)
-        self.manifest = {"identity": dict(identity), "trials": dict(trials), "listing": listing}
+        self.manifest: dict[str, Any] = {
+            "identity": dict(identity),
+            "trials": dict(trials),
+            "listing": listing,
+        }
         self.earlier = archive.load(self.url, KIND) if archive.holds(self.url, KIND) else None
         self.conflict = self._conflict()
         if self.conflict and not overwrite:
