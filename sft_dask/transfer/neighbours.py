@@ -78,8 +78,16 @@ class Neighbours:
         query, rows, scores = (np.concatenate(parts) for parts in zip(held, *self._hits, strict=True))
         # One sort of integers does it all: a float's bits order as it does once negative ones are flipped.
         bits = scores.view(np.int32)
-        keys = (query << 32) - np.where(bits < 0, bits ^ np.int32(2**31 - 1), bits)
+        keys = (query << 32) + 2**31 - 1 - np.where(bits < 0, bits ^ np.int32(2**31 - 1), bits)
         counts = np.bincount(query)
-        chosen = np.argsort(keys, kind="stable")[(np.cumsum(counts) - counts)[:, None] + np.arange(k)]
+        chosen = _stable_order(keys)[(np.cumsum(counts) - counts)[:, None] + np.arange(k)]
         self._rows, self._scores, self._hits = rows[chosen], scores[chosen], []
         self._floor = np.maximum(self._floor, self._scores[:, -1])
+
+
+def _stable_order(keys: np.ndarray) -> np.ndarray:
+    """A stable argsort of keys that are not negative. Sorting values is several times as fast."""
+    shift = len(keys).bit_length()
+    if int(keys.max()).bit_length() + shift > 63:
+        return np.argsort(keys, kind="stable")
+    return np.sort(keys << shift | np.arange(len(keys))) & (1 << shift) - 1
