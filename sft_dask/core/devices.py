@@ -21,6 +21,7 @@ from sft_dask.errors import InputError
 Array: TypeAlias = Any
 """An array of NumPy, CuPy, PyTorch or another library that follows the array API."""
 
+STRIP_BYTES = 2**17
 STAND_INS = ("strict", "torch")
 """These take a GPU's path on the CPU: array-api-strict, on a device that NumPy cannot read, and PyTorch."""
 
@@ -87,6 +88,19 @@ def into(buffer: Array | None, function: Callable[..., Array], *arguments: Any) 
     Fresh pages cost many times the arithmetic that fills them. The GPU libraries pool their memory.
     """
     return function(*arguments, out=buffer) if isinstance(buffer, np.ndarray) else function(*arguments)
+
+
+def by_strips(update: Callable[..., None], *arrays: Array) -> None:
+    """Call `update`, which works in place and entry by entry, on the same rows of each array in turn.
+
+    A strip stays in the CPU's cache, so several operations cost one trip to memory.
+    """
+    first = arrays[0]
+    if not isinstance(first, np.ndarray) or first.nbytes < 8 * STRIP_BYTES or not first.flags.c_contiguous:
+        return update(*arrays)
+    step = max(STRIP_BYTES // first[0].nbytes, 1)
+    for start in range(0, len(first), step):
+        update(*(array[start : start + step] for array in arrays))
 
 
 def _shareable(array: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sft_dask.core.columns import Columns, Point, Share, evaluate
-from sft_dask.core.devices import Array, beside, into, namespace
+from sft_dask.core.devices import Array, beside, by_strips, into, namespace
 from sft_dask.core.linalg import Inverse, add_to_diagonal, inner, row_squares, total
 from sft_dask.core.penalties import clip
 
@@ -77,8 +77,7 @@ class Stepper:
         if self.right is None:
             return into(buffer, matmul, self.left, spent)
         buffer = into(buffer, matmul, self.left, self.right.T @ spent)
-        spent *= self.diagonal
-        buffer += spent
+        by_strips(_add_product, buffer, spent, self.diagonal)
         return buffer
 
 
@@ -115,16 +114,23 @@ def propose(
     G *= -r
     G += Y
     n_averaged, mean = min(AVERAGED_STEPS, n_steps), xp.zeros_like(Y)
-    for steps_left in reversed(range(n_steps)):
+
+    def before(V: Array, dual: Array, Y: Array) -> None:
         V -= dual
         V -= dual
         V -= Y
-        V, spare = K.times(V, spare), V
+
+    def after(V: Array, dual: Array, G: Array, mean: Array | None = None) -> None:
         dual *= 2 - r
         V += dual
         V += G
-        if steps_left < n_averaged:
+        if mean is not None:
             mean += V
+
+    for steps_left in reversed(range(n_steps)):
+        by_strips(before, V, dual, Y)
+        V, spare = K.times(V, spare), V
+        by_strips(after, V, dual, G, *[mean] * (steps_left < n_averaged))
         if not steps_left:
             V = mean
             V /= n_averaged
@@ -172,7 +178,14 @@ def change(columns: Columns, judged: Judged) -> float:
     return (inner(move, at.gradient) + inner(move, at.last_gradient)) / 2 + (sparsity[0] - sparsity[1])
 
 
+def _add_product(total: Array, spent: Array, factor: Array) -> None:
+    spent *= factor
+    total += spent
+
+
 def _extrapolated(now: Array, last: Array, momentum: float) -> Array:
+    if not momentum:
+        return namespace(now).asarray(now, copy=True)
     point = now - last
     point *= momentum
     point += now

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sft_dask.core.devices import beside, namespace, to_device, to_numpy
+from sft_dask.core.devices import beside, by_strips, namespace, to_device, to_numpy
 from sft_dask.errors import InputError
 
 
@@ -29,3 +29,12 @@ def test_a_missing_gpu_is_an_error_that_names_it():
 def test_an_unknown_device_is_refused(name):
     with pytest.raises(InputError, match="device must be"):
         to_device(np.ones(3), name)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(3, 2), (1001, 301), (5, 70_000)])
+def test_an_update_by_strips_reaches_each_entry_once(shape, order):
+    total, step = (np.asarray(part, order=order) for part in np.random.default_rng(0).random((2, *shape)))
+    wanted = total + step
+    by_strips(lambda total, step: np.add(total, step, out=total), total, step)
+    np.testing.assert_array_equal(total, wanted)
