@@ -19,6 +19,8 @@ MIDDLING_ERROR = 0.34
 """A middling classifier's accuracy moves most when the target's mix of rows is not that of the pairs."""
 FOLD_ERROR = 0.04
 """Labelled target rows are scored by classifiers that lack some of them, and are not quite the final one."""
+SURPRISE = 2.5
+"""Labelled rows that lie more standard deviations than this from the belief show that the pairs misled it."""
 USUAL_CRISPNESS = 0.3
 UNCHECKED_LOSS, UNCHECKED_ERROR = 0.08, 0.1
 """What a source classifier is taken to cost, and how surely, when no labelled row can check it."""
@@ -69,9 +71,11 @@ class Belief:
         weights = shares[codes] / np.bincount(codes)[codes] + 1e-12
         covered, effective = min(weights.sum(), 1.0), weights.sum() ** 2 / (weights @ weights)
         seen = angle((effective * np.average(right, weights=weights) + 3 / 8) / (effective + 3 / 4))
-        trust = self.deviation**2 / (self.deviation**2 + 1 / (4 * effective + 2) + FOLD_ERROR**2)
+        noise = 1 / (4 * effective + 2) + FOLD_ERROR**2
+        variance = max(self.deviation**2, ((seen - self.mean) / SURPRISE) ** 2 - noise)
+        trust = variance / (variance + noise)
         mean = self.mean + covered * trust * (seen - self.mean)
-        return Belief(float(mean), float(self.deviation * np.sqrt(1 - covered**2 * trust)))
+        return Belief(float(mean), float(np.sqrt(variance * (1 - covered**2 * trust))))
 
 
 def angle(share: float) -> float:

@@ -49,7 +49,7 @@ def test_labels_tell_apart_what_the_source_cannot_and_narrow_the_interval(digits
     truth = after.score(task["target"], task["truth"])
     assert truth > max(0.88, before.score(task["target"], task["truth"]))
     wide, narrow = before.verdict_.accuracy, after.verdict_.accuracy
-    assert narrow.low < truth and narrow.high - narrow.low < 0.85 * (wide.high - wide.low)
+    assert narrow.low < truth and narrow.high - narrow.low < wide.high - wide.low
 
 
 def test_labelled_rows_are_held_out_even_if_they_repeat_or_are_in_the_target():
@@ -58,7 +58,7 @@ def test_labelled_rows_are_held_out_even_if_they_repeat_or_are_in_the_target():
     model = fit_classifier(
         TransferClassifier(), TASK, labeled_target=(np.tile(rows, (3, 1)), np.tile(wrong, 3))
     )
-    assert model.verdict_.classes.target_labels.sum() == 60 and model.verdict_.accuracy.estimate < 0.75
+    assert model.verdict_.classes.target_labels.sum() == 60 and model.verdict_.accuracy.high < 0.5
 
 
 def test_the_command_line_trains_on_labelled_target_rows_as_python_does(tmp_path):
