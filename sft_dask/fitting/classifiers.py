@@ -35,9 +35,10 @@ def fit_classifier(
     statistics: Statistics, teaching: Teaching, judged: JudgedMap, settings: ClassifierSettings
 ) -> FittedClassifier:
     """Train the classifier of target rows, and judge it on the folds of the map."""
+    judged = replace(judged, verdict=judged.verdict.doubting(teaching.doubts))
     given, affine, verdict, calibration = teaching.given, judged.map.affine, judged.verdict, None
     training = MappedTraining(
-        teaching.labelled, given, affine, settings.classifier, settings.map.random_state
+        teaching.as_given, given, affine, settings.classifier, settings.map.random_state
     )
     report(STAGE, 0, 1)
     sample, pairs = statistics.evidence.target_sample.rows, statistics.evidence.pairs
@@ -88,7 +89,8 @@ def _taught(
         training, classifier=None, given=TargetLabels.none(teaching.labelled.classes.labels, paired.shape[1])
     )
     plain = [_fold_scores(without_labels, teaching, judged, kind, paired) for kind in ("ridge", "procrustes")]
-    probe, checked = sample[spread(len(sample), JUDGED_ROWS)], given.folds() >= 0
+    probe = sample[spread(len(sample), JUDGED_ROWS)]
+    checked = (given.folds() >= 0) & (not statistics.screening.unlike_labels)
     if teaching.students is None:
         folds, head = _fold_scores(training, teaching, judged, "sparse", paired), training.head()
         trained = Trained(head, head.scores(probe), _gathered(folds), _gathered(folds))

@@ -24,10 +24,20 @@ from sft_dask.fitting.folds import Fold
 from sft_dask.fitting.inputs import LEAST_ROWS
 from sft_dask.fitting.labelling import check_coverage
 from sft_dask.fitting.maps import FittedMap, JudgedMap
+from sft_dask.fitting.repeated_labels import distinct_measured
 from sft_dask.fitting.settings import RegressorSettings
+from sft_dask.fitting.source_models import doubts_of_input
 from sft_dask.fitting.statistics import MeasuredStatistics
 from sft_dask.fitting.value_teachers import Teacher, teacher_of
-from sft_dask.fitting.value_verdict import Errors, ValueVerdict, judge_values, odd_pair, odd_values
+from sft_dask.fitting.value_verdict import (
+    Errors,
+    ValueVerdict,
+    contradictions,
+    judge_values,
+    odd_pair,
+    odd_values,
+)
+from sft_dask.fitting.verdict import Verdict
 from sft_dask.parallel.tasks import Task
 from sft_dask.progress import report
 from sft_dask.transfer import value_routes
@@ -120,6 +130,8 @@ def fit_regressor(
     if not judged.folds:
         raise InputError(f"a regression needs at least {LEAST_ROWS} distinct pairs, not {pairs.count}")
     teacher, n_pairs = teacher_of(statistics, affine.source, settings), len(pairs.source)
+    width = teacher.measured.values.shape[1]
+    names = statistics.value_names or tuple(f"y{column}" if width > 1 else "y" for column in range(width))
     report(STAGE, 1, 2)
 
     def train(source: Measured, anchors: Measured) -> tuple[ValueHead, np.ndarray]:
@@ -132,11 +144,17 @@ def fit_regressor(
 
     anchors = _taught(pairs, teacher)
     head, held_out = train(teacher.measured, anchors)
+    doubts = doubts_of_input(settings.source_model, pairs.source, statistics.source.prepared_names)
     if labelled := statistics.measured_target:
+        labelled = distinct_measured(labelled, statistics.beside_labelled_target())
         # True values may be offset from the source's, as with a new reference method. They set the level.
         kept = spread(len(labelled.rows), MOST_PAIRS)
         labelled = replace(labelled, rows=labelled.rows[kept], values=labelled.values[kept])
-        shift, share = value_routes.drift(labelled.values - head(labelled.rows))
+        misses = labelled.values - head(labelled.rows)
+        shift, share = value_routes.drift(misses)
+        if not statistics.screening.unlike_labels:
+            before = Errors(teacher.squared_error, teacher.n_checked, held_out, held_out[:0])
+            doubts += contradictions(misses, shift, before, teacher.measured.value_moments.deviation, names)
         anchors = anchors.shifted(shift).joined(labelled)
         head, held_out = train(teacher.measured.shifted(shift), anchors)
         held_out[n_pairs:] *= 1 + share / max(len(kept) - 1, 1)  # as if each had been left out of the shift
@@ -147,7 +165,7 @@ def fit_regressor(
     if prior is not None and prior.source_shared().all():
         straight = teacher.predict(anchors.rows @ prior.backward())
     checks = Checks(anchors.values + held_out, anchors.values, straight, n_pairs)
-    verdict = _verdict(statistics, teacher, errors, checks, outside, judged)
+    verdict = _verdict(statistics, teacher, errors, checks, outside, names, judged.verdict.doubting(doubts))
     report(STAGE, 2, 2)
     return FittedRegressor(settings, judged.map, head, calibrated, checks.thinned(SHOWN_ANCHORS), verdict)
 
@@ -158,15 +176,15 @@ def _verdict(
     errors: Errors,
     checks: Checks,
     outside: float,
-    judged: JudgedMap,
+    names: tuple[str, ...],
+    of_map: Verdict,
 ) -> ValueVerdict:
-    without, n_pairs, width = None, checks.n_pairs, checks.reference.shape[1]
+    without, n_pairs = None, checks.n_pairs
     if checks.untransferred is not None:
         missed = checks.untransferred - checks.reference
         without = replace(errors, pairs=missed[:n_pairs], labelled=missed[n_pairs:])
-    names = statistics.value_names or tuple(f"y{column}" if width > 1 else "y" for column in range(width))
     deviation = teacher.measured.value_moments.deviation
-    verdict = judge_values(errors, without, deviation, outside, names, teacher.is_vector, judged.verdict)
+    verdict = judge_values(errors, without, deviation, outside, names, teacher.is_vector, of_map)
     odd = odd_pair(errors.pairs, checks.reference[:n_pairs], names)
     if statistics.measured:
         odd += odd_values(statistics.measured.value_moments, names)

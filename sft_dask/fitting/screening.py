@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sft_dask.core.classes import ClassMeans
-from sft_dask.core.moments import Centred, Moments, moments_of
+from sft_dask.core.moments import Moments
 from sft_dask.core.sampling import Sample
-from sft_dask.core.summary import Evidence, Labelled, Pairs, Summary
-from sft_dask.core.values import Measured
+from sft_dask.core.summary import Evidence, Pairs, Summary
 from sft_dask.fitting.outlier_passes import Sifted
 from sft_dask.fitting.preparation.external import is_projected
 from sft_dask.storage.readers.base import some
@@ -37,7 +36,6 @@ SAMPLE_HOLDS = 0.7
 UNCOVERED = 0.45
 """The share of the target with no pair near, from which the user is told. Skewed classes give less."""
 NAMED_CLASSES = 20
-LEAST_MEASURED = 6
 
 
 @dataclass(frozen=True)
@@ -50,11 +48,15 @@ class Doubt:
 
 @dataclass(frozen=True)
 class Screening:
-    """`outliers` has a sentence on each input that has any, and `coverage` is of the target by the pairs."""
+    """`outliers` has a sentence on each input that has any, and `coverage` is of the target by the pairs.
+
+    Labelled target rows that are unlike the target, as `unlike_labels` says, cannot speak for it.
+    """
 
     outliers: tuple[str, ...] = ()
     others: tuple[Doubt, ...] = ()
     coverage: Coverage | None = None
+    unlike_labels: bool = False
 
     def doubts(self, outliers_kept: bool) -> tuple[Doubt, ...]:
         if outliers_kept:
@@ -93,6 +95,7 @@ def screen(
             "the verdict does not speak for those. Add pairs from all of the data"
         )
         doubts.append(Doubt(text, coverage.uncovered))
+    difference = None
     if (known := read.get("labelled_target")) and known.kept.sample:
         # These may be of one class, or of a new one, so they need only be a part of the target.
         rows, whole = known.kept.sample.rows, read["target"].name if "target" in read else paired[1].name
@@ -102,7 +105,8 @@ def screen(
         )
         doubts += [_unlike(difference, (known.name, whole), difference.share)] if difference else []
     of_source = extents.get("source") or extents.get("labelled") or _extent(evidence.source, thorough)
-    return evidence, given, Screening(outliers, tuple(doubts), coverage), [of_source, of_target]
+    screening = Screening(outliers, tuple(doubts), coverage, unlike_labels=difference is not None)
+    return evidence, given, screening, [of_source, of_target]
 
 
 def _evidence(
@@ -157,33 +161,6 @@ def _distinct_pairs(
     )
     distinct = Pairs(pairs.source[kept], pairs.target[kept], joint)
     return distinct, [Doubt(text)] * (len(repeats) >= MANY_REPEATS * len(first))
-
-
-def distinct_labelled(labelled: Labelled) -> Labelled:
-    """Drop repeats with the same label, if they are many: each would vouch for its copy when left out."""
-    repeated = _repeated(labelled.rows, labelled.labels)
-    # Classes that would shrink to a row or two are tight, not repeated.
-    if repeated.mean() < MANY_REPEATS or np.sum(~repeated) < 3 * len(labelled.classes.labels):
-        return labelled
-    rows, labels = labelled.rows[~repeated], labelled.labels[~repeated]
-    if len(repeated) < labelled.moments.count:
-        return Labelled(labelled.moments, labelled.classes, rows, labels)
-    classes = ClassMeans.of(Centred.of(rows, single=False), *np.unique(labels, return_inverse=True))
-    return Labelled(moments_of(rows, labelled.moments.feature_names), classes, rows, labels)
-
-
-def distinct_measured(measured: Measured) -> Measured:
-    """The same for rows with values, such as the repeated scans of one sample."""
-    repeated = _repeated(measured.rows, measured.values)
-    if repeated.mean() < MANY_REPEATS or np.sum(~repeated) < LEAST_MEASURED:
-        return measured
-    rows, values = measured.rows[~repeated], measured.values[~repeated]
-    return replace(measured, rows=rows, values=values) if measured.sampled else Measured.of(rows, values)
-
-
-def _repeated(rows: np.ndarray, answers: np.ndarray) -> np.ndarray:
-    first = first_copies([rows], [None])
-    return (first != np.arange(len(rows))) & (answers[first] == answers).reshape(len(rows), -1).all(axis=1)
 
 
 def _extent(summary: Summary, thorough: bool) -> Extent | Outline:

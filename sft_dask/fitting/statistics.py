@@ -17,7 +17,8 @@ from sft_dask.fitting.inputs import Inputs, Side
 from sft_dask.fitting.needs import Needs, bounded_rows
 from sft_dask.fitting.outlier_passes import Sifted, sift, sift_pairs
 from sft_dask.fitting.preparation import Preparation
-from sft_dask.fitting.screening import Doubt, Screening, distinct_labelled, distinct_measured, screen
+from sft_dask.fitting.preparation.external import is_projected
+from sft_dask.fitting.screening import Doubt, Screening, screen
 from sft_dask.fitting.settings import MapSettings
 from sft_dask.parallel.summaries import summarise, summarise_pairs
 from sft_dask.storage.labels import warn_of_odd_classes
@@ -52,6 +53,12 @@ class Statistics:
 
     def doubts(self, settings: MapSettings) -> tuple[Doubt, ...]:
         return self.screening.doubts(outliers_kept=not settings.selects_gamma)
+
+    def beside_labelled_target(self) -> np.ndarray | None:
+        """Return unlabelled target rows, if distances to them compare with those among the labelled ones."""
+        if self.target_rows is None or is_projected(self.target_rows) or self.screening.unlike_labels:
+            return None
+        return self.evidence.target_sample.rows
 
     def with_labels(self) -> LabelledStatistics:
         raise InputError("a classifier needs labelled source rows")
@@ -120,10 +127,9 @@ def gather_statistics(inputs: Inputs, needs: Needs, seed: int, stages: Stages = 
     common = evidence, source, target, source_rows, target_rows, screening, as_given, labelled_target
     if needs.values:
         measured = _measured(read["labelled"].kept) if "labelled" in read else None
-        measured = measured and distinct_measured(measured)
         return MeasuredStatistics(*common, measured, _measured(labelled_target), *_value_columns(inputs))
     if labelled:
-        return LabelledStatistics(*common, distinct_labelled(labelled))
+        return LabelledStatistics(*common, labelled)
     return Statistics(*common)
 
 

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sft_dask.core.summary import Labelled, Summary
+from sft_dask.core.summary import Labelled
 from sft_dask.errors import InputError
 from sft_dask.fitting.folds import LEAST_PAIRS
+from sft_dask.fitting.repeated_labels import distinct_labelled, repeated_target_labels
+from sft_dask.fitting.screening import Doubt
 from sft_dask.fitting.settings import ClassifierSettings
-from sft_dask.fitting.source_models import as_model_input, model_classes
+from sft_dask.fitting.source_models import as_model_input, doubts_of_input, model_classes
 from sft_dask.fitting.statistics import Statistics
 from sft_dask.parallel.tasks import Task
+from sft_dask.storage.labels import as_seen
 from sft_dask.transfer.given_classifiers import ranking_scores
 from sft_dask.transfer.given_teacher import as_labelled, given_lesson, smoothed_proportions, tempered
 from sft_dask.transfer.roots import View, with_rooted_source, with_rooted_target
@@ -34,10 +37,13 @@ STAGE = "Training the classifier"
 class Teaching:
     """`lesson` is None if the pairs are too few or the classes too many, and `students` unless refining.
 
-    `pair_scores` are a `source_model`'s, if `labelled` is only the pairs as it labels them.
+    `labelled` has one copy of each row. A classifier of the mapped rows trains on them `as_given`, since
+    users repeat rows to weigh them. `pair_scores` are a `source_model`'s, if `labelled` is only the pairs
+    as it labels them.
     """
 
     labelled: Labelled
+    as_given: Labelled
     proportions: np.ndarray
     given: TargetLabels
     view: View
@@ -45,11 +51,12 @@ class Teaching:
     lesson: Task[Lesson] | None
     students: Task[Students] | None
     pair_scores: np.ndarray | None
+    doubts: list[Doubt]
 
     def labelled_without(self, held: np.ndarray) -> Labelled:
         """Return the labelled source rows of a fold, which must not hold the pairs that it is judged on."""
         if self.pair_scores is None:
-            return self.labelled
+            return self.as_given
         rows, scores = (
             np.delete(a, held, axis=0) for a in (self.view.evidence.pairs.source, self.pair_scores)
         )
@@ -61,7 +68,8 @@ def begin_teaching(statistics: Statistics, settings: ClassifierSettings) -> Teac
     # Scalings that treat all features alike differ by one factor, which the classifiers ignore.
     scalings = {"auto": SCALINGS, "standard": ("standard",)}.get(settings.map.scaling, ("global",))
     if settings.source_model is None:
-        labelled = statistics.with_labels().labelled
+        as_given, doubts = statistics.with_labels().labelled, []
+        labelled = distinct_labelled(as_given)
         proportions = labelled.classes.counts / labelled.classes.counts.sum()
     else:
         count, sample = len(evidence.pairs.source), evidence.source.sample
@@ -71,10 +79,10 @@ def begin_teaching(statistics: Statistics, settings: ClassifierSettings) -> Teac
             labelled = as_labelled(rows[count:], scores[count:], classes)
         else:
             labelled, pair_scores = as_labelled(rows[:count], scores[:count], classes), scores[:count]
-        proportions = smoothed_proportions(labelled.classes.counts)
-    given = _target_labels(
-        statistics.labelled_target, labelled.classes.labels, evidence.pairs.target.shape[1]
-    )
+        as_given, proportions = labelled, smoothed_proportions(labelled.classes.counts)
+        doubts = doubts_of_input(settings.source_model, rows, statistics.source.feature_names)
+    given = _target_labels(statistics, labelled.classes.labels)
+    doubts += _respelt_classes(given)
 
     view, lesson, students = View(evidence, labelled), None, None
     if evidence.pairs.count >= LEAST_PAIRS and len(given.classes) <= MOST_CLASSES:
@@ -91,7 +99,9 @@ def begin_teaching(statistics: Statistics, settings: ClassifierSettings) -> Teac
             students = Task(
                 STAGE, prepare_students, target, pairs, view.of_target(given.rows), lesson, scalings
             )
-    return Teaching(labelled, proportions, given, view, scalings, lesson, students, pair_scores)
+    return Teaching(
+        labelled, as_given, proportions, given, view, scalings, lesson, students, pair_scores, doubts
+    )
 
 
 def _ask_source_model(
@@ -108,9 +118,10 @@ def _ask_source_model(
     return np.sort(classes), tempered(scores[:, np.argsort(classes)])
 
 
-def _target_labels(summary: Summary | None, source_classes: np.ndarray, width: int) -> TargetLabels:
+def _target_labels(statistics: Statistics, source_classes: np.ndarray) -> TargetLabels:
+    summary = statistics.labelled_target
     if summary is None or summary.classes is None or summary.sample is None or summary.sample.labels is None:
-        return TargetLabels.none(source_classes, width)
+        return TargetLabels.none(source_classes, statistics.evidence.pairs.target.shape[1])
     found = summary.classes.labels
     if (found.dtype.kind == "U") != (source_classes.dtype.kind == "U"):
         kinds = ("numbers", "text") if found.dtype.kind == "U" else ("text", "numbers")
@@ -120,12 +131,24 @@ def _target_labels(summary: Summary | None, source_classes: np.ndarray, width: i
     classes = np.union1d(source_classes, found)
     kept = Labelled(summary.moments, summary.classes, summary.sample.rows, summary.sample.labels)
     kept = kept.thinned(MOST_TARGET_LABELS)
-    # A repeated row would vouch for its copy when it is left out.
-    first = {
-        (row.tobytes(), label): place
-        for place, (row, label) in enumerate(zip(kept.rows, kept.labels, strict=True))
-    }
-    rows, labels = kept.rows[sorted(first.values())], kept.labels[sorted(first.values())]
+    repeated = repeated_target_labels(kept.rows, kept.labels, statistics.beside_labelled_target())
+    rows, labels = kept.rows[~repeated], kept.labels[~repeated]
     return TargetLabels(
         classes, ~np.isin(classes, source_classes), rows.astype(np.float64), np.searchsorted(classes, labels)
     )
+
+
+def _respelt_classes(given: TargetLabels) -> list[Doubt]:
+    """Name a new class that is one of the source's in another spelling."""
+    if given.classes.dtype.kind != "U":
+        return []
+    known = {as_seen(label): label for label in given.classes[~given.new].tolist()}
+    twins = [(new, known[as_seen(new)]) for new in given.classes[given.new].tolist() if as_seen(new) in known]
+    return [
+        Doubt(
+            f"The target's label {new!a} differs from the source's class {old!a} only in case or spaces, "
+            "or in invisible characters. It is taken for a new class. If it is none, spell all labels alike",
+            len(twins) / len(known),
+        )
+        for new, old in twins[:1]
+    ]

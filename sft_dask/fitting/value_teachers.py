@@ -12,14 +12,12 @@ import numpy as np
 from sft_dask.core.scaling import Scale
 from sft_dask.core.values import Measured
 from sft_dask.errors import InputError
-from sft_dask.fitting.inputs import LEAST_ROWS
-from sft_dask.fitting.screening import MANY_REPEATS
+from sft_dask.fitting.repeated_labels import distinct_measured
 from sft_dask.fitting.settings import RegressorSettings
 from sft_dask.fitting.source_models import as_model_input
 from sft_dask.fitting.statistics import MeasuredStatistics
 from sft_dask.parallel.tasks import Task
 from sft_dask.transfer import given_regressors
-from sft_dask.transfer.repeats import first_copies
 from sft_dask.transfer.value_heads import LinearValues
 from sft_dask.transfer.value_routes import Calibration, adopt, calibrate
 
@@ -58,7 +56,7 @@ def teacher_of(statistics: MeasuredStatistics, scale: Scale, settings: Regressor
     if measured is None:
         teacher = _given_model(statistics, settings.source_model)
     else:
-        measured, fitted = _distinct(measured), None
+        measured, fitted = distinct_measured(measured), None
         predict: Callable[[np.ndarray], np.ndarray]
         if settings.regressor is None:
             fits, fitted = Task("Calibrating the source", calibrate, measured).result()
@@ -110,12 +108,3 @@ def _predicted(model: Any, names: tuple[str, ...] | None, rows: np.ndarray) -> n
     if not np.isfinite(values).all():
         raise InputError("source_model gave NaN or infinity for rows like the paired source rows")
     return values.reshape(len(rows), -1).astype(np.float64)
-
-
-def _distinct(measured: Measured) -> Measured:
-    """Drop repeats with the same values, if they are many: each would vouch for its copy when left out."""
-    first = first_copies([measured.rows], [None])
-    kept = (first == np.arange(len(first))) | (measured.values[first] != measured.values).any(axis=1)
-    if measured.sampled or 1 - kept.mean() < MANY_REPEATS or kept.sum() < LEAST_ROWS:
-        return measured
-    return Measured.of(measured.rows[kept], measured.values[kept])

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from sft_dask.core.values import ValueMoments
+from sft_dask.fitting.screening import Doubt
 from sft_dask.fitting.verdict import OUTLOOK, Verdict
 from sft_dask.markup import html_table
 
@@ -20,6 +21,9 @@ MANY_OUTSIDE = 0.25
 ODD_PAIR, ODD_PAIR_SHARE = 8.0, 0.5
 """A pair is named if its error is this many times the median, and is this share of all the squared error."""
 ODD_VALUE_SHARE = 0.7
+CONTRADICTS, SCATTERED, SHIFTED = 3.0, 0.5, 3.0
+"""Labelled target values contradict the source's if they miss by this many expected errors, and if they also
+scatter or shift by so many of the source values' standard deviations."""
 SHOWN_COLUMNS = 10
 
 
@@ -229,6 +233,27 @@ def _doubts(
                 f"{error[column]:.3g}. Check that the pairs match, or give more pairs"
             )
     return problems
+
+
+def contradictions(
+    misses: np.ndarray, shift: np.ndarray, before: Errors, deviation: np.ndarray, names: tuple[str, ...]
+) -> list[Doubt]:
+    """Name a column whose labelled target values are far from what was predicted `before` they were seen."""
+    error, scatter = np.sqrt(before.expected()[0]), np.sqrt(((misses - shift) ** 2).mean(axis=0))
+    for column in np.flatnonzero(scatter > np.maximum(CONTRADICTS * error, SCATTERED * deviation)):
+        text = (
+            f"The labelled target values of {names[column]} contradict the source's calibration: it misses "
+            f"them by {scatter[column]:.3g}, where {error[column]:.3g} was expected. Check that they are in "
+            "the units of the source's values, and in the order of their rows"
+        )
+        return [Doubt(text, 1.0)]
+    for column in np.flatnonzero(np.abs(shift) > np.maximum(CONTRADICTS * error, SHIFTED * deviation)):
+        text = (
+            f"The labelled target values of {names[column]} lie {shift[column]:+.3g} from the source's "
+            "calibration, and all predictions are moved by as much. Check their units"
+        )
+        return [Doubt(text)]
+    return []
 
 
 def odd_pair(errors: np.ndarray, references: np.ndarray, names: tuple[str, ...]) -> list[str]:

@@ -33,7 +33,7 @@ def match_features(rows: Rows, feature_names: Sequence[str] | None, width: int, 
         wanted, have = tuple(map(str, feature_names)), rows.feature_names
         if have == wanted:
             return rows
-        ours, theirs = _as_numbers(have), _as_numbers(wanted)
+        ours, theirs = spelt_as_numbers(have), spelt_as_numbers(wanted)
         if (ours is None) != (theirs is None) and len(have) == width and set(have).isdisjoint(wanted):
             _warn(f"{rows.name} and {against} are matched by position: only one numbers its features")
             return replace(rows, feature_names=wanted)
@@ -133,7 +133,7 @@ def match_labels(rows: Rows, column: Column) -> Column:
     return column
 
 
-def _as_numbers(names: tuple[str, ...]) -> tuple[str, ...] | None:
+def spelt_as_numbers(names: tuple[str, ...]) -> tuple[str, ...] | None:
     """Spell wavelengths in one way, so that 1100 is 1100.0, and single precision is as good as double."""
     try:
         values = [float(name.replace(",", ".")) for name in names]

@@ -65,7 +65,7 @@ def warn_of_odd_classes(classes: np.ndarray, name: str) -> None:
         return
     seen: dict[str, str] = {}
     for label in found:
-        if (plain := _as_seen(label)) in _SPELLINGS_OF_MISSING:
+        if (plain := as_seen(label)) in _SPELLINGS_OF_MISSING:
             _warn(f"{name} has the class {label!r}. If it marks rows with no label, leave those cells empty")
         if (twin := seen.setdefault(plain, label)) != label:
             _warn(
@@ -75,7 +75,8 @@ def warn_of_odd_classes(classes: np.ndarray, name: str) -> None:
             return
 
 
-def _as_seen(label: str) -> str:
+def as_seen(label: str) -> str:
+    """Spell labels that a reader would take for one in one way."""
     letters = unicodedata.normalize("NFKC", label).casefold()
     shown = (
         letter

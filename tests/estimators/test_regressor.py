@@ -10,9 +10,11 @@ from problems import as_zarr
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.cross_decomposition import PLSRegression
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import r2_score
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
 
 from sft_dask import (
     DataWarning,
@@ -171,6 +173,45 @@ def test_labelled_target_rows_correct_a_reference_that_has_drifted(regressor):
     )
     assert task.error(model.predict(task.target)) < 0.4
     assert model.verdict_.error == pytest.approx(task.error(model.predict(task.target)), rel=0.4)
+
+
+def test_repeated_scans_of_labelled_target_rows_count_once():
+    rng, places = np.random.default_rng(0), np.tile(np.arange(25), 3)
+    scans = ONE.target.iloc[places] + 1e-4 * rng.normal(size=(75, ONE.target.shape[1]))
+    once = ONE.fit(TransferRegressor(), labeled_target=(scans[:25], ONE.truth[:25])).verdict_
+    thrice = ONE.fit(TransferRegressor(), labeled_target=(scans, ONE.truth[places])).verdict_
+    assert thrice.n_labeled_target == 25
+    assert thrice.error == pytest.approx(once.error)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda y: y * 10, "contradict"),
+        (lambda y: y / 100, "labelled target values of y .* units"),
+        (lambda y: y + 273, r"lie \+273 from"),
+    ],
+)
+def test_labelled_target_values_in_other_units_are_named(change, message):
+    with pytest.warns(TransferWarning, match=message):
+        ONE.fit(TransferRegressor(), labeled_target=(ONE.target[:12], change(ONE.truth[:12])))
+
+
+@pytest.mark.parametrize("steps", [(), (PCA(30),)])
+def test_a_source_model_without_names_notices_reversed_wavelengths(steps):
+    last = Ridge(1e-6) if steps else PLSRegression(20, scale=False)
+    fitted = make_pipeline(*steps, last).fit(ONE.source.to_numpy(), ONE.y)
+    model = TransferRegressor(source_model=fitted, source_error=0.1)
+    assert not model.fit(None, X_target=ONE.target, paired=ONE.paired).verdict_.warnings
+    with pytest.warns(TransferWarning, match="from those that source_model was trained on"):
+        model.fit(None, X_target=ONE.target, paired=(ONE.paired[0].iloc[:, ::-1], ONE.paired[1]))
+    assert "No error can be promised" in str(model.verdict_)
+
+
+def test_a_source_model_gets_its_wavelengths_however_they_are_spelt(pls):
+    respelt = ONE.paired[0].iloc[:, ::-1].add_suffix(".0"), ONE.paired[1]
+    model = TransferRegressor(source_model=pls).fit(None, X_target=ONE.target, paired=respelt)
+    assert ONE.error(model.predict(ONE.target)) < 0.4
 
 
 def test_a_given_regressor_follows_a_curve_and_is_stored_only_if_linear(tmp_path):

@@ -1,15 +1,20 @@
 """Labelled target rows, and a fitted source model in place of labelled source rows."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 from problems import digits_task, fit_classifier, flags, stored, synthetic
 from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
-from sft_dask import InputError, SparseFeatureTransformer, TransferClassifier, load, sweep
+from sft_dask import InputError, SparseFeatureTransformer, TransferClassifier, TransferWarning, load, sweep
 from sft_dask.cli.main import run
 
 TASK = synthetic(1, n=300, n_classes=4, n_pairs=100)
@@ -52,13 +57,41 @@ def test_labels_tell_apart_what_the_source_cannot_and_narrow_the_interval(digits
     assert narrow.low < truth and narrow.high - narrow.low < wide.high - wide.low
 
 
-def test_labelled_rows_are_held_out_even_if_they_repeat_or_are_in_the_target():
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_labelled_rows_are_held_out_even_if_they_repeat_or_are_in_the_target(noise):
     rows, codes = first_of_each(TASK, 15, range(4))
     wrong = np.random.default_rng(0).permutation(codes)
-    model = fit_classifier(
-        TransferClassifier(), TASK, labeled_target=(np.tile(rows, (3, 1)), np.tile(wrong, 3))
-    )
+    scans = np.tile(rows, (3, 1))
+    scans = scans + noise * rows.std(axis=0) * np.random.default_rng(0).standard_normal(scans.shape)
+    model = fit_classifier(TransferClassifier(), TASK, labeled_target=(scans, np.tile(wrong, 3)))
     assert model.verdict_.classes.target_labels.sum() == 60 and model.verdict_.accuracy.high < 0.5
+
+
+def test_labelled_rows_in_other_units_do_not_vouch_for_the_target():
+    rows, codes = first_of_each(TASK, 25, range(4))
+    with pytest.warns(TransferWarning, match="labeled_target are unlike"):
+        model = fit_classifier(TransferClassifier(), TASK, labeled_target=(rows * 100 + 500, codes))
+    assert model.verdict_.accuracy.low < 0.4
+
+
+@pytest.mark.parametrize("spelt", ["A", "a ", "a\u200b"])
+def test_a_source_class_in_another_spelling_is_named(spelt):
+    rows, codes = first_of_each(TASK, 3, range(4))
+    labels = [spelt if label == "a" else label for label in NAMES[codes]]
+    with pytest.warns(TransferWarning, match="differs from the source's class 'a' only in case"):
+        fit_classifier(
+            TransferClassifier(), TASK | {"labels": NAMES[TASK["labels"]]}, labeled_target=(rows, labels)
+        )
+
+
+def test_repeated_source_rows_weigh_in_a_classifier_of_the_mapped_rows():
+    minority = np.bincount(TASK["labels"]).argsort(kind="stable")[1]
+    places = np.r_[0:300, np.tile(np.flatnonzero(TASK["labels"] == minority), 5)]
+    task = TASK | {"source": TASK["source"][places], "labels": TASK["labels"][places]}
+    model = TransferClassifier(classifier=DummyClassifier(), refine=False)
+    with warnings.catch_warnings(action="ignore", category=TransferWarning):
+        fit_classifier(model, task)
+    assert set(model.predict(TASK["target"])) == {minority}
 
 
 def test_the_command_line_trains_on_labelled_target_rows_as_python_does(tmp_path):
@@ -112,6 +145,14 @@ def test_a_source_model_gets_its_columns_by_name_survives_cloning_and_is_not_sto
         loaded.fit(None, paired=PAIRED)
     with pytest.raises(InputError, match="columns that the source rows lack: 'x0'"):
         fit_from(fitted, (paired.rename(columns={"x0": "y"}), PAIRED[1]))
+
+
+@pytest.mark.filterwarnings("error::sft_dask.TransferWarning")
+def test_a_source_model_that_was_trained_in_other_units_is_doubted():
+    fitted = make_pipeline(StandardScaler(), LinearSVC())
+    assert fit_from(fitted.fit(TASK["source"], TASK["labels"])).verdict_.unchecked == 0
+    with pytest.warns(TransferWarning, match="from those that source_model was trained on"):
+        assert fit_from(fitted.fit(TASK["source"] / 100, TASK["labels"])).verdict_.unchecked == 1
 
 
 def test_a_source_model_that_cannot_serve_is_refused(tmp_path):

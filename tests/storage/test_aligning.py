@@ -190,3 +190,26 @@ def test_coordinates_that_only_count_do_not_excuse_a_lost_row():
     inputs = [xr.DataArray(np.ones((n, 1)), {"row": range(n)}, ("row", "x")) for n in (4, 3)]
     with pytest.raises(InputError, match="has 4 rows, but"):
         match_pairs(*(open_rows(data, "X") for data in inputs))
+
+
+@pytest.mark.parametrize("stored", [(True, True), (True, False)])
+def test_every_level_of_an_index_counts(tmp_path, stored):
+    table = pd.DataFrame(
+        {"x": np.arange(4.0)}, pd.MultiIndex.from_product([["p", "q"], [1, 2]], names=["plate", "well"])
+    )
+    sides = [
+        open_rows(through(tmp_path / name, pd.DataFrame.to_parquet)(frame) if in_file else frame, name)
+        for frame, name, in_file in zip((table, table.iloc[[1, 0, 3, 2]]), "ab", stored, strict=True)
+    ]
+    assert [read(rows) for rows in match_pairs(*sides)] == 2 * [[[0], [1], [2], [3]]]
+
+
+@pytest.mark.parametrize(("name", "attrs"), [("sample_id", {}), ("station", {"cf_role": "timeseries_id"})])
+def test_the_ids_are_found_among_several_coordinates(tmp_path, name, attrs):
+    def side(order, path):
+        coordinates = {name: ("row", np.array(list("abc"))[order], attrs), "depth": ("row", [5.0, 5.0, 5.0])}
+        xr.DataArray(np.array(order, float)[:, None], coordinates, ("row", "x"), "X").to_netcdf(path)
+        return open_rows(path, path.name)
+
+    sides = match_pairs(side([2, 0, 1], tmp_path / "a.nc"), side([0, 1, 2], tmp_path / "b.nc"))
+    assert [read(rows) for rows in sides] == 2 * [[[2], [0], [1]]]

@@ -8,6 +8,8 @@ import dask.array as da
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import scipy.io
 import xarray as xr
@@ -96,6 +98,15 @@ def test_word_vectors(tmp_path, options, counts, ending):
     assert (read(rows), read(rows.ids)) == (VECTORS.tolist(), TOKENS)
 
 
+@pytest.mark.parametrize("counts", ["", "3 4\n"])
+def test_a_tab_may_follow_the_token(tmp_path, counts):
+    vectors, tokens = RNG.normal(size=(3, 4)).round(3), ["cat", "dog", "new york"]
+    lines = [f"{token}\t{' '.join(map(str, row))}\n" for token, row in zip(tokens, vectors, strict=True)]
+    (tmp_path / "words").write_text(counts + "".join(lines))
+    rows = open_rows(tmp_path / "words", "X")
+    assert (read(rows), read(rows.ids)) == (vectors.tolist(), tokens)
+
+
 @pytest.mark.parametrize(
     ("last", "message"),
     [("", "counts 12 vectors, but 11"), ("a 1 2 3 4", "line 13 is not"), ("a 1 2 3 4 5 6", "line 13 is not")],
@@ -155,6 +166,8 @@ def test_rising_rows_with_no_header_stay_data(tmp_path, values):
     [
         (np.arange(200, 3000, 140), 5000, "taken as a header", 30),
         ([450, 550, 650, 850], 1, "taken as a header", 30),
+        ([442.7, 492.4, 559.8, 664.6, 704.1, 832.8], 1, "taken as a header", 30),
+        ([492.4, 559.8, 664.6], 1, "taken as data", 31),
         ([7157, 672, 1956, 348], 1, "taken as data", 31),
     ],
 )
@@ -164,6 +177,12 @@ def test_a_doubtful_first_line_draws_a_warning(tmp_path, header, scale, message,
     )
     with pytest.warns(DataWarning, match=message):
         assert open_rows(tmp_path / "t", "X").n_rows == n_rows
+
+
+def test_a_few_bands_over_a_few_rows_draw_a_warning(tmp_path):
+    (tmp_path / "t").write_text("450,550,650,850\n0.1,0.3,0.2,0.6\n0.2,0.2,0.1,0.5\n")
+    with pytest.warns(DataWarning, match="unlike the other lines"):
+        open_rows(tmp_path / "t", "X")
 
 
 def test_wavelengths_match_however_they_are_spelt():
@@ -264,6 +283,13 @@ def test_other_ways_to_hand_over_cells(tmp_path):
 def test_a_column_called_id_holds_the_ids_of_vectors(tmp_path):
     pd.DataFrame({"id": BARCODES, "text": "words", "v": list(COUNTS)}).to_parquet(tmp_path / "a.parquet")
     assert read(open_rows(f"{tmp_path}/a.parquet:v", "X").held_ids) == BARCODES
+
+
+def test_a_column_of_tensors_holds_vectors(tmp_path):
+    pq.write_table(
+        pa.table({"v": pa.FixedShapeTensorArray.from_numpy_ndarray(COUNTS)}), tmp_path / "a.parquet"
+    )
+    assert read(open_rows(tmp_path / "a.parquet", "X")) == COUNTS.tolist()
 
 
 def test_a_dask_array_gives_the_numbers_that_it_computes_to(tmp_path):

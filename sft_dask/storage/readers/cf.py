@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import posixpath
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,12 +15,14 @@ from sft_dask.silencing import ignoring
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.memory import ArrayReader
 from sft_dask.storage.readers.base import Derived
+from sft_dask.storage.readers.columns import NAMES_AN_AXIS
 from sft_dask.storage.readers.encoded import with_gaps
 from sft_dask.storage.readers.trees import Node, Tree
 from sft_dask.storage.rows import Reader, flat_values
 
 PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 _MARKS = ("_FillValue", "missing_value")
+_NAMES_IDS = re.compile(r"(.*[_ ])?(id|barcode)s?", re.IGNORECASE)
 
 
 class Packed(Derived):
@@ -80,16 +83,25 @@ def unpacked(stored: Reader, node: Node, is_column: bool) -> Reader:
 
 
 def coordinate(tree: Tree, path: str, node: Node, axis: int) -> str | None:
-    """Find the variable that names the rows or columns: the axis's own, or else its only other one."""
+    """Find the variable that names the rows or columns.
+
+    That is the axis's own, or else its only other one, or else the only one whose role or name says so.
+    """
     if axis >= len(node.dimensions) or not (dimension := node.dimensions[axis]):
         return None
     group = posixpath.dirname(path)
     for names in ([dimension], str(node.attrs.get("coordinates", "")).split()):
         found = [posixpath.join(group, name) for name in names]
         found = [name for name in found if name != path and _runs_along(tree.readable(name), dimension)]
-        if len(found) == 1:
-            return found[0]
+        for candidates in (found, [name for name in found if _identifies(name, tree.readable(name), axis)]):
+            if len(candidates) == 1:
+                return candidates[0]
     return None
+
+
+def _identifies(path: str, node: Node | None, axis: int) -> bool:
+    has_role = node is not None and str(node.attrs.get("cf_role")).endswith("_id")
+    return has_role or bool((NAMES_AN_AXIS if axis else _NAMES_IDS).fullmatch(posixpath.basename(path)))
 
 
 def _times(stored: Reader, attrs: dict[str, Any]) -> Reader:

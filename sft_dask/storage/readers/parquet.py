@@ -13,13 +13,23 @@ from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sft_dask.errors import InputError, StorageError
 from sft_dask.storage.locations import listing
-from sft_dask.storage.readers.base import BLOCK_BYTES, FileReader, Opened, Request, open_file, reading, some
+from sft_dask.storage.readers.base import (
+    BLOCK_BYTES,
+    Derived,
+    FileReader,
+    Opened,
+    Request,
+    open_file,
+    reading,
+    some,
+)
 from sft_dask.storage.readers.columns import assign_roles, not_numbers, open_table
 from sft_dask.storage.readers.spool import MEMORY_BYTES, Spool
 from sft_dask.storage.rows import Reader
@@ -97,6 +107,7 @@ class ParquetReader(FileReader):
                 return np.array(column.to_pylist(), object)  # floats would round them
             return column.to_numpy(zero_copy_only=False)
         if _is_vector(column.type):
+            column = getattr(column, "storage", column)
             wrong = pc.list_value_length(column).fill_null(-1).to_numpy() != self.width
             if wrong.any():
                 raise InputError(
@@ -108,6 +119,17 @@ class ParquetReader(FileReader):
 
     def _numbers(self, column: Any) -> np.ndarray:
         return column.cast(pa.from_numpy_dtype(self.dtype), safe=False).to_numpy(zero_copy_only=False)
+
+
+class _Levels(Derived):
+    """The ids of a pandas index of several levels, as the tuples that pandas gives."""
+
+    def __init__(self, *levels: Reader) -> None:
+        super().__init__(*levels)
+        self.dtype = np.dtype(object)
+
+    def read(self, start: int, stop: int) -> Any:
+        return pd.MultiIndex.from_arrays([level.read(start, stop) for level in self.parts]).to_numpy()
 
 
 def open_parquet(url: str, member: str, request: Request) -> Opened:
@@ -135,6 +157,9 @@ def open_parquet(url: str, member: str, request: Request) -> Opened:
         lambda at: _column(url, groups, schema, names[at]),
         lambda: _features(url, groups, [schema.field(at) for at in roles.features]),
     )
+    levels = [name for name in index if name in names and names.index(name) != roles.label]
+    if len(levels) > 1 and roles.held_id is not None and names[roles.held_id] in levels:
+        opened = replace(opened, held_ids=_Levels(*(_column(url, groups, schema, name) for name in levels)))
     of_vectors = any(_is_vector(schema.field(at).type) for at in roles.features)
     return replace(opened, feature_names=None) if of_vectors else opened
 
@@ -236,6 +261,8 @@ def _column_dtype(schema: Any, groups: list[_RowGroup], name: str) -> Any:
 
 
 def _is_vector(kind: Any) -> bool:
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return len(kind.shape) == 1
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
@@ -244,6 +271,7 @@ def _vector_width(url: str, groups: list[_RowGroup], column: str) -> int:
     for group in groups:
         with _opened(f"{url}/{group.file}".rstrip("/")) as file:
             for batch in file.iter_batches(16, [group.index], [column]):
-                if width := next(filter(None, pc.list_value_length(batch.column(0)).to_pylist()), 0):
+                vectors = getattr(batch.column(0), "storage", batch.column(0))
+                if width := next(filter(None, pc.list_value_length(vectors).to_pylist()), 0):
                     return int(width)
     raise InputError(f"{url}: every vector of {column!r} is null or empty")

@@ -35,9 +35,13 @@ def judge_first_row(table: np.ndarray, is_named: bool) -> Verdict:
     is_even = roughness[0] <= 0.02 and not np.any(roughness[1:] <= 5 * max(roughness[0], 0.004))
     is_long, is_sorted = len(first) >= 8, one_way[0] == 1
     if not is_long:
-        if not is_apart or len(rest) < 5 or np.any(first % 1):
+        # A few rows have no range to lie apart from, so only another order of magnitude counts.
+        if not is_apart or (len(rest) < 5 and first.min() <= 10 * np.abs(rest).max()):
             return Verdict.DATA
-        return Verdict.LIKELY_HEADER if is_sorted else Verdict.ODD_DATA
+        if not is_sorted:
+            return Verdict.DATA if len(rest) < 5 or np.any(first % 1) else Verdict.ODD_DATA
+        is_sure = len(rest) >= 5 and (len(first) >= 5 or not np.any(first % 1))
+        return Verdict.LIKELY_HEADER if is_sure else Verdict.ODD_DATA
     if one_way[0] < 0.85:
         return Verdict.ODD_DATA if is_apart and len(rest) >= 5 else Verdict.DATA
     is_alone = not np.any(one_way[1:] == 1)

@@ -1,6 +1,7 @@
 """The text format of word2vec, fastText and GloVe: a token, then its numbers, between single spaces.
 
 It has no quoting, so that a token may be any text. word2vec and fastText count rows and columns in line 1.
+Some tools put a tab after the token.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ def shape_of(head: str, request: Request) -> tuple[int | None, int] | None:
     )
     if request.want_labels or asks_for_columns or options.separator not in (None, " "):
         return None
-    lines = [line for line in (line.rstrip(" \r") for line in head.split("\n", 50)[:50]) if line]
+    lines = [line for line in (_spaced(line) for line in head.split("\n", 50)[:50]) if line]
     counts = _COUNTS.fullmatch(lines[0]) if len(lines) > 1 else None
     lines = lines[bool(counts) :]
     width = int(counts[2]) if counts else min((line.count(" ") for line in lines), default=0)
@@ -55,6 +56,11 @@ def shape_of(head: str, request: Request) -> tuple[int | None, int] | None:
     return (None, width) if are_words and not is_table else None
 
 
+def _spaced(line: str) -> str:
+    token, _, numbers = (line := line.rstrip(" \r")).partition("\t")
+    return f"{token} {numbers}" if token and " " in numbers and "\t" not in numbers else line
+
+
 def _is_axis(rows: list[list[str]]) -> bool:
     """A first line of whole numbers, or of many in order, may be a header of wavelengths."""
     first = rows[0][1:100]
@@ -69,7 +75,7 @@ def open_vectors(url: str, text: IO[str], request: Request, n_rows: int | None, 
         words, rows = [], []
         for line in stretch.removesuffix("\n").split("\n"):
             number += 1
-            if line := line.rstrip(" \r"):
+            if line := _spaced(line):
                 word, row = _parse(line, width, number)
                 words.append(word)
                 rows.append(row)
