@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -9,6 +10,7 @@ import typer
 from sft_dask.cli import options
 from sft_dask.cli.options import Settings, command, flag, switch
 from sft_dask.cli.reading import as_input
+from sft_dask.errors import InputError
 from sft_dask.markup import printable
 
 POSITIONS = "row"
@@ -36,19 +38,19 @@ def pick(
     import numpy as np
 
     from sft_dask.clusters.starting import running_on
-    from sft_dask.fitting.picking import checked_positions, ids_at, pick_rows, positions_of
+    from sft_dask.fitting.picking import checked_positions, ids_at, pick_rows, positions_of, with_text_ids
     from sft_dask.storage.inputs import open_column, open_rows
     from sft_dask.storage.outputs import check_output, write_blocks
 
     named = tuple(name for name in ("id_column", "label_column", "ignore_columns") if name in settings)
-    rows = open_rows(as_input(data, settings, require=named), "DATA")
+    rows = with_text_ids(open_rows(as_input(data, settings, require=named), "DATA"))
     id_name, overwrite = settings.get("id_column", "id"), bool(settings.get("overwrite"))
-    listed = _already(settings, id_name if rows.ids else POSITIONS)
+    listed, are_ids = _already(settings, id_name if rows.ids else None)
     url = check_output(settings["out"], overwrite)
     with running_on(settings):
         already = np.empty(0, np.int64) if listed is None else listed.read(0, listed.n_rows)
-        if rows.ids:
-            already = positions_of(already, rows, "--already") if already.size else already
+        if are_ids and already.size:
+            already = positions_of(already, rows, "--already")
         already = checked_positions(already, rows, "--already")
         picked = pick_rows(rows, settings["count"], already, settings.get("random_state", 0))
         ids = rows.ids and open_column(ids_at(rows.ids, picked), rows.ids.name)
@@ -65,11 +67,21 @@ def pick(
     print(printable(f"Wrote {len(picked):,} rows to measure, of {rows.n_rows:,}, to {url}"))
 
 
-def _already(settings: Settings, column: str) -> Any:
-    """Open a file of one column, or that column of a table, such as an earlier output."""
+def _already(settings: Settings, id_name: str | None) -> tuple[Any, bool]:
+    """Open an earlier output, a table with the id column, or one column. Say whether it gives ids."""
     from sft_dask.storage.inputs import open_column
 
     if "already" not in settings:
-        return None
-    reading = {name: settings.get(name) for name in ("separator", "encoding")}
-    return open_column(as_input(settings["already"], reading | {"label_column": column}), "--already")
+        return None, False
+
+    def column(**names: str | None) -> Any:
+        reading = {name: settings.get(name) for name in ("separator", "encoding")} | names
+        return open_column(as_input(settings["already"], reading, ("label_column",)), "--already")
+
+    with suppress(InputError):
+        positions = column(label_column=POSITIONS, id_column=id_name)
+        return (positions.ids, True) if id_name and positions.ids else (positions, False)
+    with suppress(InputError):
+        return column(label_column=id_name or POSITIONS), bool(id_name)
+    only = column()
+    return only, "id_column" in settings or only.read(0, 1).dtype.kind == "U"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -15,7 +16,7 @@ from sft_dask.errors import InputError
 from sft_dask.fitting.settings import ALLOWED, Allowed
 from sft_dask.parallel.passes import fold
 from sft_dask.storage.inputs import open_rows
-from sft_dask.storage.rows import Column, Rows
+from sft_dask.storage.rows import Column, Rows, flat_values
 from sft_dask.transfer.picking import pick_typical
 
 SAMPLE_ROWS, SAMPLE_VALUES, ROWS_PER_PICK = 20_000, 2**23, 10
@@ -45,11 +46,20 @@ def pick_pairs(data: Any, count: int, already: Any = None, random_state: int = 0
     ndarray of shape (count,)
         Positions in `data`, counting from 0, in ascending order. None is in `already`.
     """
-    rows = open_rows(data, "data")
+    rows = with_text_ids(open_rows(data, "data"))
     given = np.asarray([] if already is None else list(already) if isinstance(already, set) else already)
     if given.dtype.kind in "OUT" and given.size:
         given = positions_of(given, rows, "already")
     return pick_rows(rows, count, checked_positions(given, rows, "already"), random_state)
+
+
+def with_text_ids(rows: Rows) -> Rows:
+    """Use the ids that the data holds unasked, such as barcodes, unless they look like positions."""
+    if rows.ids or not (held := rows.held_ids):
+        return rows
+    first = flat_values(held.reader.read(0, min(100, held.n_rows))).tolist()
+    are_text = all(isinstance(value, str) for value in first) and not all(map(str.isdigit, first))
+    return replace(rows, ids=held) if are_text else rows
 
 
 def pick_rows(rows: Rows, count: int, already: np.ndarray, seed: int) -> np.ndarray:

@@ -25,6 +25,7 @@ from sft_dask.transfer.differences import (
     find_difference,
 )
 from sft_dask.transfer.extent import Extent, Outline
+from sft_dask.transfer.id_columns import shared_id_column
 from sft_dask.transfer.kernels import spread
 from sft_dask.transfer.repeats import first_copies
 
@@ -83,6 +84,7 @@ def screen(
         with_all = {role: replace(kept[role], moments=read[role].given.moments) for role in kept}
         given = _evidence(pairs.given, paired, with_all, thorough)
 
+    doubts += _ids_as_features(distinct, paired, sum(summary.moments.count for summary in kept.values()))
     for role, extent in extents.items():
         side = int(role == "target")
         doubts += _compare((distinct.source, distinct.target)[side], paired[side], read[role], extent)
@@ -161,6 +163,18 @@ def _distinct_pairs(
     )
     distinct = Pairs(pairs.source[kept], pairs.target[kept], joint)
     return distinct, [Doubt(text)] * (len(repeats) >= MANY_REPEATS * len(first))
+
+
+def _ids_as_features(pairs: Pairs, paired: tuple[Rows, Rows], n_unpaired: int) -> list[Doubt]:
+    if (columns := shared_id_column(pairs.source, pairs.target, pairs.count + n_unpaired)) is None:
+        return []
+    names = paired[0].feature_names
+    text = (
+        f"Column {names[columns[0]] if names else columns[0]!r} of {paired[0].name} looks like ids: it "
+        f"gives each pair a whole number of its own, and {paired[1].name} has the same numbers. It is used "
+        "as a feature. Name it with --id-column (in Python, Input(data, id_column=...)), or leave it out"
+    )
+    return [Doubt(text, 1.0)]
 
 
 def _extent(summary: Summary, thorough: bool) -> Extent | Outline:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,20 +12,22 @@ from sft_dask.core.linalg import inner
 from sft_dask.core.moments import Moments
 from sft_dask.core.summary import Evidence, Labelled, Summary
 from sft_dask.core.values import Measured
-from sft_dask.errors import InputError
+from sft_dask.errors import DataWarning, InputError
 from sft_dask.fitting.domain import Domain
 from sft_dask.fitting.inputs import Inputs, Side
 from sft_dask.fitting.needs import Needs, bounded_rows
 from sft_dask.fitting.outlier_passes import Sifted, sift, sift_pairs
 from sft_dask.fitting.preparation import Preparation
 from sft_dask.fitting.preparation.external import is_projected
+from sft_dask.fitting.preparation.spectra import Savgol
 from sft_dask.fitting.screening import Doubt, Screening, screen
 from sft_dask.fitting.settings import MapSettings
 from sft_dask.parallel.summaries import summarise, summarise_pairs
-from sft_dask.storage.labels import warn_of_odd_classes
+from sft_dask.storage.labels import warn_of_measured_classes, warn_of_odd_classes
 from sft_dask.storage.rows import Column, Rows
 from sft_dask.storage.stages import UNKEPT, Stages
 from sft_dask.storage.values import Values
+from sft_dask.transfer.prior import wavelengths
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,7 @@ def gather_statistics(inputs: Inputs, needs: Needs, seed: int, stages: Stages = 
             read[name] = sift(found, rows, labels, stages, name)
 
     source, target = _domain(inputs.source, "source", stages), _domain(inputs.target, "target", stages)
+    _warn_of_opposite_derivatives(source, target)
     paired = source.preparation.apply(inputs.source.paired), target.preparation.apply(inputs.target.paired)
     most_pairs = bounded_rows(paired[0].n_columns + paired[1].n_columns)
     pairs = sift_pairs(
@@ -149,7 +153,7 @@ def _domain(side: Side, name: str, stages: Stages) -> Domain:
 def _labelled(summary: Summary, name: str) -> Labelled:
     classes, sample = summary.classes, summary.sample
     assert classes is not None and sample is not None and sample.labels is not None
-    _check_classes(classes.labels, name)
+    _check_classes(classes.labels, classes.counts, name)
     return Labelled(summary.moments, classes, sample.rows, sample.labels)
 
 
@@ -170,10 +174,26 @@ def _value_columns(inputs: Inputs) -> tuple[tuple[str, ...] | None, bool]:
     )
 
 
-def _check_classes(labels: np.ndarray, name: str) -> None:
+def _check_classes(labels: np.ndarray, counts: np.ndarray, name: str) -> None:
     if len(labels) < 2:
         raise InputError(f"{name} has only one class, {labels[0].item()!r}. A classifier needs at least two")
     warn_of_odd_classes(labels, name)
+    warn_of_measured_classes(labels, counts, name)
+
+
+def _warn_of_opposite_derivatives(*domains: Domain) -> None:
+    """A derivative is taken from one column to the next, so its sign follows their order."""
+    rises = set()
+    for domain in domains:
+        order = sum(step.derivative for step in domain.preparation.steps if isinstance(step, Savgol))
+        if order % 2 and (axis := wavelengths(domain.feature_names)) is not None:
+            rises.add(axis[-1] > axis[0])
+    if len(rises) > 1:
+        text = (
+            "the wavelengths of the source and of the target run in opposite directions, so savgol gives "
+            "their derivatives opposite signs. Reverse the columns of one"
+        )
+        warnings.warn(text, DataWarning, stacklevel=3)
 
 
 def _refuse_crossed_pairs(evidence: Evidence, first: str, second: str) -> None:

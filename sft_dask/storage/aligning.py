@@ -148,7 +148,13 @@ def _order_by_name(have: tuple[str, ...], wanted: tuple[str, ...], name: str, ag
     extra = [feature for feature in have if feature not in known]
     if missing or extra:
         problems = [f"it lacks {some(missing)}"] * bool(missing) + [f"it adds {some(extra)}"] * bool(extra)
-        raise InputError(f"the features of {name} are not those of {against}: {', and '.join(problems)}")
+        remedy = (
+            ". If those are not features, name them with --id-column, --label-column or --ignore-columns "
+            "(in Python, Input(data, id_column=...) and so on)"
+        ) * (not missing or not extra)
+        raise InputError(
+            f"the features of {name} are not those of {against}: {', and '.join(problems)}{remedy}"
+        )
     for names, owner in ((have, name), (wanted, against)):
         if len(repeated := pd.Index(names)[pd.Index(names).duplicated()]):
             raise InputError(

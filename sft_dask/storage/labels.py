@@ -75,6 +75,17 @@ def warn_of_odd_classes(classes: np.ndarray, name: str) -> None:
             return
 
 
+def warn_of_measured_classes(classes: np.ndarray, counts: np.ndarray, name: str) -> None:
+    """Codes of classes run without gaps, or have many rows each. Rounded measurements do neither."""
+    if classes.dtype.kind not in "iuf" or len(classes) < 10:
+        return
+    if np.mean(counts == 1) >= 0.25 and float(classes[-1]) - float(classes[0]) >= 1.2 * len(classes):
+        _warn(
+            f"{name} holds whole numbers, which are taken for {len(classes):,} classes in {counts.sum():,} "
+            "rows. If they are measured values, pass --task regression (in Python, use TransferRegressor)"
+        )
+
+
 def as_seen(label: str) -> str:
     """Spell labels that a reader would take for one in one way."""
     letters = unicodedata.normalize("NFKC", label).casefold()

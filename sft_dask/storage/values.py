@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -9,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from sft_dask.core.row_blocks import dense
-from sft_dask.errors import InputError
+from sft_dask.errors import DataWarning, InputError
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.inputs import open_column, open_rows
 from sft_dask.storage.options import Input
-from sft_dask.storage.readers.base import Derived, ranges
+from sft_dask.storage.readers.base import Derived, ranges, some
 from sft_dask.storage.readers.numbers import decimal_shown, is_text, parse_number
 from sft_dask.storage.rows import Column, Reader, is_missing
 
@@ -51,6 +52,10 @@ class Values(Column):
             raise InputError(f"{self.name} has {self.width} column(s) of values, but {against} has {width}")
         if names and self.names and names != self.names and sorted(names) == sorted(self.names):
             return replace(self, names=names, order=tuple(map(self.names.index, names)))
+        # A model calls values that came without names y, or y0, y1 and so on.
+        if names and self.names and names != self.names and names[0] not in ("y", "y0"):
+            text = f"{self.name} holds {some(self.names)}, which is taken for {some(names)} of {against}"
+            warnings.warn(text, DataWarning, stacklevel=2)
         return self
 
     def fingerprint(self) -> str:

@@ -232,6 +232,20 @@ def test_preparation_keeps_the_wavelengths():
     assert ONE.error(model.predict(ONE.target)) < 0.3
 
 
+@quietly
+def test_derivatives_along_opposite_axes_are_named():
+    steps = SparseFeatureTransformer(source_prepare="savgol:7:2:1", target_prepare="savgol:7:2:1")
+    paired = ONE.paired[0], ONE.paired[1].iloc[:, ::-1]
+    with pytest.warns(DataWarning, match="opposite directions"):
+        ONE.fit(TransferRegressor(steps), X_target=ONE.target.iloc[:, ::-1], paired=paired)
+
+
+def test_values_of_another_name_are_not_scored_in_silence():
+    model = ONE.fit(TransferRegressor(), pd.Series(ONE.y, name="protein"))
+    with pytest.warns(DataWarning, match="holds 'oil', which is taken for 'protein'"):
+        model.score(ONE.target, pd.Series(ONE.truth, name="oil"))
+
+
 def test_a_transfer_that_is_not_needed_is_called_so():
     with pytest.warns(TransferWarning, match="no better than none"):
         ONE.fit(TransferRegressor(), X_target=ONE.source, paired=(ONE.paired[0], ONE.paired[0]))

@@ -1,3 +1,4 @@
+import anndata
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -103,3 +104,28 @@ def test_text_in_already_names_rows_by_id():
     assert GROUPS[pick_pairs(data, 3, already=["s0", "s450", "s650"])].tolist() == [3, 4, 5]
     with pytest.raises(InputError, match="the id 'other', which is not in data"):
         pick_pairs(data, 3, already=["s0", "other"])
+
+
+@pytest.mark.parametrize("out", ["first.csv", "first.parquet", "first.zarr"])
+@pytest.mark.parametrize("first_has_ids", [False, True])
+def test_the_positions_in_an_output_are_never_taken_for_ids(out, first_has_ids, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(ROWS).add_prefix("band ").assign(scan=range(800, 0, -1)).to_csv("rows.csv", index=False)
+    command = ["pick", "rows.csv", "--count", "3"]
+    assert run([*command, "--id-column" if first_has_ids else "--ignore-columns", "scan", "--out", out]) == 0
+    assert run([*command, "--id-column", "scan", "--already", out, "--out", "more.csv"]) == 0
+    expected = pick_pairs(ROWS, 3, already=pick_pairs(ROWS, 3))
+    np.testing.assert_array_equal(pd.read_csv("more.csv")["row"], expected)
+
+
+@pytest.mark.parametrize(("flags", "column"), [([], "id"), (["--id-column", "obs_names"], "obs_names")])
+def test_cells_are_picked_with_their_barcodes(flags, column, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cells = anndata.AnnData(ROWS, pd.DataFrame(index=pd.Index([f"AC{row}" for row in range(800)], object)))
+    cells.write_h5ad("cells.h5ad")
+    assert run(["pick", "cells.h5ad", "--count", "3", *flags, "--out", "first.csv"]) == 0
+    first = pd.read_csv("first.csv")
+    assert first[column].tolist() == [f"AC{row}" for row in first["row"]]
+    np.testing.assert_array_equal(
+        pick_pairs(cells, 3, already=first[column]), pick_pairs(ROWS, 3, already=first["row"])
+    )

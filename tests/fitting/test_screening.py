@@ -140,6 +140,26 @@ def test_repeated_scans_do_not_vouch_for_each_other():
     assert model.verdict_.source_error > 0.8 * unrelated.std()
 
 
+def test_ids_that_are_read_as_a_feature_are_named():
+    numbers = np.split(np.random.default_rng(0).permutation(900), [400, 800])
+    task = TASK | {
+        name: np.column_stack([TASK[name], numbers[min(place, 2)]])
+        for place, name in enumerate(("source", "target", "paired_source", "paired_target"))
+    }
+    model, said = judged(task)
+    assert "Column 16 of paired_source looks like ids" in said
+    assert model.verdict_.unchecked == 1
+
+
+def test_whole_measurements_are_not_taken_for_classes_in_silence():
+    measured = (600 + 40 * np.random.default_rng(0).standard_normal(60)).round()
+    with (
+        warnings.catch_warnings(action="ignore", category=TransferWarning),
+        pytest.warns(DataWarning, match="--task regression"),
+    ):
+        fit_classifier(TransferClassifier(), TASK | {"source": TASK["source"][:60], "labels": measured})
+
+
 def test_labelled_target_rows_are_checked_too():
     rows, labels = TASK["target"][:40], TASK["truth"][:40]
     with pytest.warns(TransferWarning, match="labeled_target are unlike those of X_target.* times as large"):

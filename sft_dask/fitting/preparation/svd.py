@@ -80,9 +80,8 @@ class Svd(Step):
         return 24 * max(min(width, EXACT_WIDTH) ** 2, width * self._searched(width))
 
     def describe(self) -> str:
-        return (
-            f"svd:{self.rank} (relative error {self.error:.3f}, keeps {1 - self.error**2:.1%} of the energy)"
-        )
+        kept = f"keeps {1 - self.error**2:.1%} of the sum of squares"
+        return f"svd:{self.rank} (relative error {self.error:.3f}, {kept})"
 
 
 def _squared(values: np.ndarray) -> np.ndarray:

@@ -154,7 +154,7 @@ def _named(tree: Tree, group: str, request: Request, option: str, index: str | N
     for candidate in candidates if root and not root.is_array else ():
         if (node := tree.node(candidate)) and node.is_array:
             return candidate
-    if wanted == "index" and index:
+    if index and (wanted == "index" or (wanted == "obs_names" and cells)):
         return index
     if stated is None and not isinstance(wanted, IfPresent):
         known = f". Its obs has {some(tree.children(places[0]), 20)}" if cells else ""
