@@ -91,7 +91,7 @@ def copy_to(root, name, found):
         copied[:] = found.asstr()[:]
     else:
         copied = root.create_array(name, data=found[:])
-    for key, value in found.attrs.items():
+    for key, value in list(found.attrs.items()):  # the iterator holds h5py's lock too
         copied.attrs[key] = "__categories/kind" if key == "categories" else np.asarray(value).tolist()
 
 

@@ -1,10 +1,13 @@
 """10x counts, word vectors, spectra, and data with one sample in each column."""
 
+import gc
 import gzip
 import re
 import sys
+import threading
 
 import dask.array as da
+import fsspec
 import h5py
 import numpy as np
 import pandas as pd
@@ -15,6 +18,7 @@ import scipy.io
 import xarray as xr
 import zarr
 from cells import random_cells
+from fsspec.implementations.memory import MemoryFile
 from scipy import sparse
 
 from sft_dask import DataWarning, Input, InputError, StorageError
@@ -304,3 +308,24 @@ def test_a_missing_library_is_named_with_its_extra(tmp_path, monkeypatch):
         monkeypatch.setitem(sys.modules, library, None)
         with pytest.raises(InputError, match=rf"pip install 'sft-dask\[{library}\]'"):
             open_column(f"{tmp_path}/{path}", "y")
+
+
+def test_remote_hdf5_is_read_though_h5py_objects_await_collection(tmp_path, monkeypatch):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["X"] = COUNTS
+    fsspec.filesystem("memory").pipe("/collected.h5", (tmp_path / "a.h5").read_bytes())
+    read_into, stuck = MemoryFile.readinto, []
+
+    def fetch_on_another_thread(file, buffer):
+        cycle = [h5py.h5p.create(h5py.h5p.FILE_ACCESS)]
+        cycle.append(cycle)
+        del cycle
+        fetching = threading.Thread(target=lambda: [[] for _ in range(5000)], daemon=True)
+        fetching.start()
+        fetching.join(30)
+        stuck.append(fetching.is_alive())
+        return read_into(file, buffer)
+
+    monkeypatch.setattr(MemoryFile, "readinto", fetch_on_another_thread)
+    assert read(open_rows("memory://collected.h5", "X")) == COUNTS.tolist()
+    assert set(stuck) == {False} and gc.isenabled()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
@@ -19,11 +21,35 @@ from sft_dask.storage.rows import Reader
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
+class _CollectionPause:
+    """h5py holds its lock while fsspec's thread fetches. Collecting garbage there would wait for ever."""
+
+    def __init__(self) -> None:
+        self.lock, self.depth, self.was_enabled = threading.Lock(), 0, False
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.depth:
+                self.was_enabled = gc.isenabled()
+                gc.disable()
+            self.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.depth -= 1
+            if not self.depth and self.was_enabled:
+                gc.enable()
+
+
+_without_collection = _CollectionPause()
+
+
 @contextmanager
 def hdf5_file(url: str) -> Iterator[Any]:
     h5py = import_extra("h5py", "hdf5")
     with (
         reading(url),
+        nullcontext() if is_local(url) else _without_collection,
         nullcontext(url) if is_local(url) else open_file(url) as source,
         h5py.File(source) as file,
     ):
