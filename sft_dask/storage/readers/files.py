@@ -44,7 +44,7 @@ def tree_at(path: str | os.PathLike[str], request: Request) -> Iterator[tuple[Tr
     url, member = _found(absolute_url(path), request)
     opener = _opener(url)
     if opener is _open_hdf5:
-        with open_file(url) as source, import_extra("h5py", "hdf5").File(source) as file:
+        with hdf5.unblamed_hdf5_file(url) as file:
             yield hdf5.Hdf5Tree(url, file, request), member
     elif opener in (_open_zarr, _open_zipped_zarr):
         yield (zarr_stores.in_folder if opener is _open_zarr else zarr_stores.in_zip)(url, member, request)

@@ -46,9 +46,15 @@ _without_collection = _CollectionPause()
 
 @contextmanager
 def hdf5_file(url: str) -> Iterator[Any]:
+    """Open the file, and blame it for whatever fails meanwhile."""
+    with reading(url), unblamed_hdf5_file(url) as file:
+        yield file
+
+
+@contextmanager
+def unblamed_hdf5_file(url: str) -> Iterator[Any]:
     h5py = import_extra("h5py", "hdf5")
     with (
-        reading(url),
         nullcontext() if is_local(url) else _without_collection,
         nullcontext(url) if is_local(url) else open_file(url) as source,
         h5py.File(source) as file,
