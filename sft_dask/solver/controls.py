@@ -47,6 +47,7 @@ class Controls:
     gain: float = 0.0  # a running mean of the fall of F in a step
     settling: bool = False
     age: int = 0  # accepted steps since H was built
+    patience: int = SETTLING_STREAK  # the streak from which settling is tried
 
     @property
     def precision(self) -> str:
@@ -81,7 +82,10 @@ class Controls:
         self.gain += (min(objective - self.objective, 10 * tol * objective) - self.gain) / 5
         slowed = self.gain < SETTLING_GAIN * tol * self.objective
         falling = self.residual < SETTLING_RATE * residual
-        self.settling = falling if self.settling else slowed and self.streak > SETTLING_STREAK and not falling
+        if self.settling and not falling:
+            # Momentum was not at fault, and a long valley needs it. So it resumes, for twice as long.
+            self.streak, self.patience = self.patience, 2 * self.patience
+        self.settling = falling if self.settling else slowed and self.streak > self.patience and not falling
         self.streak *= not self.settling
 
     def refuse(self) -> None:
