@@ -38,7 +38,8 @@ def pick(
     import numpy as np
 
     from sft_dask.clusters.starting import running_on
-    from sft_dask.fitting.picking import checked_positions, ids_at, pick_rows, positions_of, with_text_ids
+    from sft_dask.fitting.picking import checked_positions, ids_at, pick_rows, positions_of
+    from sft_dask.storage.ids import with_text_ids
     from sft_dask.storage.inputs import open_column, open_rows
     from sft_dask.storage.outputs import check_output, write_blocks
 

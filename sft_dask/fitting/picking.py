@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -15,8 +14,9 @@ from sft_dask.core.sampling import Sampler
 from sft_dask.errors import InputError
 from sft_dask.fitting.settings import ALLOWED, Allowed
 from sft_dask.parallel.passes import fold
+from sft_dask.storage.ids import with_text_ids
 from sft_dask.storage.inputs import open_rows
-from sft_dask.storage.rows import Column, Rows, flat_values
+from sft_dask.storage.rows import Column, Rows
 from sft_dask.transfer.picking import pick_typical
 
 SAMPLE_ROWS, SAMPLE_VALUES, ROWS_PER_PICK = 20_000, 2**23, 10
@@ -51,15 +51,6 @@ def pick_pairs(data: Any, count: int, already: Any = None, random_state: int = 0
     if given.dtype.kind in "OUT" and given.size:
         given = positions_of(given, rows, "already")
     return pick_rows(rows, count, checked_positions(given, rows, "already"), random_state)
-
-
-def with_text_ids(rows: Rows) -> Rows:
-    """Use the ids that the data holds unasked, such as barcodes, unless they look like positions."""
-    if rows.ids or not (held := rows.held_ids):
-        return rows
-    first = flat_values(held.reader.read(0, min(100, held.n_rows))).tolist()
-    are_text = all(isinstance(value, str) for value in first) and not all(map(str.isdigit, first))
-    return replace(rows, ids=held) if are_text else rows
 
 
 def pick_rows(rows: Rows, count: int, already: np.ndarray, seed: int) -> np.ndarray:

@@ -7,8 +7,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from sft_dask.core.classes import ClassMeans
-from sft_dask.core.moments import Centred, moments_of
 from sft_dask.core.summary import Labelled
 from sft_dask.core.values import Measured
 from sft_dask.fitting.inputs import LEAST_ROWS
@@ -29,8 +27,7 @@ def distinct_labelled(labelled: Labelled) -> Labelled:
     rows, labels = labelled.rows[~repeated], labelled.labels[~repeated]
     if len(repeated) < labelled.moments.count:
         return Labelled(labelled.moments, labelled.classes, rows, labels)
-    classes = ClassMeans.of(Centred.of(rows, single=False), *np.unique(labels, return_inverse=True))
-    return Labelled(moments_of(rows, labelled.moments.feature_names), classes, rows, labels)
+    return Labelled.of(rows, labels)
 
 
 def repeated_target_labels(rows: np.ndarray, labels: np.ndarray, unlabelled: np.ndarray | None) -> np.ndarray:
@@ -38,7 +35,7 @@ def repeated_target_labels(rows: np.ndarray, labels: np.ndarray, unlabelled: np.
     near = _with_same_label(first_copies([rows], [unlabelled]), labels)
     if unlabelled is None and np.sum(~near) < ROWS_PER_CLASS * len(np.unique(labels)):
         near[:] = False
-    return near | _with_same_label(np.unique(rows, axis=0, return_inverse=True)[1], labels)
+    return near | _with_same_label([row.tobytes() for row in rows], labels)
 
 
 def distinct_measured(measured: Measured, unlabelled: np.ndarray | None = None) -> Measured:
@@ -52,5 +49,5 @@ def distinct_measured(measured: Measured, unlabelled: np.ndarray | None = None) 
     return replace(measured, rows=rows, values=values) if measured.sampled else Measured.of(rows, values)
 
 
-def _with_same_label(objects: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _with_same_label(objects: np.ndarray | list[bytes], labels: np.ndarray) -> np.ndarray:
     return np.array(pd.DataFrame({"object": objects, "label": labels}).duplicated())

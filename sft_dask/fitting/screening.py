@@ -166,11 +166,11 @@ def _distinct_pairs(
 
 
 def _ids_as_features(pairs: Pairs, paired: tuple[Rows, Rows], n_unpaired: int) -> list[Doubt]:
-    if (columns := shared_id_column(pairs.source, pairs.target, pairs.count + n_unpaired)) is None:
+    if (column := shared_id_column(pairs.source, pairs.target, pairs.count + n_unpaired)) is None:
         return []
     names = paired[0].feature_names
     text = (
-        f"Column {names[columns[0]] if names else columns[0]!r} of {paired[0].name} looks like ids: it "
+        f"Column {names[column] if names else column!r} of {paired[0].name} looks like ids: it "
         f"gives each pair a whole number of its own, and {paired[1].name} has the same numbers. It is used "
         "as a feature. Name it with --id-column (in Python, Input(data, id_column=...)), or leave it out"
     )

@@ -20,6 +20,7 @@ from sft_dask.fitting.outlier_passes import Sifted, sift, sift_pairs
 from sft_dask.fitting.preparation import Preparation
 from sft_dask.fitting.preparation.external import is_projected
 from sft_dask.fitting.preparation.spectra import Savgol
+from sft_dask.fitting.repeated_labels import distinct_labelled, distinct_measured
 from sft_dask.fitting.screening import Doubt, Screening, screen
 from sft_dask.fitting.settings import MapSettings
 from sft_dask.parallel.summaries import summarise, summarise_pairs
@@ -69,7 +70,10 @@ class Statistics:
 
 @dataclass(frozen=True)
 class LabelledStatistics(Statistics):
+    """`labelled` is as given, and `distinct` has one copy of each row, for whatever leaves rows out."""
+
     labelled: Labelled
+    distinct: Labelled
 
     def with_labels(self) -> LabelledStatistics:
         return self
@@ -131,9 +135,10 @@ def gather_statistics(inputs: Inputs, needs: Needs, seed: int, stages: Stages = 
     common = evidence, source, target, source_rows, target_rows, screening, as_given, labelled_target
     if needs.values:
         measured = _measured(read["labelled"].kept) if "labelled" in read else None
+        measured = measured and distinct_measured(measured)
         return MeasuredStatistics(*common, measured, _measured(labelled_target), *_value_columns(inputs))
     if labelled:
-        return LabelledStatistics(*common, labelled)
+        return LabelledStatistics(*common, labelled, distinct_labelled(labelled))
     return Statistics(*common)
 
 

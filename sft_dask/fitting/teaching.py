@@ -9,7 +9,7 @@ import numpy as np
 from sft_dask.core.summary import Labelled
 from sft_dask.errors import InputError
 from sft_dask.fitting.folds import LEAST_PAIRS
-from sft_dask.fitting.repeated_labels import distinct_labelled, repeated_target_labels
+from sft_dask.fitting.repeated_labels import repeated_target_labels
 from sft_dask.fitting.screening import Doubt
 from sft_dask.fitting.settings import ClassifierSettings
 from sft_dask.fitting.source_models import as_model_input, doubts_of_input, model_classes
@@ -68,8 +68,8 @@ def begin_teaching(statistics: Statistics, settings: ClassifierSettings) -> Teac
     # Scalings that treat all features alike differ by one factor, which the classifiers ignore.
     scalings = {"auto": SCALINGS, "standard": ("standard",)}.get(settings.map.scaling, ("global",))
     if settings.source_model is None:
-        as_given, doubts = statistics.with_labels().labelled, []
-        labelled = distinct_labelled(as_given)
+        known = statistics.with_labels()
+        labelled, as_given, doubts = known.distinct, known.labelled, []
         proportions = labelled.classes.counts / labelled.classes.counts.sum()
     else:
         count, sample = len(evidence.pairs.source), evidence.source.sample

@@ -12,7 +12,6 @@ import numpy as np
 from sft_dask.core.scaling import Scale
 from sft_dask.core.values import Measured
 from sft_dask.errors import InputError
-from sft_dask.fitting.repeated_labels import distinct_measured
 from sft_dask.fitting.settings import RegressorSettings
 from sft_dask.fitting.source_models import as_model_input
 from sft_dask.fitting.statistics import MeasuredStatistics
@@ -56,7 +55,7 @@ def teacher_of(statistics: MeasuredStatistics, scale: Scale, settings: Regressor
     if measured is None:
         teacher = _given_model(statistics, settings.source_model)
     else:
-        measured, fitted = distinct_measured(measured), None
+        fitted = None
         predict: Callable[[np.ndarray], np.ndarray]
         if settings.regressor is None:
             fits, fitted = Task("Calibrating the source", calibrate, measured).result()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -64,11 +65,22 @@ def comparable_ids(first: Rows | Column, second: Rows | Column) -> tuple[pd.Inde
 
 def warn_of_dropped_ids(data: Rows | Column) -> None:
     """A copy without the ids that its original holds would be matched by position, unnoticed."""
-    if data.ids is None and (held := data.held_ids):
-        first = pd.Index(flat_values(held.reader.read(0, min(100, held.n_rows))), tupleize_cols=False)
-        if not _are_row_numbers(data, first):
-            message = f"{data.name} holds ids, which are left out. To keep them, pass --id-column {held.name}"
-            warnings.warn(message, DataWarning, stacklevel=3)
+    if data.ids is None and (held := data.held_ids) and not _are_row_numbers(data, _first_values(held)):
+        message = f"{data.name} holds ids, which are left out. To keep them, pass --id-column {held.name}"
+        warnings.warn(message, DataWarning, stacklevel=3)
+
+
+def with_text_ids(rows: Rows) -> Rows:
+    """Use the ids that the data holds unasked, such as barcodes, unless they look like positions."""
+    if rows.ids or not (held := rows.held_ids):
+        return rows
+    first = _first_values(held)
+    are_text = all(isinstance(value, str) for value in first) and not _are_numbers(first)
+    return replace(rows, ids=held) if are_text else rows
+
+
+def _first_values(column: Column) -> pd.Index:
+    return pd.Index(flat_values(column.reader.read(0, min(100, column.n_rows))), tupleize_cols=False)
 
 
 def _values(column: Column, checked: bool = False) -> pd.Index:

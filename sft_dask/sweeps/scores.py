@@ -12,7 +12,6 @@ from sft_dask.errors import InputError, suggestion
 from sft_dask.fitting.classifiers import plain_classifier
 from sft_dask.fitting.maps import FittedMap, trial_map
 from sft_dask.fitting.pipeline import learn
-from sft_dask.fitting.repeated_labels import distinct_labelled
 from sft_dask.fitting.settings import ClassifierSettings, FitSettings, RegressorSettings
 from sft_dask.fitting.statistics import Statistics
 from sft_dask.storage.rows import is_missing
@@ -71,9 +70,7 @@ def score_name(score: Any, settings: FitSettings, target_varies: bool) -> str:
 
 def source_probabilities(statistics: Statistics) -> np.ndarray:
     """Return what a classifier of the labelled rows says of each pair. No trial's setting reaches it."""
-    return teach(
-        distinct_labelled(statistics.with_labels().labelled), statistics.evidence.pairs.source
-    ).probabilities
+    return teach(statistics.with_labels().distinct, statistics.evidence.pairs.source).probabilities
 
 
 def target_accuracy(fitted: Any, bench: Bench) -> float:
@@ -91,7 +88,7 @@ def run_trial(settings: FitSettings, score: str, folds: int, bench: Bench) -> di
     else:
         fitted, outcome = trial_map(bench.statistics, settings.map), {}
     if score == "source-cv":
-        labelled = distinct_labelled(bench.statistics.with_labels().labelled)
+        labelled = bench.statistics.with_labels().distinct
         mapped = fitted.affine.source.apply(labelled.rows) @ fitted.affine.mapping
         mean = train_svm(mapped, labelled.labels, settings.map.random_state).accuracy
         error = np.sqrt(mean * (1 - mean) / len(mapped))

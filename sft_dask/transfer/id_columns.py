@@ -13,15 +13,15 @@ DENSE = 20
 """Ids count the objects, so they span at most this many times the number of rows."""
 
 
-def shared_id_column(source: np.ndarray, target: np.ndarray, n_rows: int) -> tuple[int, int] | None:
-    """Return a column of each side of the pairs that gives each pair the same whole number of its own.
+def shared_id_column(source: np.ndarray, target: np.ndarray, n_rows: int) -> int | None:
+    """Return a source column that gives each pair a whole number of its own, as a target column does too.
 
     `n_rows` is the number of all the rows of the fit.
     """
     if len(source) < LEAST_PAIRS:
         return None
     ours, theirs = (_numberings(side[spread(len(side), PROBE_ROWS)], n_rows) for side in (source, target))
-    shared = [(column, theirs[values]) for values, column in ours.items() if values in theirs]
+    shared = [column for values, column in ours.items() if values in theirs]
     return shared[0] if 0 < len(shared) <= min(MOST_SHARED, source.shape[1] // 3) else None
 
 

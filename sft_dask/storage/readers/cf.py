@@ -93,9 +93,10 @@ def coordinate(tree: Tree, path: str, node: Node, axis: int) -> str | None:
     for names in ([dimension], str(node.attrs.get("coordinates", "")).split()):
         found = [posixpath.join(group, name) for name in names]
         found = [name for name in found if name != path and _runs_along(tree.readable(name), dimension)]
-        for candidates in (found, [name for name in found if _identifies(name, tree.readable(name), axis)]):
-            if len(candidates) == 1:
-                return candidates[0]
+        if len(found) > 1:
+            found = [name for name in found if _identifies(name, tree.readable(name), axis)]
+        if len(found) == 1:
+            return found[0]
     return None
 
 

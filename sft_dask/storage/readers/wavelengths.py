@@ -35,13 +35,7 @@ def judge_first_row(table: np.ndarray, is_named: bool) -> Verdict:
     is_even = roughness[0] <= 0.02 and not np.any(roughness[1:] <= 5 * max(roughness[0], 0.004))
     is_long, is_sorted = len(first) >= 8, one_way[0] == 1
     if not is_long:
-        # A few rows have no range to lie apart from, so only another order of magnitude counts.
-        if not is_apart or (len(rest) < 5 and first.min() <= 10 * np.abs(rest).max()):
-            return Verdict.DATA
-        if not is_sorted:
-            return Verdict.DATA if len(rest) < 5 or np.any(first % 1) else Verdict.ODD_DATA
-        is_sure = len(rest) >= 5 and (len(first) >= 5 or not np.any(first % 1))
-        return Verdict.LIKELY_HEADER if is_sure else Verdict.ODD_DATA
+        return _judge_short_row(first, rest, is_sorted) if is_apart else Verdict.DATA
     if one_way[0] < 0.85:
         return Verdict.ODD_DATA if is_apart and len(rest) >= 5 else Verdict.DATA
     is_alone = not np.any(one_way[1:] == 1)
@@ -52,3 +46,13 @@ def judge_first_row(table: np.ndarray, is_named: bool) -> Verdict:
     if is_sorted and is_alone:
         return Verdict.UNCLEAR
     return Verdict.LIKELY_HEADER if is_apart and len(rest) >= 5 else Verdict.DATA
+
+
+def _judge_short_row(first: np.ndarray, rest: np.ndarray, is_sorted: bool) -> Verdict:
+    """Judge a row of a few numbers that lies apart from the rest."""
+    if len(rest) < 5:  # a few rows have no range, so only another order of magnitude counts
+        return Verdict.ODD_DATA if is_sorted and first.min() > 10 * np.abs(rest).max() else Verdict.DATA
+    is_whole = not np.any(first % 1)
+    if is_sorted and (is_whole or len(first) >= 5):
+        return Verdict.LIKELY_HEADER
+    return Verdict.ODD_DATA if is_sorted or is_whole else Verdict.DATA
