@@ -1,0 +1,97 @@
+"""What release 0.2.0 wrote with `formats/write_release_0_2.py` opens whole, and gives the same answers."""
+
+import pickle
+import shutil
+import tarfile
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from formats.write_release_0_2 import GRID, PICKLED_ONLY, answers, checkpointed, swept
+
+from sft_dask import SparseFeatureTransformer, TransferRegressor, load, sweep
+from sft_dask.progress import Progress, reporting_to
+
+STORED = (
+    *("matched", "narrow_map", "explicit_map", "banded_map"),
+    *("classifier", "rooted", "prepared", "plain", "given"),
+    *("regressor", "two_values"),
+)
+KINDS = ("matched", "classifier", "regressor")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.InconsistentVersionWarning",
+    "ignore::sft_dask.DataWarning",
+    "ignore::sft_dask.TransferWarning",
+)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    with tarfile.open(Path(__file__).parent / "formats" / "release-0.2.0.tar.xz") as packed:
+        packed.extractall(unpacked := tmp_path_factory.mktemp("release"), filter="data")
+    return unpacked
+
+
+@pytest.fixture(scope="module")
+def rows(folder):
+    return dict(np.load(folder / "rows.npz"))
+
+
+def assert_same_answers(name, model, folder, rows):
+    expected = np.load(folder / "answers.npz")
+    for key, found in answers(name, model, rows).items():
+        np.testing.assert_allclose(found, expected[f"{name}.{key}"], atol=1e-6, rtol=1e-6, err_msg=key)
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_stored_model_gives_its_answers_and_can_be_stored_again(name, folder, rows, tmp_path):
+    model = load(folder / f"{name}.zarr")
+    model.save(tmp_path / "again.zarr")
+    for twin in (model, load(tmp_path / "again.zarr")):
+        assert_same_answers(name, twin, folder, rows)
+
+
+@pytest.mark.parametrize("name", STORED + PICKLED_ONLY)
+def test_a_pickled_model_gives_its_answers_and_can_be_pickled_again(name, folder, rows):
+    model = joblib.load(folder / f"{name}.joblib")
+    for twin in (model, pickle.loads(pickle.dumps(model))):
+        assert_same_answers(name, twin, folder, rows)
+
+
+def test_the_other_public_objects_open(folder, rows):
+    objects = pickle.loads((folder / "objects.pickle").read_bytes())
+    assert repr(objects["unfitted"]) == repr(TransferRegressor(SparseFeatureTransformer(gamma=0.5)))
+    for found in (objects["moments"], load(folder / "moments.zarr")):
+        np.testing.assert_allclose(found.covariance, np.cov(rows["target"].T))
+    assert objects["input"].id_column == "id"
+    assert list(map(str, objects["verdicts"])) == [str(load(folder / f"{n}.zarr").verdict_) for n in KINDS]
+    assert "Peak on the driver" in str(objects["plan"])
+    assert objects["sweep"].best_estimator.verdict_.n_pairs == 15
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_checkpoint_resumes_without_a_pass(name, folder, rows, tmp_path):
+    stages = set()
+
+    class Listener(Progress):
+        def update(self, stage, *_):
+            stages.add(stage)
+
+    shutil.copytree(folder / f"{name}.checkpoint", tmp_path / f"{name}.checkpoint")
+    resumed, (first, rest) = checkpointed(rows, tmp_path)[name]
+    with reporting_to(Listener()):
+        resumed.fit(*first, **rest)
+    assert stages and not any(stage.startswith("Reading") for stage in stages)
+    fresh = answers(name, checkpointed(rows, None)[name][0].fit(*first, **rest), rows)
+    for key, found in answers(name, resumed, rows).items():
+        np.testing.assert_allclose(found, fresh[key], atol=0.05, err_msg=key)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_sweep_is_reused(name, folder, rows, tmp_path):
+    out = shutil.copytree(folder / f"{name}.sweep", tmp_path / "sweep")
+    model, (first, rest) = swept(rows)[name]
+    result = sweep(model, GRID, *first, **rest, out=out)
+    assert "0 run now, 2 stored earlier" in str(result)
+    np.testing.assert_array_equal(result.trials["score"], np.load(folder / "answers.npz")[f"{name}.sweep"])
