@@ -95,8 +95,9 @@ def _write(
 ) -> None:
     from sft_dask.clusters.starting import running_on
     from sft_dask.parallel.writing import write_in_parallel, writes_in_parallel
+    from sft_dask.storage.destinations import check_output, output_format
     from sft_dask.storage.h5ad_outputs import write_h5ad
-    from sft_dask.storage.outputs import check_output, output_format, write_blocks
+    from sft_dask.storage.outputs import write_blocks
 
     began, overwrite = time.monotonic(), bool(settings.get("overwrite"))
     url = check_output(settings["out"], overwrite)

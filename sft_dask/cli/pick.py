@@ -39,9 +39,10 @@ def pick(
 
     from sft_dask.clusters.starting import running_on
     from sft_dask.fitting.picking import checked_positions, ids_at, pick_rows, positions_of
+    from sft_dask.storage.destinations import check_output
     from sft_dask.storage.ids import with_text_ids
     from sft_dask.storage.inputs import open_column, open_rows
-    from sft_dask.storage.outputs import check_output, write_blocks
+    from sft_dask.storage.outputs import write_blocks
 
     named = tuple(name for name in ("id_column", "label_column", "ignore_columns") if name in settings)
     rows = with_text_ids(open_rows(as_input(data, settings, require=named), "DATA"))

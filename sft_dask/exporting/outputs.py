@@ -11,9 +11,8 @@ import numpy as np
 from sft_dask.core.scaling import AffineMap, Scale
 from sft_dask.exporting.graph import Graph
 from sft_dask.fitting.labelling import FittedClassifier
-from sft_dask.transfer.familiarity import LEAST_DAMPING, Familiarity
+from sft_dask.transfer.familiarity import Familiarity
 from sft_dask.transfer.heads import KernelHead, LinearHead
-from sft_dask.transfer.kernels import BANDWIDTH
 from sft_dask.transfer.value_heads import LinearValues
 
 SMALL_PRODUCT = 2**16
@@ -75,15 +74,16 @@ def _damping(graph: Graph, rows: str, familiarity: Familiarity) -> str:
         weighted = graph.apply("MatMul", graph.apply("Mul", along, along), familiarity.along[:, None])
         distances = graph.apply("Add", distances, weighted)
     nearness = graph.apply("Reciprocal", graph.apply("Max", distances, np.array(1.0)))
-    least = graph.apply("Mul", graph.apply("Sqrt", nearness), np.array(LEAST_DAMPING))
-    return graph.apply("Max", graph.apply("Mul", nearness, nearness), least)
+    least = graph.apply("Pow", nearness, np.array(familiarity.least_power))
+    least = graph.apply("Mul", least, np.array(familiarity.least_damping))
+    return graph.apply("Max", graph.apply("Pow", nearness, np.array(familiarity.power)), least)
 
 
 def _kernel_scores(graph: Graph, rows: str, head: KernelHead) -> str:
     if head.rooted:
         rows = graph.apply("Mul", graph.apply("Sign", rows), graph.apply("Sqrt", graph.apply("Abs", rows)))
     scaled = graph.cast(_scaled(graph, rows, head.scale), np.float32)
-    rate = 1 / (2 * BANDWIDTH * head.landmarks.shape[1])
+    rate = head.rate
     lengths = (head.landmarks**2).sum(axis=1)
     exponents = graph.apply(
         "Sub",

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from sft_dask.core.row_blocks import Block
 from sft_dask.parallel.passes import lazy_parts, stream
 from sft_dask.storage.memory import ArrayReader, DaskReader
 from sft_dask.storage.readers.zarr_arrays import ZarrReader
-from sft_dask.storage.rows import Block, Rows
+from sft_dask.storage.rows import Rows
 
 FEW_ROWS = 64
 """So many rows in memory are one block, which takes less time to check and to map than to plan a pass for."""

@@ -45,6 +45,8 @@ class FittedMap:
     verdict: Verdict | None = None
     band: Band | None = None
     inverse: np.ndarray | None = None
+    least_noise: float = 1e-9  # these damp the inverse, if the map misses nothing or was not judged
+    unknown_noise: float = 1e-3
 
     @property
     def map(self) -> FittedMap:
@@ -66,7 +68,8 @@ class FittedMap:
         """Prepared target rows to prepared source units."""
         mapping, score = self.inverse, self.verdict and self.verdict.sparse
         if mapping is None:
-            mapping = damped_inverse(self.affine.mapping, 1 - max(score.r2, 0) if score else None)
+            noise = max(1 - max(score.r2, 0), self.least_noise) if score else self.unknown_noise
+            mapping = damped_inverse(self.affine.mapping, noise)
         return AffineMap(self.affine.target, mapping, self.affine.source)
 
     def inverse_row_map(self) -> RowMap:

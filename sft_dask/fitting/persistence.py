@@ -103,6 +103,7 @@ def _map_content(fitted: FittedMap) -> dict[str, Any]:
         "picture": fitted.picture,
         "band": fitted.band,
         "inverse": fitted.inverse,
+        "damping": {"least_noise": fitted.least_noise, "unknown_noise": fitted.unknown_noise},
     }
 
 
@@ -119,6 +120,7 @@ def _map_of(content: dict[str, Any]) -> FittedMap:
         content["verdict"],
         band=content.get("band"),
         inverse=content.get("inverse"),
+        **content.get("damping", {}),
     )
 
 

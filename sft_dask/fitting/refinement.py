@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from sft_dask.core.row_blocks import Block
 from sft_dask.core.sampling import priorities
 from sft_dask.fitting.maps import JudgedMap
 from sft_dask.fitting.needs import TARGET_PASSES
 from sft_dask.fitting.teaching import STAGE, Teaching
 from sft_dask.parallel.passes import fold
 from sft_dask.parallel.tasks import Task
-from sft_dask.storage.rows import Block, Rows
+from sft_dask.storage.rows import Rows
 from sft_dask.transfer.distillation import Carried, Classes, linear_members, map_members
 from sft_dask.transfer.heads import STEP_VALUES, KernelHead, Trained
 from sft_dask.transfer.refining import Refining

@@ -293,7 +293,7 @@ def _outside(head: ValueHead, calibrated: CalibratedRange, block: Block) -> np.n
 
 
 def _familiarity(head: ValueHead, calibrated: CalibratedRange, block: Block) -> np.ndarray:
-    return 1 / (1 + calibrated.excess(dense(block), head(block)) ** 4)
+    return 1 / (1 + calibrated.excess(dense(block), head(block)) ** calibrated.power)
 
 
 def _table(

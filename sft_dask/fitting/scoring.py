@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from sft_dask.core.row_blocks import Block, dense
 from sft_dask.errors import InputError
 from sft_dask.parallel.passes import fold
 from sft_dask.parallel.summaries import MOST_CLASSES
 from sft_dask.storage.aligning import match_labels, match_pairs
 from sft_dask.storage.inputs import open_column
 from sft_dask.storage.labels import split_by_labels
-from sft_dask.storage.rows import Block, Column, Rows, dense
+from sft_dask.storage.rows import Column, Rows
 
 Confusion = Counter[tuple[Any, Any]]
 """The number of rows with each true and predicted label."""

@@ -26,11 +26,12 @@ from sft_dask.clusters.context import (
     workers_of,
 )
 from sft_dask.clusters.preflight import check_workers
+from sft_dask.core.row_blocks import Block
 from sft_dask.errors import InputError
 from sft_dask.progress import report
 from sft_dask.silencing import ignoring
 from sft_dask.storage.memory import ArrayReader, DaskReader
-from sft_dask.storage.rows import Block, Column, Reader, Rows
+from sft_dask.storage.rows import Column, Reader, Rows
 from sft_dask.storage.versions import watching
 
 Input = Rows | Column

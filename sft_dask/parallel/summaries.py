@@ -13,13 +13,14 @@ from sft_dask.clusters.context import current_resources
 from sft_dask.clusters.devices import current_device, own_device
 from sft_dask.core.classes import ClassMeans
 from sft_dask.core.moments import Centred, MomentAccumulator, Moments, Scratch, band_bytes
+from sft_dask.core.row_blocks import dense
 from sft_dask.core.sampling import Sampler
 from sft_dask.core.summary import Pairs, Summary
 from sft_dask.core.values import ValueMoments
 from sft_dask.errors import InputError
 from sft_dask.parallel.budget import covariance_bands
 from sft_dask.parallel.passes import fold, runs_on_workers
-from sft_dask.storage.rows import Column, Rows, dense
+from sft_dask.storage.rows import Column, Rows
 from sft_dask.transfer.outliers import Fence, Outliers
 
 SINGLE_PRECISION_WORK = 4e9

@@ -9,11 +9,12 @@ import numpy as np
 
 from sft_dask.clusters.context import current_client
 from sft_dask.clusters.preflight import check_workers
+from sft_dask.core.row_blocks import Block
 from sft_dask.parallel.passes import BLOCK_BYTES, fold, read_rows
 from sft_dask.storage.destinations import output_format
 from sft_dask.storage.guard import guarding
 from sft_dask.storage.locations import is_shared
-from sft_dask.storage.rows import Block, Rows
+from sft_dask.storage.rows import Rows
 from sft_dask.storage.zarr_outputs import ZarrWriter, dropped_if_mixed
 
 LEAST_CHUNK_BYTES = 2**16

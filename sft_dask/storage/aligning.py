@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from sft_dask.core.row_blocks import Block
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.storage.ids import comparable_ids, has_named_ids
 from sft_dask.storage.readers.base import some
 from sft_dask.storage.readers.svmlight import Indexed
 from sft_dask.storage.readers.taken import take_column, take_rows
-from sft_dask.storage.rows import Block, Column, Rows
+from sft_dask.storage.rows import Column, Rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sft_dask.core.row_blocks import dense
 from sft_dask.errors import InputError, import_extra
 from sft_dask.silencing import ignoring
 from sft_dask.storage.destinations import check_output, whole_file
@@ -25,7 +26,7 @@ from sft_dask.storage.readers.choosing import decode
 from sft_dask.storage.readers.files import tree_at
 from sft_dask.storage.readers.hdf5 import Hdf5Tree
 from sft_dask.storage.readers.trees import Tree
-from sft_dask.storage.rows import Reader, dense, flat_values
+from sft_dask.storage.rows import Reader, flat_values
 
 COLUMN_PREFIX, MAPPED_KEY = "sft_", "X_sft"
 _GROUPS = ("", "anndata", "raw", "dict")

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from sft_dask.core.row_blocks import dense
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.storage.readers.base import ranges
 from sft_dask.storage.readers.taken import take_column, take_rows
-from sft_dask.storage.rows import Column, Rows, dense, flat_values, is_missing
+from sft_dask.storage.rows import Column, Rows, flat_values, is_missing
 
 _SPELLINGS_OF_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "?", "")
 _BLANK_LETTERS = "\u034f\u115f\u1160\u2800\u3164\uffa0\ufe0e\ufe0f"

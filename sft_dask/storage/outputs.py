@@ -17,11 +17,12 @@ import pyarrow.csv
 import pyarrow.parquet
 from numpy.lib import format as npy
 
+from sft_dask.core.row_blocks import dense
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.storage.destinations import check_output, output_format, whole_file
 from sft_dask.storage.guard import guarding
 from sft_dask.storage.locations import absolute_url
-from sft_dask.storage.rows import Column, dense
+from sft_dask.storage.rows import Column
 from sft_dask.storage.zarr_outputs import write_store
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"

@@ -13,7 +13,7 @@ from typing import Any
 
 from sft_dask.storage.fingerprints import fingerprint
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,17 @@ RECORDS = {
     "Prior": Record("transfer.prior.Prior", "kind source_places target_places gain"),
     "Band": Record("fitting.bands.Band", "prior source_rows target_rows"),
     "LinearHead": Record("transfer.heads.LinearHead", "scale weights bias"),
-    "KernelHead": Record("transfer.heads.KernelHead", "scale weights bias landmarks landmark_weights rooted"),
-    "Calibration": Record("transfer.calibration.Calibration", "factor thresholds"),
-    "Familiarity": Record(
-        "transfer.familiarity.Familiarity", "scale axes along outside likeness slope intercept"
+    "KernelHead": Record(
+        "transfer.heads.KernelHead", "scale weights bias landmarks landmark_weights rooted bandwidth"
     ),
-    "Likeness": Record("transfer.familiarity.Likeness", "prototypes crowd least_crowding trend"),
+    "Calibration": Record("transfer.calibration.Calibration", "factor thresholds least_share"),
+    "Familiarity": Record(
+        "transfer.familiarity.Familiarity",
+        "scale axes along outside likeness slope intercept power least_damping least_power",
+    ),
+    "Likeness": Record(
+        "transfer.familiarity.Likeness", "prototypes crowd least_crowding trend crowd_weight nearest"
+    ),
     "Accuracy": Record("transfer.accuracy.Accuracy", "estimate low high"),
     "ClassFacts": Record(
         "fitting.label_verdict.ClassFacts",
@@ -63,11 +68,11 @@ RECORDS = {
     "Outline": Record("transfer.extent.Outline", "mean deviation count"),
     "Extent": Record(
         "transfer.extent.Extent",
-        "fence outline low high narrowest axes axis_deviations points sizes least_remainder rare",
+        "fence outline low high narrowest axes axis_deviations points sizes least_remainder rare neighbours",
     ),
     "LinearValues": Record("transfer.value_heads.LinearValues", "offset weights bias"),
     "CalibratedRange": Record(
-        "transfer.calibrated_range.CalibratedRange", "scale axes reaches residual low high"
+        "transfer.calibrated_range.CalibratedRange", "scale axes reaches residual low high power"
     ),
     "Checks": Record("fitting.regressors.Checks", "predicted reference untransferred n_pairs"),
     "ValueVerdict": Record(

@@ -15,6 +15,7 @@ import zarr
 from scipy import sparse
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
+from sft_dask.core.row_blocks import dense
 from sft_dask.errors import StorageError
 from sft_dask.storage.destinations import (
     begin_store,
@@ -29,7 +30,6 @@ from sft_dask.storage.locations import filesystem, listing, zarr_store
 from sft_dask.storage.readers.base import BLOCK_BYTES
 from sft_dask.storage.readers.zarr_arrays import FORMAT_VERSION, MARK, absent_chunks
 from sft_dask.storage.readers.zarr_stores import is_node
-from sft_dask.storage.rows import dense
 from sft_dask.storage.versions import ChangedInput
 
 

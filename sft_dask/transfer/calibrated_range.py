@@ -32,6 +32,7 @@ class CalibratedRange:
     residual: float
     low: np.ndarray
     high: np.ndarray
+    power: float = 4.0  # familiarity is 1 / (1 + excess^power)
 
     @classmethod
     def of(

@@ -18,15 +18,18 @@ class Calibration:
     """Probabilities are softmax(factor * scores).
 
     A set takes labels, likeliest first, until the probability that is left over falls under a threshold.
-    `thresholds` has its logarithm for each of `COVERAGES`.
+    `thresholds` has its logarithm for evenly spaced coverages from 0 to 1. Whatever they say, a set holds
+    `least_share` of its coverage in probability.
     """
 
     factor: float
     thresholds: np.ndarray
+    least_share: float = 0.5
 
     def sets(self, probabilities: np.ndarray, coverage: float) -> np.ndarray:
         # However good the classifier, a row that it is unsure of must not get one label as if it were sure.
-        threshold = min(np.interp(coverage, COVERAGES, self.thresholds), np.log(1 - coverage / 2))
+        threshold = np.interp(coverage, np.linspace(0, 1, len(self.thresholds)), self.thresholds)
+        threshold = min(threshold, np.log(1 - self.least_share * coverage))
         return _log_remainders(probabilities) >= threshold - 1e-9
 
 

@@ -20,7 +20,6 @@ ROWS, MOST_VALUES = (600, 1500), 2**20
 """The fewest and the most rows that an extent is taken from, and the most values between those."""
 SHAPING_ROWS = 300
 AXES = 16
-NEIGHBOURS = 5
 NOISE = 0.01
 """The least variance of any direction, as a share of the mean one, so that a slight drift is no fault."""
 RARE = 1.5
@@ -77,6 +76,7 @@ class Extent:
     sizes: np.ndarray  # (m, 2): their mean squared distance from their neighbours, and their remainder
     least_remainder: float
     rare: np.ndarray  # (3,): the ratios that a sound row seldom reaches
+    neighbours: int = 5
 
     @classmethod
     def of(cls, sample: np.ndarray, n_rows: int = 0) -> Extent | None:
@@ -102,9 +102,9 @@ class Extent:
         remainders[shaping] *= np.median(remainders[~shaping]) / np.median(remainders[shaping])
         deviations = np.sqrt(np.mean(along[~shaping] ** 2, axis=0) + floor / rows.shape[1])
         points = (along / deviations).astype(np.float32)
-        near, squares = _neighbours(points, points, _half_squares(points), NEIGHBOURS + 1)
-        sizes = np.stack([squares.sum(axis=1) / NEIGHBOURS + 1e-3 * len(deviations), remainders], axis=1)
-        usual = (sizes[near].sum(axis=1) - sizes) / NEIGHBOURS
+        near, squares = _neighbours(points, points, _half_squares(points), cls.neighbours + 1)
+        sizes = np.stack([squares.sum(axis=1) / cls.neighbours + 1e-3 * len(deviations), remainders], axis=1)
+        usual = (sizes[near].sum(axis=1) - sizes) / cls.neighbours
         slack = 1 + 20 / len(distinct)  # few rows say little of where the ends are
         ends = fence.scaled(np.stack([sample.min(axis=0), sample.max(axis=0)]).astype(np.float64))
         room = slack * np.maximum(1, (ends[1] - ends[0]) / 8)
@@ -141,10 +141,10 @@ class Extent:
         along = scaled @ self.axes
         remainders = np.vecdot(scaled, scaled) - np.vecdot(along, along)
         points = (along / self.axis_deviations).astype(np.float32)
-        near, squares = _neighbours(points, self.points, self._half_squares, NEIGHBOURS)
+        near, squares = _neighbours(points, self.points, self._half_squares, self.neighbours)
         sizes = self.sizes[near].sum(axis=1)
         sizes[:, 0] = squares.sum(axis=1) / sizes[:, 0]
-        sizes[:, 1] = NEIGHBOURS * (np.maximum(remainders, 0) + self.least_remainder) / sizes[:, 1]
+        sizes[:, 1] = self.neighbours * (np.maximum(remainders, 0) + self.least_remainder) / sizes[:, 1]
         return _three(sizes)
 
     def stray_columns(self, scaled: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from sft_dask.transfer.target_labels import TargetLabels
 
 PROTOTYPES, GROUP_ROWS, MOST_HALVINGS = 512, 16, 3
 """A class of enough rows is halved, again and again, so that each of its modes has a prototype."""
-CROWD_ROWS, NEAREST, CROWD_WEIGHT = 512, 3, 0.5
+CROWD_ROWS = 512
 TREND_PAIRS = 500
 WIDEST_UNIT = 30.0
 """No feature's unit exceeds so many of its own deviations, so that one which hardly varied is watched too."""
@@ -26,7 +26,6 @@ ORDINARY = 0.975
 """The share of the fit's target rows whose distance counts as ordinary."""
 LEVELS = {0.05: 0.5, 0.5: 0.9}
 """The familiarity that two quantiles of the fit's target rows get."""
-LEAST_DAMPING = 0.01
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,13 @@ class Likeness:
     crowd: np.ndarray  # (m, d_t), those of some target rows
     least_crowding: float  # so that a row which is near to nothing gains nothing by it
     trend: np.ndarray  # (d_t,)
+    crowd_weight: float = 0.5
+    nearest: int = 3
 
     def __call__(self, scaled: np.ndarray) -> np.ndarray:
         rows = _directions(scaled)
-        crowding = np.maximum(_crowding(rows, self.crowd), self.least_crowding)
-        return (rows @ self.prototypes.T).max(axis=1) - CROWD_WEIGHT * crowding + rows @ self.trend
+        crowding = np.maximum(_crowding(rows, self.crowd, self.nearest), self.least_crowding)
+        return (rows @ self.prototypes.T).max(axis=1) - self.crowd_weight * crowding + rows @ self.trend
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Familiarity:
     """Of a scaled row z:
 
     nearness = min(1, 1 / (|z|^2 outside + (z @ axes)^2 @ along)), which is 1 for an ordinary row;
-    familiarity = nearness^2 expit(slope likeness + intercept).
+    familiarity = nearness^power expit(slope likeness + intercept).
     """
 
     scale: Scale
@@ -63,10 +64,15 @@ class Familiarity:
     likeness: Likeness
     slope: float
     intercept: float
+    power: float = 2.0
+    least_damping: float = 0.01
+    least_power: float = 0.5
 
     def __call__(self, block: Block) -> np.ndarray:
         def measure(scaled: np.ndarray) -> np.ndarray:
-            return self._nearness(scaled) ** 2 * expit(self.slope * self.likeness(scaled) + self.intercept)
+            return self._nearness(scaled) ** self.power * expit(
+                self.slope * self.likeness(scaled) + self.intercept
+            )
 
         return self._by_steps(measure, block)
 
@@ -74,7 +80,7 @@ class Familiarity:
         """Return a factor on each row's scores, which flattens them for rows far from the fit's."""
         nearness = self._by_steps(self._nearness, block)
         # Scores grow with a row's length, so the second term leaves them a ranking however far it lies.
-        return np.maximum(nearness**2, LEAST_DAMPING * np.sqrt(nearness))
+        return np.maximum(nearness**self.power, self.least_damping * nearness**self.least_power)
 
     def _nearness(self, scaled: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -112,7 +118,7 @@ def fit_familiarity(
         )
         trend = Ridge(_directions(scale.apply(pairs.target[probe]))).fit(in_source[:, None]).weights[:, 0]
     crowd = _directions(scaled[spread(len(scaled), CROWD_ROWS)])
-    least = float(np.quantile(_crowding(_directions(unseen), crowd), 0.25))
+    least = float(np.quantile(_crowding(_directions(unseen), crowd, Likeness.nearest), 0.25))
     likeness = Likeness(prototypes.astype(np.float32), crowd.astype(np.float32), least, trend)
 
     levels, (low, high) = np.quantile(likeness(unseen), list(LEVELS)), logit(list(LEVELS.values()))
@@ -121,9 +127,9 @@ def fit_familiarity(
     return Familiarity(scale, axes, along / ordinary, float(outside / ordinary), likeness, slope, intercept)
 
 
-def _crowding(rows: np.ndarray, crowd: np.ndarray) -> np.ndarray:
+def _crowding(rows: np.ndarray, crowd: np.ndarray, nearest: int) -> np.ndarray:
     """Average the cosines with the nearest of the crowd but the first, which may be the row itself."""
-    return np.sort(rows @ crowd.T, axis=1)[:, -NEAREST - 1 : -1].sum(axis=1) / NEAREST
+    return np.sort(rows @ crowd.T, axis=1)[:, -nearest - 1 : -1].sum(axis=1) / nearest
 
 
 def _centres(scaled: np.ndarray, codes: np.ndarray) -> np.ndarray:

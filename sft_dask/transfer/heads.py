@@ -74,6 +74,12 @@ class KernelHead(LinearHead):
     landmarks: np.ndarray  # (m, d_t), scaled
     landmark_weights: np.ndarray  # (m, k)
     rooted: bool = False  # whether the row's signed square roots take its place
+    bandwidth: float = 0.7  # the kernel's squared width, as a share of the mean squared distance
+
+    @property
+    def rate(self) -> float:
+        """The kernel is exp(-rate * squared distance)."""
+        return 1 / (2 * self.bandwidth * self.landmarks.shape[1])
 
     def features(self, block: Block) -> np.ndarray:
         """Return the rows as `scale` takes them."""
@@ -93,7 +99,13 @@ class KernelHead(LinearHead):
         """Making these costs as much as scoring hundreds of rows, so they are kept."""
         if (dtype, device) not in (kept := self.__dict__.setdefault("_products", {})):
             kept[dtype, device] = KernelScores(
-                self.scale, (self.weights, self.bias), self.landmarks, self.landmark_weights, dtype, device
+                self.scale,
+                (self.weights, self.bias),
+                self.landmarks,
+                self.landmark_weights,
+                self.rate,
+                dtype,
+                device,
             )
         return kept[dtype, device]
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-LEAST_NOISE, UNKNOWN_NOISE = 1e-9, 1e-3
 
-
-def damped_inverse(mapping: np.ndarray, noise: float | None) -> np.ndarray:
+def damped_inverse(mapping: np.ndarray, noise: float) -> np.ndarray:
     """Return the pseudo-inverse, but for directions that `mapping` keeps less well than its errors blur them.
 
     `noise` is the share of the target's variance that the map misses. At 0 the inverse is exact.
@@ -15,7 +13,5 @@ def damped_inverse(mapping: np.ndarray, noise: float | None) -> np.ndarray:
     if mapping.shape[0] < mapping.shape[1]:
         return damped_inverse(mapping.T, noise).T
     gram = mapping.T @ mapping
-    shift = (UNKNOWN_NOISE if noise is None else max(noise, LEAST_NOISE)) * (
-        float(gram.diagonal().mean()) or 1.0
-    )
+    shift = noise * (float(gram.diagonal().mean()) or 1.0)
     return np.linalg.solve(gram + shift * np.eye(len(gram)), mapping.T)

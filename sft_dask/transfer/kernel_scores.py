@@ -6,7 +6,6 @@ import numpy as np
 
 from sft_dask.core.devices import beside, into, namespace, to_device, to_numpy
 from sft_dask.core.scaling import Scale
-from sft_dask.transfer.kernels import BANDWIDTH
 
 LEAST_EXPONENT = {np.float32: -40.0, np.float64: -300.0}
 """Subnormal numbers are slow."""
@@ -21,11 +20,11 @@ class KernelScores:
         linear: tuple[np.ndarray, np.ndarray],
         landmarks: np.ndarray,
         landmark_weights: np.ndarray,
+        rate: float,
         dtype: type[np.floating],
         device: str,
     ) -> None:
         (weights, bias), (count, width) = linear, landmarks.shape
-        rate = 1 / (2 * BANDWIDTH * width)
         factors = np.zeros((width + 2, count + len(bias)), dtype)
         factors[:width, :count], factors[:width, count:] = 2 * rate * landmarks.T, weights
         factors[width, :count] = -rate

@@ -14,7 +14,7 @@ from sft_dask.core.sampling import Sample
 from sft_dask.core.scaling import Scale
 from sft_dask.transfer.blending import blend, weighted
 from sft_dask.transfer.heads import KernelHead
-from sft_dask.transfer.kernels import KernelFeatures, Ridge, spread
+from sft_dask.transfer.kernels import BANDWIDTH, KernelFeatures, Ridge, spread
 from sft_dask.transfer.products import product, working
 from sft_dask.transfer.repeats import copies_among
 
@@ -85,7 +85,9 @@ class Space:
 
     def head(self, member: Member, rooted: bool) -> KernelHead:
         weights = self.kernel.landmark_weights(member.kernel_weights)
-        return KernelHead(self.scale, member.weights, member.bias, self.kernel.landmarks, weights, rooted)
+        return KernelHead(
+            self.scale, member.weights, member.bias, self.kernel.landmarks, weights, rooted, BANDWIDTH
+        )
 
 
 def mixed_scale(moments: Moments, pairs: np.ndarray, labels: np.ndarray, scalings: Sequence[str]) -> Scale:

@@ -9,10 +9,10 @@ from problems import synthetic
 from scipy import sparse
 
 from sft_dask import DataWarning, TransferClassifier, sweep
+from sft_dask.core.row_blocks import dense
 from sft_dask.storage.inputs import open_column, open_rows
 from sft_dask.storage.labels import split_by_labels, warn_of_odd_classes
 from sft_dask.storage.readers import base, taken
-from sft_dask.storage.rows import dense
 
 TASK = synthetic()
 X, Y = TASK["source"], TASK["labels"]

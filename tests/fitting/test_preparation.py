@@ -17,11 +17,11 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, OneHotEncoder, StandardScaler
 
+from sft_dask.core.row_blocks import dense
 from sft_dask.errors import InputError
 from sft_dask.fitting.preparation import Preparation, frozen, open_for, parse_steps, svd
 from sft_dask.parallel import passes
 from sft_dask.storage.inputs import Input, open_rows
-from sft_dask.storage.rows import dense
 
 RNG = np.random.default_rng(0)
 COUNTS = RNG.poisson(RNG.gamma(0.3, 1, (300, 5)) @ RNG.gamma(0.2, 2, (5, 80))).astype(float)

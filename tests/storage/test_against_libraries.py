@@ -19,9 +19,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
+from sft_dask.core.row_blocks import dense
 from sft_dask.storage.inputs import Input, open_column, open_rows
 from sft_dask.storage.labels import missing_labels
-from sft_dask.storage.rows import dense, flat_values
+from sft_dask.storage.rows import flat_values
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:::zarr", "ignore:::anndata", "ignore:::mudata", "ignore:::xarray", "ignore:.*chunks of"

@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from sft_dask.core.row_blocks import dense
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.storage.aligning import match_domain, match_features, match_labels, match_pairs
 from sft_dask.storage.inputs import Input, open_column, open_rows
 from sft_dask.storage.readers import base
 from sft_dask.storage.readers.taken import take_rows
-from sft_dask.storage.rows import dense
 
 FRAME = pd.DataFrame(np.arange(12.0).reshape(4, 3), columns=list("abc"))
 

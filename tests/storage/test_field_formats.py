@@ -23,10 +23,10 @@ from scipy import sparse
 
 from sft_dask import DataWarning, Input, InputError, StorageError
 from sft_dask.cli.main import run
+from sft_dask.core.row_blocks import dense
 from sft_dask.storage.aligning import match_features
 from sft_dask.storage.inputs import open_column, open_rows
 from sft_dask.storage.readers import base, turned_text
-from sft_dask.storage.rows import dense
 
 RNG = np.random.default_rng(0)
 COUNTS = RNG.poisson(1, (7, 4))

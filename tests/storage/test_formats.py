@@ -24,10 +24,10 @@ from scipy.io import savemat
 from sklearn.datasets import dump_svmlight_file
 
 from sft_dask.cli.reading import as_input
+from sft_dask.core.row_blocks import dense
 from sft_dask.errors import DataWarning, InputError, PathError, StorageError
 from sft_dask.storage.inputs import Input, open_column, open_rows
 from sft_dask.storage.readers import numpy_files, parquet, spool
-from sft_dask.storage.rows import dense
 
 pytestmark = pytest.mark.filterwarnings("ignore:::zarr", "ignore:::anndata", "ignore:::xarray")
 

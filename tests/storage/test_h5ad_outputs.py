@@ -10,9 +10,9 @@ from scipy import sparse
 
 from sft_dask import Input, InputError, TransferClassifier
 from sft_dask.cli.main import run
+from sft_dask.core.row_blocks import dense
 from sft_dask.storage.h5ad_outputs import write_h5ad
 from sft_dask.storage.readers import base
-from sft_dask.storage.rows import dense
 
 pytestmark = pytest.mark.filterwarnings("ignore:::zarr", "ignore:::anndata", "ignore:::mudata")
 RESULTS = {"label": np.array(["=B/NK", "007"] * 6), "confidence": np.linspace(0, 1, 12)}

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sft_dask.core.row_blocks import Block, dense
 from sft_dask.errors import InputError
 from sft_dask.fitting.preparation.steps import Step
 from sft_dask.storage.aligning import match_features
@@ -18,7 +19,7 @@ from sft_dask.storage.inputs import Input, open_column, open_rows
 from sft_dask.storage.memory import DaskReader
 from sft_dask.storage.options import IfPresent
 from sft_dask.storage.readers.frames import is_dask_frame
-from sft_dask.storage.rows import Block, Column, Reader, Rows, dense
+from sft_dask.storage.rows import Column, Reader, Rows
 
 
 @dataclass(frozen=True, eq=False)

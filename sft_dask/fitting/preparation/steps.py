@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
+from sft_dask.core.row_blocks import Block
 from sft_dask.errors import InputError
 from sft_dask.fitting.preparation.sums import column_sums, summed
-from sft_dask.storage.rows import Block, Rows
+from sft_dask.storage.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)

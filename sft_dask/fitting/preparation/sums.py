@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sft_dask.core.row_blocks import Block
 from sft_dask.parallel.passes import fold
-from sft_dask.storage.rows import Block, Rows
+from sft_dask.storage.rows import Rows
 
 
 class _Sum:

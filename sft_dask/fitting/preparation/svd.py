@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sft_dask.core.row_blocks import Block, dense
 from sft_dask.errors import InputError
 from sft_dask.fitting.preparation.steps import Step
 from sft_dask.fitting.preparation.sums import column_sums, summed
-from sft_dask.storage.rows import Block, Rows, dense
+from sft_dask.storage.rows import Rows
 
 EXACT_WIDTH = 2048
 """Up to this many columns, X'X is formed whole in one pass. Beyond it, a subspace is iterated."""

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sft_dask.core.row_blocks import dense
 from sft_dask.storage.fingerprints import fingerprint
 from sft_dask.storage.memory import ArrayReader
 from sft_dask.storage.readers.base import Derived, ranges
 from sft_dask.storage.readers.spool import Spool
-from sft_dask.storage.rows import Column, Reader, Rows, dense
+from sft_dask.storage.rows import Column, Reader, Rows
 
 _GATHERING = threading.RLock()
 _STRIDE = 2**16
