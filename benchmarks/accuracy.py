@@ -28,8 +28,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, TransferWarning
-from sft_dask.fitting import pipeline, refinement
-from sft_dask.transfer.self_training import SelfTraining
+from sft_dask.classification import refinement
+from sft_dask.classification.self_training import SelfTraining
+from sft_dask.pipeline import classifier as stage
+from sft_dask.pipeline import stages as pipeline
 
 RESULTS = Path(__file__).parent / "results" / "accuracy.jsonl"
 SMALL_SUITES = {
@@ -73,7 +75,7 @@ def judged(model: TransferClassifier, task: suites.Task) -> dict:
 
 def defaults(task: suites.Task, ablate: bool = False) -> dict:
     started = time.process_time()
-    with patch.object(pipeline, "fit_classifier", wraps=pipeline.fit_classifier) as last_stage:
+    with patch.object(stage, "fit_head", wraps=stage.fit_head) as last_stage:
         model = fit(TransferClassifier(), task)
     seconds, verdict = time.process_time() - started, model.verdict_
     return judged(model, task) | {
@@ -90,22 +92,23 @@ def peers(task: suites.Task) -> dict:
     return {"peers": {name: round(value, 2) for name, value in peer_accuracies(task).items()}}
 
 
-def ablation(task: suites.Task, statistics, teaching, fitted_map, settings) -> dict:
-    """Redo a fit's last stage, on the same map, with parts taken out."""
+def ablation(task: suites.Task, statistics, supervision, fitted_map, settings) -> dict:
+    """Redo a fit's last stages, on the same map, with parts taken out."""
 
-    def redone(teaching, settings) -> TransferClassifier:
+    def redone(supervision, settings) -> TransferClassifier:
+        given = statistics, supervision, fitted_map
         return TransferClassifier.from_result(
-            pipeline.fit_classifier(statistics, teaching, fitted_map, settings)
+            stage.assess(*given, stage.fit_head(*given, settings), settings)
         )
 
-    plain = redone(replace(teaching, students=None), replace(settings, refine=False))
+    plain = redone(replace(supervision, smoothers=None), replace(settings, refine=False))
     with patch.object(SelfTraining, "run", lambda self: self.start):
-        return {"plain": judged(plain, task), "blend": percent(redone(teaching, settings), task)}
+        return {"plain": judged(plain, task), "blend": percent(redone(supervision, settings), task)}
 
 
 def with_target_labels(task: suites.Task) -> dict:
     """Label some rows of each class. Every method is scored on the other rows."""
-    with patch.object(pipeline, "fit_classifier", wraps=pipeline.fit_classifier) as last:
+    with patch.object(stage, "fit_head", wraps=stage.fit_head) as last:
         without, found = fit(TransferClassifier(), task), {}
     for count in TARGET_LABELS:
         given, rest = suites.with_labelled_target(task, count)
@@ -123,7 +126,7 @@ def with_missing_classes(task: suites.Task, seed: int) -> dict:
     missing = np.random.default_rng(seed).choice(np.unique(task.y), MISSING_INTENTS, replace=False)
     known = ~np.isin(task.y, missing)
     task = replace(task, X_source=task.X_source[known], y=task.y[known])
-    with patch.object(pipeline, "fit_classifier", wraps=pipeline.fit_classifier) as last:
+    with patch.object(stage, "fit_head", wraps=stage.fit_head) as last:
         familiarity = fit(TransferClassifier(), task).familiarity(task.X_target)
     given, rest = suites.with_labelled_target(task, 3, missing)
     with patch.object(pipeline, "fit_map", return_value=last.call_args.args[2]):

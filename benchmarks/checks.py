@@ -17,10 +17,10 @@ from measuring import record
 from scipy import sparse
 
 from sft_dask import pick_pairs
-from sft_dask.fitting.inputs import ARGUMENTS, open_inputs
-from sft_dask.fitting.screening import missed_classes
-from sft_dask.fitting.settings import ClassifierSettings, MapSettings
-from sft_dask.fitting.statistics import gather_statistics
+from sft_dask.checks.screening import missed_classes
+from sft_dask.inputs.opening import ARGUMENTS, open_inputs
+from sft_dask.pipeline.stages import gather_statistics
+from sft_dask.settings.fit import ClassifierSettings, MapSettings
 from sft_dask.sweeps.scores import source_probabilities
 
 
@@ -103,11 +103,11 @@ def checked(task):
     else:
         data |= {"labelled": task.X_source, "labels": task.y, "source": task.X_unlabeled}
     statistics = gather_statistics(open_inputs(data, ARGUMENTS, settings), settings.needs, 0)
-    doubts = list(statistics.doubts(settings.map))
+    findings = list(statistics.findings(settings.map))
     if task.y is not None:
         found = source_probabilities(statistics).argmax(axis=1)
-        doubts += missed_classes(found, statistics.labelled.classes, statistics.screening.coverage)[1]
-    return statistics, [doubt.text for doubt in doubts]
+        findings += missed_classes(found, statistics.labelled.classes, statistics.screening.coverage)[1]
+    return statistics, [finding.text for finding in findings]
 
 
 def warns(statistics, batch):

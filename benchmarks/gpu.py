@@ -8,7 +8,7 @@ from measuring import record, timed
 from scaling import views
 
 from sft_dask import SparseFeatureTransformer
-from sft_dask.core.devices import to_device, to_numpy
+from sft_dask.numerics.devices import to_device, to_numpy
 
 GAMMA, MARGIN = 1.0, 1.0001
 

@@ -16,9 +16,9 @@ from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
 import sft_dask
-from sft_dask.parallel.matching import QUERIES, ROUNDS, STAGE
+from sft_dask.matching.self_learning import NEIGHBOURS, SEARCH_WIDTH, start_search
+from sft_dask.matching.streamed import QUERIES, ROUNDS, STAGE
 from sft_dask.progress import Progress, reporting_to
-from sft_dask.transfer.matching import NEIGHBOURS, SEARCH_WIDTH, start_search
 
 PAIRS, CLUSTERS, TILE = 40, 200, 512
 
@@ -54,7 +54,7 @@ def write_inputs(folder, n_rows, width):
 def rounds_seconds(paths, n_workers):
     pairs = paths["paired-source"], paths["paired-target"]
     with workers(n_workers) as client, reporting_to(watch := Stopwatch()):
-        client.run(exec, "import sft_dask.parallel.matching")
+        client.run(exec, "import sft_dask.matching.streamed")
         sft_dask.SparseFeatureTransformer().fit(*pairs, X_source=paths["source"], X_target=paths["target"])
     return watch.times[-1] - watch.times[0]
 

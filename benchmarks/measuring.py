@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 import zarr
 
-from sft_dask.clusters.starting import running_on
+from sft_dask.execution.clusters.starting import running_on
 
 RESULTS = Path(__file__).parent / "results"
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # the baseline is the tests' oracle
@@ -46,7 +46,7 @@ def record(name, results):
 @contextmanager
 def workers(count, memory_limit="8GB"):
     with running_on({"workers": count, "memory_limit": memory_limit}) as client:
-        client.run(exec, "import sft_dask.parallel.summaries, sft_dask.storage.inputs, sft_dask.solver.solve")
+        client.run(exec, "import sft_dask.execution.summaries, sft_dask.io.inputs, sft_dask.solver.solve")
         yield client
 
 

@@ -18,9 +18,9 @@ import psutil
 import zarr
 from measuring import noise, record, watched, write_rows
 
-from sft_dask.clusters.context import Resources
-from sft_dask.parallel.plan import pass_phase
-from sft_dask.storage.inputs import open_rows
+from sft_dask.execution.context import Resources
+from sft_dask.execution.plan import pass_phase
+from sft_dask.io.inputs import open_rows
 
 WHERE = ("--workers", "2", "--memory-limit", "500MB")
 CENTRES = 0.8 * noise(0, 10, 24, seed=1)

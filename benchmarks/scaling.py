@@ -19,12 +19,12 @@ from threadpoolctl import threadpool_limits
 from whole_fit import INPUTS, write_wide
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, moments
-from sft_dask.clusters.context import Resources
-from sft_dask.core.linalg import Gram, Inverse
-from sft_dask.parallel.budget import solver_layout
-from sft_dask.parallel.passes import TASK_BYTES
+from sft_dask.execution.budget import solver_layout
+from sft_dask.execution.context import Resources
+from sft_dask.execution.passes import TASK_BYTES
+from sft_dask.numerics.linalg import Gram, Inverse
 from sft_dask.progress import Progress, reporting_to
-from sft_dask.solver.inversion import MOST_PANELS, PANEL_WIDTH
+from sft_dask.solver.inversion import MAX_PANELS, PANEL_WIDTH
 
 N_ROWS, N_PAIRS = 6000, 1000
 COUNTS, WIDTHS, ROW_FACTORS = (1, 10, 30, 100, 300, 1000), (2048, 8192, 16384), (1, 100, 10_000)
@@ -86,7 +86,7 @@ def waiting(found, widths, blocks):
 def projected_iteration(found, width, count):
     blocks = n_blocks((width, width), count)
     factorising = found["factorising_seconds"] / ITERATIONS_PER_FACTORISATION
-    sharing = min(blocks, width // PANEL_WIDTH, MOST_PANELS)
+    sharing = min(blocks, width // PANEL_WIDTH, MAX_PANELS)
     compute = found["iteration_seconds_1"] / blocks + factorising / sharing
     return (width / found["width"]) ** 3 * compute + waiting(found, (width, width), blocks)
 

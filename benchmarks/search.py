@@ -17,7 +17,7 @@ from sklearn.preprocessing import normalize
 from sft_dask import SparseFeatureTransformer
 from sft_dask.reporting.canvas import new_figure
 
-QUERIES, MOST_PAIRS, MOST_INDEX = 400, 1000, 30_000
+QUERIES, MAX_PAIRS, MAX_INDEX = 400, 1000, 30_000
 TOKEN_TABLES = "FacebookAI/xlm-roberta-base", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 
@@ -59,9 +59,9 @@ def isotrieve_queries(pairs, queries):
 def one_run(new, old, n_pairs, n_unpaired, seed, rival):
     order = np.random.default_rng(seed).permutation(len(new))
     asked, paired = order[:QUERIES], order[QUERIES:][:n_pairs]
-    ours, theirs = np.array_split(order[QUERIES + MOST_PAIRS :], 2)
+    ours, theirs = np.array_split(order[QUERIES + MAX_PAIRS :], 2)
     pairs, unpaired = (new[paired], old[paired]), (new[ours[:n_unpaired]], old[theirs[:n_unpaired]])
-    index, queries = old[theirs[:MOST_INDEX]], new[asked]
+    index, queries = old[theirs[:MAX_INDEX]], new[asked]
     wanted = nearest(old[asked], index)
     model, alone = (
         SparseFeatureTransformer(match_rows=rows).fit(*pairs, X_source=unpaired[0], X_target=unpaired[1])
@@ -69,7 +69,7 @@ def one_run(new, old, n_pairs, n_unpaired, seed, rival):
     )
     estimate, searched = model.verdict_.recall, unpaired[1][: model.verdict_.recall.index_rows]
     truth = recall(nearest(model.transform(queries), searched), nearest(old[asked], searched))
-    moved_wanted = nearest(queries, new[theirs[:MOST_INDEX]])
+    moved_wanted = nearest(queries, new[theirs[:MAX_INDEX]])
     found = {
         "unpaired rows": len(unpaired[1]),
         "default": recall(nearest(model.transform(queries), index), wanted),

@@ -7,8 +7,8 @@ from measuring import record
 from sklearn.model_selection import GridSearchCV
 from sklearn.svm import LinearSVC
 
+from sft_dask.classification.svm import SVM_C, train_svm
 from sft_dask.data import load_digits, split_rows
-from sft_dask.transfer.svm import SVM_C, train_svm
 
 
 def cpu_seconds(function, *arguments):

@@ -16,10 +16,10 @@ from measuring import record, timed, workers
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, sweep
 from sft_dask.data import load_digits, split_rows
-from sft_dask.fitting.maps import solve_map
-from sft_dask.fitting.settings import MapSettings
 from sft_dask.paper.protocols import open_protocol
 from sft_dask.paper.reproduction import statistics_of
+from sft_dask.pipeline.map import solve_map
+from sft_dask.settings.fit import MapSettings
 
 GRID = {"gamma": np.geomspace(0.3, 10, 25).tolist(), "penalty": ["l1", "l12"], "alpha": [1, 2]}
 ESTIMATOR = TransferClassifier(SparseFeatureTransformer(gamma=1.0, scaling="global"), refine=False)
@@ -43,7 +43,7 @@ def stored_digits(folder, source, target):
 
 def count_reads():
     """Count the rows that this process reads from each store."""
-    from sft_dask.storage.readers.zarr_arrays import ZarrReader
+    from sft_dask.io.readers.zarr_arrays import ZarrReader
 
     importlib.import_module("sft_dask.sweeps.scores")  # so that no timing includes the imports
     if not hasattr(ZarrReader, "counts"):

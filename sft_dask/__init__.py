@@ -6,7 +6,7 @@ The names here are the whole public interface. Submodules are private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sft_dask.pickles import register_former_modules
+from sft_dask.io.migrations.pickles import register_former_modules
 
 __version__ = "0.2.0"
 register_former_modules()
@@ -15,9 +15,9 @@ register_former_modules()
 _HOMES = {
     "BaselineClassifier": "estimators.baseline",
     "DataWarning": "errors",
-    "Input": "storage.options",
+    "Input": "io.options",
     "InputError": "errors",
-    "Moments": "core.moments",
+    "Moments": "stats.moments",
     "SparseFeatureTransformer": "estimators.transformer",
     "StorageError": "errors",
     "TransferClassifier": "estimators.classifier",
@@ -28,14 +28,13 @@ _HOMES = {
     "export": "estimators.exporting",
     "load": "estimators.saving",
     "save": "estimators.saving",
-    "moments": "fitting.summarising",
-    "pick_pairs": "fitting.picking",
+    "moments": "inputs.moments",
+    "pick_pairs": "pipeline.picking",
     "sweep": "sweeps.api",
 }
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
-    from sft_dask.core.moments import Moments as Moments
     from sft_dask.errors import DataWarning as DataWarning
     from sft_dask.errors import InputError as InputError
     from sft_dask.errors import StorageError as StorageError
@@ -47,10 +46,11 @@ if TYPE_CHECKING:
     from sft_dask.estimators.saving import load as load
     from sft_dask.estimators.saving import save as save
     from sft_dask.estimators.transformer import SparseFeatureTransformer as SparseFeatureTransformer
-    from sft_dask.fitting.picking import pick_pairs as pick_pairs
-    from sft_dask.fitting.summarising import moments as moments
+    from sft_dask.inputs.moments import moments as moments
+    from sft_dask.io.options import Input as Input
+    from sft_dask.pipeline.picking import pick_pairs as pick_pairs
     from sft_dask.reporting.progress_displays import show_progress as show_progress
-    from sft_dask.storage.options import Input as Input
+    from sft_dask.stats.moments import Moments as Moments
     from sft_dask.sweeps.api import sweep as sweep
     from sft_dask.sweeps.figures import figures as figures
 

@@ -5,8 +5,8 @@ import dask
 import pytest
 from hypothesis import settings
 
-from sft_dask.clusters.starting import PATIENT
 from sft_dask.data import load_digits
+from sft_dask.execution.clusters.starting import PATIENT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -142,7 +142,7 @@ WRITER = """
 import sys, time
 from pathlib import Path
 import numpy as np
-from sft_dask.storage.outputs import write_blocks
+from sft_dask.io.writers.outputs import write_blocks
 
 def wait_for(name):
     while not Path(name).exists():

@@ -15,9 +15,9 @@ from distributed import Client
 from threadpoolctl import ThreadpoolController
 
 from sft_dask import DataWarning, InputError, moments
-from sft_dask.clusters.context import blas_threads
+from sft_dask.execution.context import blas_threads
+from sft_dask.io.stores.guard import guarding
 from sft_dask.silencing import ignoring
-from sft_dask.storage.guard import guarding
 
 
 def overlap(first, second, meanwhile):
@@ -78,6 +78,6 @@ def test_an_asynchronous_client_is_named_and_the_remedy_works():
 
 def test_a_containers_memory_limit_counts():
     """Dask reads this limit as it does a control group's."""
-    script = "from sft_dask.clusters.context import current_resources as now; print(now().driver_memory)"
+    script = "from sft_dask.execution.context import current_resources as now; print(now().driver_memory)"
     limit = f"import resource; resource.setrlimit({resource.RLIMIT_RSS}, (10**9, 10**9))"
     assert int(subprocess.check_output([sys.executable, "-c", f"{limit}; {script}"])) == 10**9

@@ -1,6 +1,7 @@
 """What release 0.2.0 wrote with `formats/write_release_0_2.py` opens whole, and gives the same answers."""
 
 import pickle
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -55,6 +56,8 @@ def test_a_stored_model_gives_its_answers_and_can_be_stored_again(name, folder, 
 @pytest.mark.parametrize("name", STORED + PICKLED_ONLY)
 def test_a_pickled_model_gives_its_answers_and_can_be_pickled_again(name, folder, rows):
     model = joblib.load(folder / f"{name}.joblib")
+    # A new pickle names the estimators alone, so that moving any other class cannot break it.
+    assert set(re.findall(rb"sft_dask\.(\w+)", pickle.dumps(model))) == {b"estimators"}
     for twin in (model, pickle.loads(pickle.dumps(model))):
         assert_same_answers(name, twin, folder, rows)
 

@@ -12,11 +12,12 @@ from formats.write_samples import GRID, arguments, checkpointed
 from sklearn.base import clone
 
 from sft_dask import InputError, SparseFeatureTransformer, TransferClassifier, load, sweep
-from sft_dask.core.scaling import Scale
-from sft_dask.fitting.settings import MapSettings
+from sft_dask.io import schema
+from sft_dask.io.archives import archive
+from sft_dask.io.archives.checkpoint import open_checkpoint
 from sft_dask.progress import Progress, reporting_to
-from sft_dask.storage import archive, schema
-from sft_dask.storage.checkpoint import open_checkpoint
+from sft_dask.settings.fit import MapSettings
+from sft_dask.stats.scaling import Scale
 
 FOLDER = Path(__file__).parent / "formats" / "release-0.1.0"
 ROWS = dict(np.load(FOLDER / "rows.npz"))
@@ -98,17 +99,16 @@ class Renamed:
 
 def test_a_record_opens_after_its_class_and_a_field_are_renamed(tmp_path, monkeypatch):
     archive.save(tmp_path / "kept", "model", {"scale": Scale(1.0, 2.0)})
-    monkeypatch.setattr("sft_dask.core.scaling.Renamed", Renamed, raising=False)
-    monkeypatch.setitem(
-        schema.RECORDS, "Scale", schema.Record("core.scaling.Renamed", "offset=shift divisor")
-    )
+    monkeypatch.setattr("sft_dask.stats.scaling.Renamed", Renamed, raising=False)
+    monkeypatch.setitem(schema.RECORDS, "Scale", "stats.scaling.Renamed")
+    monkeypatch.setitem(schema.RENAMED, "Scale", {"offset": "shift"})
     assert archive.load(tmp_path / "kept", "model")["scale"] == Renamed(1.0, 2.0)
 
 
 @pytest.mark.parametrize("tag", schema.RECORDS)
-def test_the_schema_lists_every_field_of_its_records(tag):
-    record = schema.RECORDS[tag]
-    assert sorted(record.attributes().values()) == sorted(field.name for field in fields(record.dataclass()))
+def test_each_tag_names_a_dataclass_with_its_renamed_fields(tag):
+    names = {field.name for field in fields(schema.record_class(tag))}
+    assert set(schema.RENAMED.get(tag, {}).values()) <= names
 
 
 def test_the_settings_have_the_estimators_defaults():

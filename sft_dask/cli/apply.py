@@ -85,7 +85,7 @@ def transform(settings: Settings, model: Model, data: Data) -> None:
 def _load(settings: Settings, path: str) -> Any:
     options.require(settings, "out")
 
-    from sft_dask.fitting.persistence import load_model
+    from sft_dask.models.persistence import load_model
 
     return load_model(path)
 
@@ -93,11 +93,11 @@ def _load(settings: Settings, path: str) -> Any:
 def _write(
     settings: Settings, data: str, rows: Any, row_map: Any, names: Sequence[str] | None, what: str
 ) -> None:
-    from sft_dask.clusters.starting import running_on
-    from sft_dask.parallel.writing import write_in_parallel, writes_in_parallel
-    from sft_dask.storage.destinations import check_output, output_format
-    from sft_dask.storage.h5ad_outputs import write_h5ad
-    from sft_dask.storage.outputs import write_blocks
+    from sft_dask.execution.clusters.starting import running_on
+    from sft_dask.execution.writing import write_in_parallel, writes_in_parallel
+    from sft_dask.io.stores.destinations import check_output, output_format
+    from sft_dask.io.writers.h5ad import write_h5ad
+    from sft_dask.io.writers.outputs import write_blocks
 
     began, overwrite = time.monotonic(), bool(settings.get("overwrite"))
     url = check_output(settings["out"], overwrite)

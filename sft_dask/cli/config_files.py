@@ -9,7 +9,7 @@ from typing import Any
 
 from sft_dask.errors import InputError, PathError
 
-MOST_BYTES, DEEPEST = 2**22, 32
+MAX_BYTES, DEEPEST = 2**22, 32
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{DEEPEST}}}", re.MULTILINE)
 """tomllib takes time and memory in the square of a dotted key's parts, so those are counted first."""
@@ -18,11 +18,11 @@ _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{DEEPEST}}}", re.MULTI
 def parse_config(path: str) -> dict[str, Any]:
     try:
         with Path(path).open("rb") as file:
-            raw = file.read(MOST_BYTES + 1)
+            raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise PathError(f"--config: cannot read {path}: {error.strerror}") from error
-    if len(raw) > MOST_BYTES:
-        raise InputError(f"--config: {path} is larger than the limit of {MOST_BYTES // 2**20} MiB")
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"--config: {path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
     try:
         text = raw.decode("utf-8-sig")
         if not _DEEP_KEY.search(text) and _depth(content := tomllib.loads(text)) <= DEEPEST:

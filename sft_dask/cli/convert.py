@@ -37,9 +37,9 @@ def convert(
     from rich.console import Console
     from rich.progress import Progress
 
-    from sft_dask.fitting.subsets import sample_rows
-    from sft_dask.storage import convert as conversion
-    from sft_dask.storage.rows import Rows
+    from sft_dask.inputs.subsets import sample_rows
+    from sft_dask.io.rows import Rows
+    from sft_dask.io.writers import convert as conversion
 
     with guarded("sft-dask convert", {"out": out}, [data]):
         conversion.check_store_output(out, overwrite)

@@ -22,10 +22,10 @@ N_PAIRS, LABELLED_PER_CLASS = 100, 20
 def demo(settings: Settings) -> None:
     """Write the bundled digits as Zarr, start a local cluster, fit, predict and score."""
     from sft_dask.cli.fitting import FitRun
-    from sft_dask.clusters.starting import running_on
     from sft_dask.data import CREDIT, load_digits, split_rows
     from sft_dask.estimators.saving import load
-    from sft_dask.storage.outputs import write_blocks
+    from sft_dask.execution.clusters.starting import running_on
+    from sft_dask.io.writers.outputs import write_blocks
 
     digits = load_digits()
     paired, labelled, target = split_rows(digits["y"], N_PAIRS, LABELLED_PER_CLASS, seed=0)

@@ -9,11 +9,11 @@ from sft_dask.cli import fit, sweep
 from sft_dask.cli.console import tell
 from sft_dask.cli.guarding import guarded
 from sft_dask.cli.main import report_error, show_warning
-from sft_dask.clusters.detached import PROGRESS, read_order
-from sft_dask.fitting.persistence import MODEL
+from sft_dask.execution.clusters.detached import PROGRESS, read_order
+from sft_dask.io.archives import archive
 from sft_dask.markup import printable
+from sft_dask.models.persistence import MODEL
 from sft_dask.progress import Progress, reporting_to
-from sft_dask.storage import archive
 
 COMMANDS = {"fit": fit.start, "sweep": sweep.start}
 HANDOVER_SECONDS = 120

@@ -14,8 +14,8 @@ def export(settings: Settings, model: Model) -> None:
     """Write a model as an ONNX file, which runs without this package."""
     options.require(settings, "out")
 
-    from sft_dask.exporting.models import export_model
-    from sft_dask.fitting.persistence import load_model
+    from sft_dask.models.persistence import load_model
+    from sft_dask.onnx.models import export_model
 
     url, disclosure = export_model(load_model(model), settings["out"], bool(settings.get("overwrite")))
     if disclosure:

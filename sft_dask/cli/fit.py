@@ -52,7 +52,7 @@ def plan(settings: Settings) -> None:
     _require_pairs(settings)
 
     from sft_dask.cli.fitting import FitRun
-    from sft_dask.clusters.starting import planned_resources
+    from sft_dask.execution.clusters.starting import planned_resources
     from sft_dask.reporting.summary import plan_facts
 
     run = FitRun({name: value for name, value in settings.items() if name != "out"})

@@ -11,24 +11,25 @@ from sft_dask.cli import options
 from sft_dask.cli.console import tell
 from sft_dask.cli.options import Settings
 from sft_dask.cli.reading import as_input
-from sft_dask.clusters.context import Resources
 from sft_dask.errors import InputError, suggestion
-from sft_dask.fitting import pipeline
-from sft_dask.fitting.inputs import Inputs, LabelledRows, Side, as_moments, open_inputs
-from sft_dask.fitting.persistence import MODEL, save_model
-from sft_dask.fitting.planning import plan_memory
-from sft_dask.fitting.settings import ClassifierSettings, FitSettings, MapSettings, RegressorSettings
-from sft_dask.fitting.subsets import sample_rows
+from sft_dask.execution.context import Resources
+from sft_dask.execution.plan import Plan
+from sft_dask.inputs.opening import Inputs, LabelledRows, Side, as_moments, open_inputs
+from sft_dask.inputs.subsets import sample_rows
+from sft_dask.io.archives import archive
+from sft_dask.io.archives.checkpoint import ForeignCheckpoint
+from sft_dask.io.inputs import open_rows
+from sft_dask.io.options import Input
+from sft_dask.io.rows import Rows
+from sft_dask.io.stores.guard import guarding
+from sft_dask.io.stores.locations import absolute_url
+from sft_dask.io.values import Values, holds_fractions, open_values
 from sft_dask.markup import aligned
-from sft_dask.parallel.plan import Plan
+from sft_dask.models.persistence import MODEL, Fitted, save_model
+from sft_dask.pipeline import stages as pipeline
+from sft_dask.pipeline.planning import plan_memory
 from sft_dask.reporting.summary import summary_lines
-from sft_dask.storage import archive
-from sft_dask.storage.checkpoint import ForeignCheckpoint
-from sft_dask.storage.guard import guarding
-from sft_dask.storage.inputs import Input, open_rows
-from sft_dask.storage.locations import absolute_url
-from sft_dask.storage.rows import Rows
-from sft_dask.storage.values import Values, holds_fractions, open_values
+from sft_dask.settings.fit import ClassifierSettings, FitSettings, MapSettings, RegressorSettings
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 
@@ -57,7 +58,7 @@ class FitRun:
         closing = [("Time", f"{time.monotonic() - self.began:.1f} s"), ("Output", self.out)]
         return aligned(summary_lines(fitted) + closing)
 
-    def _fit_and_store(self, automatic: bool) -> pipeline.Fitted:
+    def _fit_and_store(self, automatic: bool) -> Fitted:
         if archive.holds(self.checkpoint, "checkpoint"):
             try:
                 pipeline.checkpoint_of(self.inputs, self.wanted)

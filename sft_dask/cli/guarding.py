@@ -13,9 +13,9 @@ def guarded(
     writer: str, settings: Mapping[str, Any], inputs: Iterable[str] = (), patience: float = 0
 ) -> AbstractContextManager[None]:
     """Hold the outputs that `settings` name. `inputs` are the command's other paths."""
-    from sft_dask.storage.archive import holds
-    from sft_dask.storage.guard import guarding
-    from sft_dask.storage.locations import absolute_url, canonical_url
+    from sft_dask.io.archives.archive import holds
+    from sft_dask.io.stores.guard import guarding
+    from sft_dask.io.stores.locations import absolute_url, canonical_url
 
     def is_updated(path: str) -> bool:
         """Stored moments are read whole and replaced in one step, so new rows may be added in place."""

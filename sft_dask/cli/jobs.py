@@ -17,9 +17,9 @@ import typer
 
 from sft_dask.cli import options
 from sft_dask.cli.options import Settings, command, flag, switch
-from sft_dask.clusters.detached import Status, status_of, statuses
-from sft_dask.clusters.detached import cancel as request_cancel
 from sft_dask.errors import ClusterError, InputError
+from sft_dask.execution.clusters.detached import Status, status_of, statuses
+from sft_dask.execution.clusters.detached import cancel as request_cancel
 from sft_dask.markup import aligned, printable
 from sft_dask.progress import report
 
@@ -113,7 +113,7 @@ def _recall(job: str | None) -> Settings:
 
 @contextmanager
 def _connected(settings: Settings, job: str | None) -> Iterator[Any]:
-    from sft_dask.clusters.starting import connected
+    from sft_dask.execution.clusters.starting import connected
 
     noted = _recall(job)
     if settings.get("scheduler", noted.get("scheduler")) == noted.get("scheduler"):

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from sft_dask.cli import jobs
 from sft_dask.cli.console import tell
 from sft_dask.cli.options import TLS, Flag, Settings
-from sft_dask.clusters import detached
-from sft_dask.clusters.context import Resources, current_resources, workers_of
-from sft_dask.clusters.preflight import check_workers, check_writable
-from sft_dask.clusters.starting import requested_resources, running_on
 from sft_dask.errors import InputError
-from sft_dask.fitting.inputs import Inputs
-from sft_dask.storage.locations import absolute_url
-from sft_dask.storage.rows import Column, Rows
+from sft_dask.execution.clusters import detached
+from sft_dask.execution.clusters.starting import requested_resources, running_on
+from sft_dask.execution.context import Resources, current_resources, workers_of
+from sft_dask.execution.preflight import check_workers, check_writable
+from sft_dask.inputs.opening import Inputs
+from sft_dask.io.rows import Column, Rows
+from sft_dask.io.stores.locations import absolute_url
 
 DRIVER = "sft_dask.cli.driver"
 

@@ -37,12 +37,12 @@ def pick(
 
     import numpy as np
 
-    from sft_dask.clusters.starting import running_on
-    from sft_dask.fitting.picking import checked_positions, ids_at, pick_rows, positions_of
-    from sft_dask.storage.destinations import check_output
-    from sft_dask.storage.ids import with_text_ids
-    from sft_dask.storage.inputs import open_column, open_rows
-    from sft_dask.storage.outputs import write_blocks
+    from sft_dask.execution.clusters.starting import running_on
+    from sft_dask.io.ids import with_text_ids
+    from sft_dask.io.inputs import open_column, open_rows
+    from sft_dask.io.stores.destinations import check_output
+    from sft_dask.io.writers.outputs import write_blocks
+    from sft_dask.pipeline.picking import checked_positions, ids_at, pick_rows, positions_of
 
     named = tuple(name for name in ("id_column", "label_column", "ignore_columns") if name in settings)
     rows = with_text_ids(open_rows(as_input(data, settings, require=named), "DATA"))
@@ -71,7 +71,7 @@ def pick(
 
 def _already(settings: Settings, id_name: str | None) -> tuple[Any, bool]:
     """Open an earlier output, a table with the id column, or one column. Say whether it gives ids."""
-    from sft_dask.storage.inputs import open_column
+    from sft_dask.io.inputs import open_column
 
     if "already" not in settings:
         return None, False

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sft_dask.storage.options import IfPresent, Input
+from sft_dask.io.options import IfPresent, Input
 
 
 def _option(text: str, *names: str, metavar: str | None = None) -> Any:

@@ -30,7 +30,7 @@ def reproduce(
     """Repeat an experiment of the paper, beside its figures. Run it again to resume or to add runs."""
     options.require(settings, "out")
 
-    from sft_dask.clusters.starting import running_on
+    from sft_dask.execution.clusters.starting import running_on
     from sft_dask.paper.protocols import open_protocol
     from sft_dask.paper.reproduction import Reproduction
     from sft_dask.paper.tables import complete

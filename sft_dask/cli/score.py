@@ -19,16 +19,16 @@ FLAGS = {
 @command(FLAGS, options.WHERE, options.READING)
 def score(settings: Settings, model: Model, data: Data) -> None:
     """Compare a model's answers for target rows with their true labels."""
-    from sft_dask.clusters.starting import running_on
-    from sft_dask.fitting.maps import FittedMap
-    from sft_dask.fitting.persistence import load_model
-    from sft_dask.fitting.regressors import FittedRegressor
-    from sft_dask.fitting.scoring import confusion
-    from sft_dask.fitting.value_scores import score_values
+    from sft_dask.execution.clusters.starting import running_on
+    from sft_dask.io.inputs import open_column
+    from sft_dask.io.values import open_values
     from sft_dask.markup import aligned
+    from sft_dask.models.map import FittedMap
+    from sft_dask.models.persistence import load_model
+    from sft_dask.models.regressor import FittedRegressor
+    from sft_dask.models.scoring import confusion
+    from sft_dask.models.value_scores import score_values
     from sft_dask.reporting.confusion import confusion_facts, confusion_text
-    from sft_dask.storage.inputs import open_column
-    from sft_dask.storage.values import open_values
 
     fitted = load_model(model)
     if isinstance(fitted, FittedMap):

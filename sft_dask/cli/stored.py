@@ -18,10 +18,10 @@ from sft_dask.markup import aligned, printable
 @command({"json": switch("--json", "Print JSON.")})
 def inspect(settings: Settings, model: Model) -> None:
     """Describe a stored model, with its verdict, or stored moments."""
-    from sft_dask.fitting.inputs import MOMENTS, as_moments
-    from sft_dask.fitting.persistence import load_model
+    from sft_dask.inputs.opening import MOMENTS, as_moments
+    from sft_dask.io.archives.archive import header
+    from sft_dask.models.persistence import load_model
     from sft_dask.reporting.summary import describe, summary_lines
-    from sft_dask.storage.archive import header
 
     found = header(model) or {}
     stored = (as_moments(model) if found.get("sft_dask_kind") == MOMENTS else None) or load_model(model)
@@ -44,12 +44,12 @@ def moments(
     """Store the count, mean and covariance of data. fit takes them in place of the rows."""
     options.require(settings, "out")
 
-    from sft_dask.clusters.starting import running_on
     from sft_dask.estimators.saving import save
-    from sft_dask.fitting.inputs import MOMENTS
-    from sft_dask.fitting.summarising import moments_of_opened, open_parts
+    from sft_dask.execution.clusters.starting import running_on
+    from sft_dask.inputs.moments import moments_of_opened, open_parts
+    from sft_dask.inputs.opening import MOMENTS
+    from sft_dask.io.archives.archive import check_free
     from sft_dask.reporting.summary import summary_lines
-    from sft_dask.storage.archive import check_free
 
     overwrite = bool(settings.get("overwrite"))
     url = check_free(settings["out"], MOMENTS, overwrite)
@@ -70,13 +70,13 @@ def report(
     """Write one self-contained HTML page about a model, or about a sweep, even one that is running."""
     options.require(settings, "out")
 
-    from sft_dask.fitting.persistence import load_model
+    from sft_dask.io.archives.archive import holds
+    from sft_dask.io.stores.destinations import whole_file
+    from sft_dask.io.stores.locations import absolute_url, filesystem
+    from sft_dask.models.persistence import load_model
     from sft_dask.reporting.page import render, render_sweep
-    from sft_dask.storage.archive import holds
-    from sft_dask.storage.destinations import whole_file
-    from sft_dask.storage.locations import absolute_url, filesystem
     from sft_dask.sweeps.folder import KIND
-    from sft_dask.sweeps.standing import read_standing
+    from sft_dask.sweeps.results import read_standing
 
     url = absolute_url(settings["out"])
     if not url.lower().endswith((".html", ".htm")):

@@ -11,11 +11,11 @@ from sft_dask.cli.fitting import fit_inputs, fit_settings, sampled, task_of
 from sft_dask.cli.options import Settings
 from sft_dask.cli.reading import as_input
 from sft_dask.errors import InputError
-from sft_dask.storage.locations import absolute_url
+from sft_dask.io.stores.locations import absolute_url
 from sft_dask.sweeps.grid import Range, plain_name
 from sft_dask.sweeps.outcome import complete
 from sft_dask.sweeps.search import Search
-from sft_dask.sweeps.tasks import ONLY_TASK, Task, check_tasks
+from sft_dask.sweeps.tasks import ONLY_TASK, TransferTask, check_tasks
 
 TASK_INPUTS = (*(name for name, flag in options.INPUTS.items() if flag.path), "target_labels")
 WHOLE_NUMBERS = ("max_iter", "column_blocks", "match_rows", "random_state")
@@ -97,7 +97,7 @@ def _range(name: str, text: str) -> Range:
     return Range(low, high, whole=name in WHOLE_NUMBERS)
 
 
-def _task(settings: Settings) -> Task:
+def _task(settings: Settings) -> TransferTask:
     options.require(settings, "paired_source", "paired_target")
     data, names = fit_inputs(settings)
     if "target_labels" in settings:
@@ -107,6 +107,6 @@ def _task(settings: Settings) -> Task:
         for name, flag in (options.INPUTS | options.TASK | options.READING).items()
         if name in settings
     }
-    return Task(
+    return TransferTask(
         data, names | {"target_labels": "--target-labels"}, partial(sampled, settings=settings), flags
     )

@@ -6,17 +6,17 @@ from typing import Any, Self
 
 from sklearn.base import ClassifierMixin
 
-from sft_dask.estimators.target_face import TargetFace
+from sft_dask.estimators.target_base import TargetEstimator
 from sft_dask.estimators.transformer import SparseFeatureTransformer, map_settings
-from sft_dask.fitting import pipeline
-from sft_dask.fitting.inputs import ARGUMENTS, Inputs, labelled_roles, labelled_target_roles, open_inputs
-from sft_dask.fitting.labelling import FittedClassifier
-from sft_dask.fitting.scoring import accuracy
-from sft_dask.fitting.settings import ClassifierSettings, FitSettings
-from sft_dask.storage.inputs import open_column
+from sft_dask.inputs.opening import ARGUMENTS, Inputs, labelled_roles, labelled_target_roles, open_inputs
+from sft_dask.io.inputs import open_column
+from sft_dask.models.classifier import FittedClassifier
+from sft_dask.models.scoring import accuracy
+from sft_dask.pipeline import stages as pipeline
+from sft_dask.settings.fit import ClassifierSettings, FitSettings
 
 
-class TransferClassifier(ClassifierMixin, TargetFace):
+class TransferClassifier(ClassifierMixin, TargetEstimator):
     """Label target rows from labelled source rows and a few rows seen in both spaces.
 
     Parameters
@@ -120,10 +120,6 @@ class TransferClassifier(ClassifierMixin, TargetFace):
 
     def _attributes(self, result: FittedClassifier) -> dict[str, Any]:
         return super()._attributes(result) | {"classes_": result.classes}
-
-    def _result_of_first_release(self) -> FittedClassifier:
-        head, fitted = self.__dict__.pop("_transfer").head, self.transformer_.result_
-        return FittedClassifier(classifier_settings(self), fitted, self.classes_, head, self.verdict_)
 
 
 def classifier_settings(estimator: TransferClassifier) -> ClassifierSettings:

@@ -8,11 +8,11 @@ import warnings
 from sklearn.utils.validation import check_is_fitted
 
 from sft_dask.errors import DataWarning, InputError
-from sft_dask.estimators.face import Face
-from sft_dask.exporting.models import export_model
+from sft_dask.estimators.base import ModelEstimator
+from sft_dask.onnx.models import export_model
 
 
-def export(model: Face, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
+def export(model: ModelEstimator, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
     """Write a fitted model as an ONNX file, which runs without this package. It needs the `onnx` extra.
 
     The graph has one float32 input, `X`, of shape (rows, features). A classifier's outputs are `label` and
@@ -24,7 +24,7 @@ def export(model: Face, path: str | os.PathLike[str], *, overwrite: bool = False
     str
         The absolute path or URL of the file.
     """
-    if not isinstance(model, Face):
+    if not isinstance(model, ModelEstimator):
         raise InputError(
             "model must be a SparseFeatureTransformer, a TransferClassifier or a TransferRegressor, "
             f"not {type(model).__name__}"

@@ -6,16 +6,16 @@ from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
-from sft_dask.estimators.target_face import TargetFace
+from sft_dask.estimators.target_base import TargetEstimator
 from sft_dask.estimators.transformer import SparseFeatureTransformer, map_settings
-from sft_dask.fitting import pipeline
-from sft_dask.fitting.inputs import ARGUMENTS, Inputs, labelled_roles, labelled_target_roles, open_inputs
-from sft_dask.fitting.settings import FitSettings, RegressorSettings
-from sft_dask.fitting.value_scores import score_values
-from sft_dask.storage.values import open_values
+from sft_dask.inputs.opening import ARGUMENTS, Inputs, labelled_roles, labelled_target_roles, open_inputs
+from sft_dask.io.values import open_values
+from sft_dask.models.value_scores import score_values
+from sft_dask.pipeline import stages as pipeline
+from sft_dask.settings.fit import FitSettings, RegressorSettings
 
 
-class TransferRegressor(RegressorMixin, TargetFace):
+class TransferRegressor(RegressorMixin, TargetEstimator):
     """Predict numbers for target rows, from source rows with values and a few rows seen in both spaces.
 
     Parameters

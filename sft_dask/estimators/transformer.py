@@ -10,22 +10,19 @@ import numpy as np
 import zarr
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin, clone
 
-from sft_dask.core.scaling import AffineMap, Scale
 from sft_dask.errors import InputError
-from sft_dask.estimators.face import Face, features_in
-from sft_dask.fitting import pipeline
-from sft_dask.fitting.inputs import Inputs, open_inputs
-from sft_dask.fitting.maps import FittedMap
-from sft_dask.fitting.preparation import frozen
-from sft_dask.fitting.scoring import explained_variance
-from sft_dask.fitting.selection import Choice
-from sft_dask.fitting.settings import FitSettings, MapSettings
-from sft_dask.solver.state import Iteration, Solution
+from sft_dask.estimators.base import ModelEstimator, features_in
+from sft_dask.inputs.opening import Inputs, open_inputs
+from sft_dask.models.map import FittedMap
+from sft_dask.models.scoring import explained_variance
+from sft_dask.pipeline import stages as pipeline
+from sft_dask.preprocessing.spec import frozen
+from sft_dask.settings.fit import FitSettings, MapSettings
 
 CHOSEN = ("scaling", "gamma", "covariance_weight", "ridge")
 
 
-class SparseFeatureTransformer(TransformerMixin, Face):
+class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
     """Learn a sparse linear map A from a source feature space to a target one.
 
     Between the scaled spaces it minimises
@@ -205,21 +202,6 @@ class SparseFeatureTransformer(TransformerMixin, Face):
             "prior_": result.band and result.band.prior.kind,
             "verdict_": result.verdict,
         }
-
-    def _result_of_first_release(self) -> FittedMap:
-        state, history = self.__dict__, tuple(Iteration(**iteration) for iteration in self.history_)
-        scales = Scale(self.source_mean_, self.source_scale_), Scale(self.target_mean_, self.target_scale_)
-        ending = self.objective_, self.residual_, self.converged_, state.pop("_status")
-        return FittedMap(
-            MapSettings(**self.get_params(deep=False)),
-            state.pop("_source"),
-            state.pop("_target"),
-            AffineMap(scales[0], self.mapping_, scales[1]),
-            Choice(*(state[f"{name}_"] for name in CHOSEN)),
-            Solution(self.mapping_, *ending, history),
-            state.pop("_picture"),
-            self.verdict_,
-        )
 
 
 def map_settings(transformer: Any) -> MapSettings | None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from sft_dask.errors import InputError, PathError
-from sft_dask.storage.locations import absolute_url, filesystem
+from sft_dask.io.stores.locations import absolute_url, filesystem
 
 Arrays = dict[str, np.ndarray]
 DOMAINS = ("amazon", "webcam", "caltech")

@@ -11,20 +11,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sft_dask.core.linalg import ridge_map
-from sft_dask.fitting.inputs import labelled_roles, open_inputs
-from sft_dask.fitting.maps import solve_map
-from sft_dask.fitting.needs import Needs
-from sft_dask.fitting.settings import ALLOWED, MapSettings
-from sft_dask.fitting.statistics import LabelledStatistics, gather_statistics
+from sft_dask.baselines.methods import BASELINES, REGULARIZATION
+from sft_dask.classification.svm import train_svm
+from sft_dask.inputs.opening import labelled_roles, open_inputs
+from sft_dask.inputs.statistics import LabelledStatistics
+from sft_dask.io.archives import archive
+from sft_dask.io.stores.fingerprints import fingerprint
+from sft_dask.numerics.linalg import ridge_map
 from sft_dask.paper.protocols import Protocol, Split
-from sft_dask.storage import archive
-from sft_dask.storage.fingerprints import fingerprint
+from sft_dask.pipeline.map import solve_map
+from sft_dask.pipeline.stages import gather_statistics, learn
+from sft_dask.settings.fit import ALLOWED, BaselineSettings, MapSettings
+from sft_dask.settings.needs import Needs
 from sft_dask.sweeps.folder import Folder, key_of
 from sft_dask.sweeps.grid import describe
 from sft_dask.sweeps.runner import Batch, Ledger, quietly
-from sft_dask.transfer.baselines import BASELINES, fit_baseline
-from sft_dask.transfer.svm import train_svm
 
 GAMMAS = (0.01, 0.1, 1.0)
 SFT: dict[str, dict[str, Any]] = {
@@ -90,9 +91,8 @@ def run_cell(
 ) -> dict[str, Any]:
     split, statistics = shared
     if cell.method in BASELINES:
-        labeller = fit_baseline(
-            cell.method, statistics.evidence, statistics.labelled, settings["scaling"], cell.run
-        )
+        baseline = BaselineSettings(cell.method, settings["scaling"], REGULARIZATION, cell.run)
+        labeller = learn(statistics, baseline).labeller
         return {"accuracy": _percent(labeller(split.target), split.truth)}
     fixed: dict[str, Any] = {
         **PLAIN,
@@ -101,8 +101,10 @@ def run_cell(
         **cell.weights,
         "random_state": cell.run,
     }
-    gram, cross, _ = statistics.evidence.pairs.products(*statistics.evidence.scales(fixed["scaling"]))
-    start = ridge_map(gram, cross, fixed["rho"], statistics.evidence.pairs.count) if fixed["alpha"] else None
+    gram, cross, _ = statistics.sufficient.pairs.products(*statistics.sufficient.scales(fixed["scaling"]))
+    start = (
+        ridge_map(gram, cross, fixed["rho"], statistics.sufficient.pairs.count) if fixed["alpha"] else None
+    )
     if fixed.get("solver") != "paper":
         fixed["rho"] = "auto"
     candidates = []

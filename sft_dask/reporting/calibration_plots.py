@@ -9,13 +9,13 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from sft_dask.core.scaling import AffineMap
-from sft_dask.fitting.bands import Band
-from sft_dask.fitting.regressors import Checks
+from sft_dask.mapping.bands import Band
+from sft_dask.models.regressor import HeldOutValues
 from sft_dask.reporting.canvas import SOURCE, TARGET, new_figure
+from sft_dask.stats.scaling import AffineMap
 
-MOST_PANELS = 6
-LEAST_REACH, BAND_SHARE = 3, 0.95
+MAX_PANELS = 6
+MIN_REACH, BAND_SHARE = 3, 0.95
 """The band is drawn this many features either side, or far enough to hold this share of its weight."""
 GREY = "#8a919c"
 
@@ -55,7 +55,7 @@ def band_weights(band: Band, affine: AffineMap) -> Figure:
     )
     offsets = np.arange(len(order))[:, None] - np.nan_to_num(nearest).astype(int)
     within = np.cumsum(np.bincount(np.abs(offsets).ravel(), np.abs(change).ravel()))
-    reach = max(int(np.searchsorted(within, BAND_SHARE * within[-1])) + 1, LEAST_REACH)
+    reach = max(int(np.searchsorted(within, BAND_SHARE * within[-1])) + 1, MIN_REACH)
     cells, shown = np.zeros((2 * reach + 1, len(columns))), np.abs(offsets) <= reach
     cells[offsets[shown] + reach, shown.nonzero()[1]] = change[shown]
     limit = np.quantile(np.abs(cells[cells != 0]), 0.98) if cells.any() else 1.0
@@ -76,9 +76,9 @@ def band_weights(band: Band, affine: AffineMap) -> Figure:
     return figure
 
 
-def against_reference(checks: Checks, half_widths: np.ndarray) -> Figure:
+def against_reference(checks: HeldOutValues, half_widths: np.ndarray) -> Figure:
     """Draw the held-out predictions of each column of values, numbered from 1, against their references."""
-    count = min(checks.reference.shape[1], MOST_PANELS)
+    count = min(checks.reference.shape[1], MAX_PANELS)
     across = min(count, 2 if count == 4 else 3)
     down = -(-count // across)
     figure = new_figure(9, 4.5 if count == 1 else 3.4 * down)

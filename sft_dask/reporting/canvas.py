@@ -7,7 +7,7 @@ import io
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from sft_dask.storage.destinations import whole_file
+from sft_dask.io.stores.destinations import whole_file
 
 SOURCE, TARGET = "#d95f02", "#1f78b4"
 

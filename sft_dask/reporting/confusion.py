@@ -7,10 +7,10 @@ from typing import Any
 
 from scipy.stats import binomtest
 
-from sft_dask.fitting.scoring import Confusion
 from sft_dask.markup import aligned
+from sft_dask.models.scoring import Confusion
 
-MOST_COLUMNS, MOST_MISTAKES = 15, 3
+MAX_COLUMNS, MAX_MISTAKES = 15, 3
 """With more classes than columns, a row of the table names only its class's commonest mistakes."""
 
 
@@ -35,11 +35,11 @@ def confusion_text(counts: Confusion) -> str:
     for (true, found), count in sorted(counts.items()):
         by_class.setdefault(true, Counter())[found] = count
     classes = sorted({label for pair in counts for label in pair})
-    whole = len(classes) <= MOST_COLUMNS
+    whole = len(classes) <= MAX_COLUMNS
     table = [["True \\ predicted", *classes] if whole else ["True", "Most often taken for"]]
     table[0] += ["Rows", "Right"]
     for true, row in by_class.items():
         mistakes = [f"{found} ({count:,})" for found, count in row.most_common() if found != true]
-        cells = [f"{row[label]:,}" for label in classes] if whole else [", ".join(mistakes[:MOST_MISTAKES])]
+        cells = [f"{row[label]:,}" for label in classes] if whole else [", ".join(mistakes[:MAX_MISTAKES])]
         table.append([true, *cells, f"{row.total():,}", f"{row[true] / row.total():.1%}"])
     return f"{heading.format(**confusion_facts(counts))}\n\n{aligned(table, right_from=1 if whole else 2)}"

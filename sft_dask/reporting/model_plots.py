@@ -11,10 +11,10 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sft_dask.fitting.labelling import FittedClassifier
-from sft_dask.fitting.picture import Picture
-from sft_dask.fitting.pipeline import Fitted
-from sft_dask.fitting.regressors import FittedRegressor
+from sft_dask.models.classifier import FittedClassifier
+from sft_dask.models.persistence import Fitted
+from sft_dask.models.projection import Projection
+from sft_dask.models.regressor import FittedRegressor
 from sft_dask.reporting import calibration_plots
 from sft_dask.reporting.canvas import SOURCE, TARGET, new_figure
 from sft_dask.solver.state import Iteration
@@ -27,7 +27,7 @@ def model_figures(model: Fitted) -> dict[str, Figure]:
     fitted = model.map
     colours = class_colours(len(model.classes) if isinstance(model, FittedClassifier) else 0)
     figures = {
-        "overlay": overlay(fitted.picture, colours),
+        "overlay": overlay(fitted.projection, colours),
         "convergence": convergence(fitted.solution.history, fitted.settings.tol),
         "sparsity": sparsity(fitted.affine.mapping),
     }
@@ -86,21 +86,21 @@ def sparsity(mapping: np.ndarray) -> Figure:
     return figure
 
 
-def overlay(picture: Picture, colours: Sequence[str]) -> Figure:
+def overlay(projection: Projection, colours: Sequence[str]) -> Figure:
     """Draw the source over the target, and beside that each alone by class."""
-    by_class = picture.source_codes is not None and picture.target_codes is not None
+    by_class = projection.source_codes is not None and projection.target_codes is not None
     figure = new_figure(9, 8 if by_class else 5)
     layout: Any = [["both", "both"], ["source", "target"]] if by_class else [["both"]]
     panels: dict[str, Any] = figure.subplot_mosaic(layout, sharex=True, sharey=True)
     both = panels["both"]
-    both.scatter(*picture.target.T, s=12, color=TARGET, alpha=0.4, linewidths=0, label="Target")
-    both.scatter(*picture.source.T, s=16, color=SOURCE, marker="x", linewidths=0.9, label="Mapped source")
+    both.scatter(*projection.target.T, s=12, color=TARGET, alpha=0.4, linewidths=0, label="Target")
+    both.scatter(*projection.source.T, s=16, color=SOURCE, marker="x", linewidths=0.9, label="Mapped source")
     both.set(xlabel="First principal axis of the target", ylabel="Second axis")
     both.xaxis.set_tick_params(labelbottom=True)
     both.legend()
     if by_class:
         for side, title in (("source", "Mapped source, by label"), ("target", "Target, by predicted label")):
-            codes = getattr(picture, f"{side}_codes")
-            panels[side].scatter(*getattr(picture, side).T, s=12, c=np.array(colours)[codes], linewidths=0)
+            codes = getattr(projection, f"{side}_codes")
+            panels[side].scatter(*getattr(projection, side).T, s=12, c=np.array(colours)[codes], linewidths=0)
             panels[side].set_title(title)
     return figure

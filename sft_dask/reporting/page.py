@@ -12,20 +12,20 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from sft_dask import __version__
-from sft_dask.fitting.labelling import FittedClassifier
-from sft_dask.fitting.maps import FittedMap
-from sft_dask.fitting.pipeline import Fitted
-from sft_dask.fitting.regressors import FittedRegressor
-from sft_dask.fitting.verdict import OUTLOOK
 from sft_dask.markup import printable
+from sft_dask.models.classifier import FittedClassifier
+from sft_dask.models.map import FittedMap
+from sft_dask.models.persistence import Fitted
+from sft_dask.models.regressor import FittedRegressor
 from sft_dask.reporting import model_plots
-from sft_dask.reporting.calibration_plots import MOST_PANELS
+from sft_dask.reporting.calibration_plots import MAX_PANELS
 from sft_dask.reporting.canvas import as_png
 from sft_dask.reporting.summary import model_lines
 from sft_dask.reporting.sweep_plots import score_figures
 from sft_dask.reporting.sweep_tables import cells
+from sft_dask.verdict.transfer import OUTLOOK
 
-DRIVERS, MOST_ROWS = 5, 2000
+DRIVERS, MAX_ROWS = 5, 2000
 
 
 def render(model: Fitted, title: str) -> str:
@@ -42,32 +42,32 @@ def render(model: Fitted, title: str) -> str:
         outlook=dict(lines).get(OUTLOOK),
         verdict_lines=[line for line in lines if line[0] not in ("Warning", OUTLOOK)],
         by_class=_class_cells(getattr(verdict, "classes", None)),
-        value_names=model.verdict.names[:MOST_PANELS] if isinstance(model, FittedRegressor) else (),
+        value_names=model.verdict.names[:MAX_PANELS] if isinstance(model, FittedRegressor) else (),
         facts=model_lines(model),
         converged=fitted.solution.converged,
         classes=list(zip(classes, colours, strict=True)),
-        picture=fitted.picture,
+        projection=fitted.projection,
         pooled=max(fitted.affine.mapping.shape) > model_plots.CELLS,
         drivers=drivers(fitted),
     )
 
 
-def render_sweep(standing: Any, title: str) -> str:
-    """`standing` is a `sweeps.standing.Standing`."""
+def render_sweep(results: Any, title: str) -> str:
+    """`results` is a `sweeps.results.SearchResults`."""
     return _filled(
         "sweep.html",
-        score_figures(standing.rankings, standing.plotted, standing.meaning),
+        score_figures(results.rankings, results.plotted, results.meaning),
         kind="Sweep",
         title=title,
-        meaning=standing.meaning,
-        total=len(standing.table),
+        meaning=results.meaning,
+        total=len(results.table),
         counts=dict.fromkeys(("ok", "failed", "waiting"), 0)
-        | standing.table["status"].value_counts().to_dict(),
+        | results.table["status"].value_counts().to_dict(),
         tasks=[
-            (task, cells(ranked.head(MOST_ROWS), "rank"), standing.commands[task])
-            for task, ranked in standing.rankings.items()
+            (task, cells(ranked.head(MAX_ROWS), "rank"), results.commands[task])
+            for task, ranked in results.rankings.items()
         ],
-        trials=cells(standing.table.head(MOST_ROWS), "trial"),
+        trials=cells(results.table.head(MAX_ROWS), "trial"),
     )
 
 
@@ -96,7 +96,7 @@ def drivers(fitted: FittedMap) -> list[tuple[str, int, list[tuple[str, float]]]]
     targets = fitted.target.prepared_names or [f"target {index}" for index in range(width)]
     table = []
     for name, weights in zip(targets, fitted.affine.mapping.T, strict=True):
-        effects = weights * fitted.picture.source_deviation
+        effects = weights * fitted.projection.source_deviation
         strongest = np.argsort(-np.abs(effects), kind="stable")[:DRIVERS]
         named = [(sources[row], float(effects[row])) for row in strongest if effects[row]]
         table.append((name, int(np.count_nonzero(weights)), named))

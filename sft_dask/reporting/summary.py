@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from sft_dask.core.moments import Moments
-from sft_dask.fitting.labelling import FittedClassifier
-from sft_dask.fitting.pipeline import Fitted
-from sft_dask.fitting.regressors import FittedRegressor
-from sft_dask.fitting.verdict import OUTLOOK
-from sft_dask.parallel.plan import Plan
+from sft_dask.execution.plan import Plan
+from sft_dask.models.classifier import FittedClassifier
+from sft_dask.models.persistence import Fitted
+from sft_dask.models.regressor import FittedRegressor
+from sft_dask.stats.moments import Moments
+from sft_dask.verdict.transfer import OUTLOOK
 
 Lines = list[tuple[str, str]]
 KINDS: dict[type, str] = {FittedClassifier: "classifier", FittedRegressor: "regressor"}

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from sft_dask.markup import printable
 from sft_dask.reporting.canvas import new_figure, with_literal_text
 
-MOST_LEVELS = 12
+MAX_LEVELS = 12
 KEY = "Solid: the best setting at each value, ± one standard error. Faint: the other settings."
 
 
@@ -34,7 +34,7 @@ def _scores(rankings: Mapping[str, pd.DataFrame], parameter: str, meaning: str) 
     numeric = all(not isinstance(value, str) for value in values)
     logarithmic = numeric and values.min() > 0 and values.max() >= 20 * values.min()
     levels = list(dict.fromkeys(values))
-    few = len(levels) <= MOST_LEVELS
+    few = len(levels) <= MAX_LEVELS
     by_place = not numeric or (few and not logarithmic)
     levels = sorted(levels, key=lambda level: (1, 0) if isinstance(level, str) else (0, level))
     figure = new_figure(6.4, 4)
@@ -72,5 +72,5 @@ def _scores(rankings: Mapping[str, pd.DataFrame], parameter: str, meaning: str) 
 def _name_places(axes: Any, levels: Sequence[Any]) -> None:
     names = [f"{level:g}" if isinstance(level, float) else printable(str(level))[:60] for level in levels]
     axes.set_xticks(np.arange(len(levels)), [textwrap.fill(name, 16) for name in names])
-    axes.tick_params(axis="x", labelrotation=90 if len(levels) > MOST_LEVELS else 0)
+    axes.tick_params(axis="x", labelrotation=90 if len(levels) > MAX_LEVELS else 0)
     axes.set_xlim(-0.5, len(levels) - 0.5)

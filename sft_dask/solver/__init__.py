@@ -1,1 +1,1 @@
-"""The ADMM drivers, and the protocol for running column blocks."""
+"""The objective of the sparse map, its penalties, and the ADMM that minimises it."""

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sft_dask.core.fast_steps import Reading
-from sft_dask.core.problem import Problem
+from sft_dask.solver.fast_steps import Reading
+from sft_dask.solver.problem import Problem
 
 START_DAMPING, DAMPING_DECAY = 5.0, 0.95
 """The decay is for each accepted step."""
-MOST_DRIFT, MOST_RHO_CHANGE = 0.1, 1.6
+MAX_DRIFT, MAX_RHO_CHANGE = 0.1, 1.6
 """H is rebuilt once M has moved by this share of its size, or the best rho has changed by this factor."""
 FEW_STEPS, MANY_STEPS = 4, 8
 SETTLING_GAIN, SETTLING_STREAK, SETTLING_RATE = 0.35, 5, 0.95
@@ -98,7 +98,7 @@ class Controls:
     def is_stale(self, fixed_rho: float | None) -> bool:
         """Say whether H is worth building again."""
         change = self._wanted_rho(fixed_rho) / self.rho
-        return bool(self.failures) or self.drift > MOST_DRIFT or max(change, 1 / change) > MOST_RHO_CHANGE
+        return bool(self.failures) or self.drift > MAX_DRIFT or max(change, 1 / change) > MAX_RHO_CHANGE
 
     def retune(self, fixed_rho: float | None) -> None:
         """Shorten the steps after a failure, and otherwise let them grow back."""

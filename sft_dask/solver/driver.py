@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sft_dask.core.problem import Problem
-from sft_dask.core.sketch import Sketch
 from sft_dask.solver.executor import Blocks
+from sft_dask.solver.problem import Problem
+from sft_dask.solver.sketch import Sketch
 from sft_dask.solver.state import Iteration, Settings, State
 
 

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from sft_dask.core.columns import Columns, Share, share, side_by_side
-from sft_dask.core.devices import Array, beside, to_numpy
 from sft_dask.errors import ClusterError
+from sft_dask.numerics.devices import Array, beside, to_numpy
+from sft_dask.solver.columns import Columns, Share, share, side_by_side
 
 Handle: TypeAlias = Any
 """A value where the executor keeps it. Kernels receive the value."""

@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from sft_dask.core import fast_steps as steps
-from sft_dask.core.curvature import Curvature, diagonal_share, is_thin
-from sft_dask.core.fast_steps import Iterate, Reading
+from sft_dask.solver import fast_steps as steps
 from sft_dask.solver.controls import START_DAMPING, Controls, is_stiff, row_metric, single_is_safe
+from sft_dask.solver.curvature import Curvature, diagonal_share, is_thin
 from sft_dask.solver.driver import Driver
 from sft_dask.solver.executor import Handle, placed
+from sft_dask.solver.fast_steps import Iterate, Reading
 from sft_dask.solver.inversion import inverses
 from sft_dask.solver.state import SEGMENT, Iteration, State, Status
 
 START_RIDGE = 0.1
 SOFTNESS, SOFT_ITERATIONS, SOFT_GAIN = 0.1, 20, 2e-3
 """A stiff problem starts with this share of w, for up to so many steps that gain this share of F."""
-LEAST_ITERATIONS_TO_SOFTEN = 16
+MIN_ITERATIONS_TO_SOFTEN = 16
 CAUTIOUS_AFTER, WIDEN_AFTER, GIVE_UP_AFTER = 3, 8, 40
 """Failures in a row after which the dual is reset, float32 is left, and only rounding is to blame."""
 SINGLE_PRECISION_RESIDUAL = 2e-5
@@ -75,7 +75,7 @@ class FastAdmm(Driver):
         problem, blocks, weight = self.problem, self.blocks, self.problem.covariance_weight
         variance = weight * float(problem.target_covariance.diagonal().mean())
         covariance_size = weight and weight * problem.target_squares
-        has_time = self.settings.max_iter >= LEAST_ITERATIONS_TO_SOFTEN
+        has_time = self.settings.max_iter >= MIN_ITERATIONS_TO_SOFTEN
         controls = Controls(
             curvature=0.0,
             magnitude=float(problem.alpha * problem.pair_target_squares + covariance_size),

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sft_dask.core import curvature as kernels
-from sft_dask.core.columns import column_spans
-from sft_dask.core.curvature import Curvature
+from sft_dask.solver import curvature as kernels
+from sft_dask.solver.columns import column_spans
+from sft_dask.solver.curvature import Curvature
 from sft_dask.solver.executor import Blocks, Handle
 
-PANEL_WIDTH, MOST_PANELS = 512, 16
+PANEL_WIDTH, MAX_PANELS = 512, 16
 """Each panel costs a round of tasks, so there are few, and none is narrow."""
 
 
 def inverses(blocks: Blocks, curvature: Curvature, shares: Sequence[Handle], thin: bool) -> list[Handle]:
     """Return the inverse for each block."""
     width, n_blocks, run = blocks.columns[0].cross.shape[0], len(blocks.columns), blocks.executor.run
-    n_panels = min(width // PANEL_WIDTH, MOST_PANELS)
+    n_panels = min(width // PANEL_WIDTH, MAX_PANELS)
     if thin or n_blocks == 1 or n_panels < 3:
         return [blocks.once(kernels.invert, curvature, *shares)] * n_blocks
     homes = [number % n_blocks for number in range(n_panels)]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from sft_dask.core import paper_steps as steps
-from sft_dask.core.columns import Columns, Share, evaluate
-from sft_dask.core.linalg import inner, ridge_map
-from sft_dask.core.paper_steps import Iterate
+from sft_dask.numerics.linalg import inner, ridge_map
+from sft_dask.solver import paper_steps as steps
+from sft_dask.solver.columns import Columns, Share, evaluate
 from sft_dask.solver.driver import Driver
+from sft_dask.solver.paper_steps import Iterate
 from sft_dask.solver.state import SEGMENT, Iteration, State, Status
 
 DEFAULT_RHO = 10.0

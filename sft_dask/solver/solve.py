@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from sft_dask.core.columns import split
-from sft_dask.core.problem import Problem
-from sft_dask.core.sketch import sketch
 from sft_dask.errors import InputError
+from sft_dask.solver.columns import split
 from sft_dask.solver.controls import single_is_safe
 from sft_dask.solver.driver import Driver
 from sft_dask.solver.executor import Blocks, Executor, WorkLost
 from sft_dask.solver.fast import FastAdmm
 from sft_dask.solver.paper import PaperAdmm
+from sft_dask.solver.problem import Problem
+from sft_dask.solver.sketch import sketch
 from sft_dask.solver.state import Iteration, Settings, Solution, State
 
 __all__ = ["DRIVERS", "Settings", "Solution", "solve"]

@@ -10,13 +10,13 @@ from sft_dask.errors import InputError
 from sft_dask.estimators.classifier import TransferClassifier, classifier_settings
 from sft_dask.estimators.regressor import TransferRegressor, regressor_settings
 from sft_dask.estimators.transformer import SparseFeatureTransformer
-from sft_dask.fitting.inputs import ARGUMENTS, labelled_roles, paired_roles
-from sft_dask.fitting.settings import FitSettings, MapSettings
-from sft_dask.storage.guard import guarding
-from sft_dask.storage.locations import absolute_url
+from sft_dask.inputs.opening import ARGUMENTS, labelled_roles, paired_roles
+from sft_dask.io.stores.guard import guarding
+from sft_dask.io.stores.locations import absolute_url
+from sft_dask.settings.fit import FitSettings, MapSettings
 from sft_dask.sweeps.outcome import SweepResult, complete
 from sft_dask.sweeps.search import Search
-from sft_dask.sweeps.tasks import ONLY_TASK, Task, check_tasks
+from sft_dask.sweeps.tasks import ONLY_TASK, TransferTask, check_tasks
 
 
 def sweep(
@@ -101,7 +101,7 @@ def _settings(estimator: Any) -> FitSettings:
 
 def _task(
     estimator: Any, X_source: Any, y: Any, paired: Any, X_target: Any, X_unlabeled: Any, y_target: Any
-) -> Task:
+) -> TransferTask:
     names = ARGUMENTS | {"target_labels": "y_target"}
     given = {"source": X_source, "labels": y, "target": X_target, "unlabeled": X_unlabeled} | paired_roles(
         paired
@@ -117,13 +117,13 @@ def _task(
         if estimator.source_model is not None:
             raise InputError("a sweep needs labelled source rows, and cannot use a source_model")
         data = labelled_roles(X_source, y, X_target, paired, X_unlabeled)
-        return Task(data | {"target_labels": y_target}, names, flags=flags)
+        return TransferTask(data | {"target_labels": y_target}, names, flags=flags)
     if y is not None or X_unlabeled is not None or y_target is not None:
         raise InputError(
             "y, X_unlabeled and y_target are for a TransferClassifier or a TransferRegressor."
             " A map takes no labels"
         )
-    return Task(
+    return TransferTask(
         paired_roles(paired) | {"source": X_source, "target": X_target},
         names | {"source": "X_source"},
         flags=flags,

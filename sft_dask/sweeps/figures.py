@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 from sklearn.utils.validation import check_is_fitted
 
 from sft_dask.errors import InputError
-from sft_dask.estimators.face import Face
-from sft_dask.fitting.persistence import load_model
+from sft_dask.estimators.base import ModelEstimator
+from sft_dask.io.archives import archive
+from sft_dask.models.persistence import load_model
 from sft_dask.reporting.model_plots import model_figures
 from sft_dask.reporting.sweep_plots import score_figures
-from sft_dask.storage import archive
 from sft_dask.sweeps.folder import KIND
 from sft_dask.sweeps.outcome import SweepResult
-from sft_dask.sweeps.standing import read_standing
+from sft_dask.sweeps.results import read_standing
 
 
 def figures(subject: Any) -> dict[str, Figure]:
@@ -27,15 +27,15 @@ def figures(subject: Any) -> dict[str, Figure]:
     subject : fitted estimator, result of `sweep`, or the path of a stored model or a sweep's folder
         A sweep has one figure for each swept parameter, under its name.
     """
-    if isinstance(subject, Face):
+    if isinstance(subject, ModelEstimator):
         check_is_fitted(subject)
         return model_figures(subject.result_)
     if isinstance(subject, str | os.PathLike):
         if not archive.holds(subject, KIND):
             return model_figures(load_model(subject))
-        standing = read_standing(subject)
-    elif isinstance(subject, SweepResult) and subject.standing:
-        standing = subject.standing
+        results = read_standing(subject)
+    elif isinstance(subject, SweepResult) and subject.results:
+        results = subject.results
     else:
         raise InputError(f"figures takes a fitted model, a sweep, or the path of either, not {subject!r}")
-    return score_figures(standing.rankings, standing.plotted, standing.meaning)
+    return score_figures(results.rankings, results.plotted, results.meaning)

@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from sft_dask.errors import PathError, StorageError
-from sft_dask.storage import archive
-from sft_dask.storage.destinations import remove_tree, writing
-from sft_dask.storage.locations import absolute_url, filesystem
-from sft_dask.storage.stages import Stages
+from sft_dask.io.archives import archive
+from sft_dask.io.archives.stages import Stages
+from sft_dask.io.stores.destinations import remove_tree, writing
+from sft_dask.io.stores.locations import absolute_url, filesystem
 
 KIND, ENTRY = "sweep", "sweep entry"
 TRIALS = "trials"

@@ -14,13 +14,13 @@ import numpy as np
 from sklearn.base import clone
 
 from sft_dask.errors import InputError, suggestion
-from sft_dask.fitting.preparation import frozen
-from sft_dask.fitting.settings import ClassifierSettings, FitSettings, MapSettings
-from sft_dask.storage.fingerprints import fingerprint
+from sft_dask.io.stores.fingerprints import fingerprint
+from sft_dask.preprocessing.spec import frozen
+from sft_dask.settings.fit import ClassifierSettings, FitSettings, MapSettings
 
 SEED = "random_state"
 PREPARATIONS = ("source_prepare", "target_prepare")
-MOST_POINTS = 100_000
+MAX_POINTS = 100_000
 Point = dict[str, Any]
 
 
@@ -99,8 +99,8 @@ def search_points(settings: FitSettings, grid: Any, n_random: int | None, seeds:
     if ranges and n_random is None:
         raise InputError(f"grid: {ranges[0]} is a range, which needs a random search (--random or n_random)")
     size = math.inf if ranges else math.prod(map(len, axes.values()))
-    if min(size, n_random or size) * (seeds or 1) > MOST_POINTS:
-        raise InputError(f"grid has over {MOST_POINTS:,} points. Draw some with --random or n_random")
+    if min(size, n_random or size) * (seeds or 1) > MAX_POINTS:
+        raise InputError(f"grid has over {MAX_POINTS:,} points. Draw some with --random or n_random")
     first_seed = parameters_of(settings)[SEED]
     if n_random is None or n_random >= size:
         points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]

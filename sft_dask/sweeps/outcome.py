@@ -8,15 +8,15 @@ from typing import Any
 import pandas as pd
 
 from sft_dask.errors import ClusterError
-from sft_dask.estimators.saving import face_of
+from sft_dask.estimators.saving import estimator_of
 from sft_dask.markup import aligned, html_table, printable
 from sft_dask.reporting.canvas import save_figure
 from sft_dask.reporting.sweep_plots import plot_name, score_figures
 from sft_dask.reporting.sweep_tables import cells, write_table
 from sft_dask.sweeps.grid import SEED, describe, parameters_of
+from sft_dask.sweeps.results import SearchResults, results_of
 from sft_dask.sweeps.runner import OK
 from sft_dask.sweeps.search import Search
-from sft_dask.sweeps.standing import Standing, standing_of
 from sft_dask.sweeps.tasks import ONLY_TASK
 
 SHOWN = 10
@@ -39,36 +39,36 @@ class SweepResult:
     best_params: dict[str, Any]
     best_estimator: Any = field(repr=False)
     summary: str = field(repr=False)
-    standing: Standing | None = field(default=None, repr=False)
+    results: SearchResults | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return self.summary
 
     def _repr_html_(self) -> str | None:
-        if self.standing is None:  # it was pickled by release 0.1.0
+        if self.results is None:  # it was pickled by release 0.1.0
             return None
         tables = []
-        for task, ranked in self.standing.rankings.items():
+        for task, ranked in self.results.rankings.items():
             header, *rows = cells(ranked.head(SHOWN), "rank")
             caption = f"The best of {len(ranked)} settings" + f" for {task}" * bool(task)
-            tables.append(html_table(rows, f"{caption}. The score is {self.standing.meaning}.", header))
+            tables.append(html_table(rows, f"{caption}. The score is {self.results.meaning}.", header))
         return "".join(tables)
 
 
 def complete(search: Search) -> SweepResult:
     """Run what is left of a sweep on the current client, and write its results."""
     ledger, folder = search.run(), search.folder
-    standing = standing_of(folder.manifest, ledger.records)
-    table, meaning, plotted = standing.table, standing.meaning, standing.plotted
+    results = results_of(folder.manifest, ledger.records)
+    table, meaning, plotted = results.table, results.meaning, results.plotted
     write_table(url := folder.output("results.csv"), table)
     failed = table[table["status"] != OK]
     parameters, models, sections, places = {}, {}, [], []
     for task in search.tasks:
-        if (ranked := standing.rankings.get(task)) is not None:
+        if (ranked := results.rankings.get(task)) is not None:
             best = search.trials[ranked.index[0]]
             parameters[task] = {name: value for name, value in best.point.items() if name != SEED}
             fitted, place = search.best_model(best)
-            models[task] = face_of(fitted)
+            models[task] = estimator_of(fitted)
             sections.append(_ranked_text(task, ranked))
             places += [(f"Best {task}".strip(), describe(parameters[task])), ("Model", place or "not stored")]
             if (accuracy := search.accuracy(best, fitted)) is not None:
@@ -79,7 +79,7 @@ def complete(search: Search) -> SweepResult:
         raise ClusterError(
             f"every setting failed, the first with {failed['error'].iloc[0]}. {url} has them all"
         )
-    for name, figure in score_figures(standing.rankings, plotted, meaning).items():
+    for name, figure in score_figures(results.rankings, plotted, meaning).items():
         save_figure(figure, folder.output(f"plots/{plot_name(name)}"))
     count = f"{len(table)}: {len(table) - ledger.reused} run now, {ledger.reused} stored earlier"
     lines = [("Score", meaning), ("Trials", count)]
@@ -93,8 +93,8 @@ def complete(search: Search) -> SweepResult:
         lines.append(("Plots", f"{folder.url}/plots"))
     summary = "\n\n".join([*sections, aligned(lines)])
     if search.tasks == [ONLY_TASK]:
-        return SweepResult(table, parameters[ONLY_TASK], models[ONLY_TASK], summary, standing)
-    return SweepResult(table, parameters, models, summary, standing)
+        return SweepResult(table, parameters[ONLY_TASK], models[ONLY_TASK], summary, results)
+    return SweepResult(table, parameters, models, summary, results)
 
 
 def _ranked_text(task: str, ranked: pd.DataFrame) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from sft_dask.clusters.context import current_client, current_resources, in_process, task_name
+from sft_dask.execution.context import current_client, current_resources, in_process, task_name
 from sft_dask.progress import Progress, report, reporting_to
 from sft_dask.silencing import ignoring
 from sft_dask.sweeps.folder import TRIALS, Folder, finished_trials

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from sft_dask.classification.source_classifier import pseudo_label_pairs
+from sft_dask.classification.svm import train_svm
 from sft_dask.errors import InputError, suggestion
-from sft_dask.fitting.classifiers import plain_classifier
-from sft_dask.fitting.maps import FittedMap, trial_map
-from sft_dask.fitting.pipeline import learn
-from sft_dask.fitting.settings import ClassifierSettings, FitSettings, RegressorSettings
-from sft_dask.fitting.statistics import Statistics
-from sft_dask.storage.rows import is_missing
-from sft_dask.transfer.svm import train_svm
-from sft_dask.transfer.teacher import teach
+from sft_dask.inputs.statistics import Statistics
+from sft_dask.io.rows import is_missing
+from sft_dask.models.map import FittedMap
+from sft_dask.pipeline.classifier import plain_classifier
+from sft_dask.pipeline.map import trial_map
+from sft_dask.pipeline.stages import learn
+from sft_dask.settings.fit import ClassifierSettings, FitSettings, RegressorSettings
 
 MEANINGS = {
     "soft-agreement": "the source classifier's probability for the label given to each held-out pair",
@@ -70,11 +71,13 @@ def score_name(score: Any, settings: FitSettings, target_varies: bool) -> str:
 
 def source_probabilities(statistics: Statistics) -> np.ndarray:
     """Return what a classifier of the labelled rows says of each pair. No trial's setting reaches it."""
-    return teach(statistics.with_labels().distinct, statistics.evidence.pairs.source).probabilities
+    return pseudo_label_pairs(
+        statistics.with_labels().distinct, statistics.sufficient.pairs.source
+    ).probabilities
 
 
 def target_accuracy(fitted: Any, bench: Bench) -> float:
-    predicted = fitted.label_map().function(bench.statistics.evidence.target_sample.rows)
+    predicted = fitted.label_map().function(bench.statistics.sufficient.target_sample.rows)
     return 100 * float(np.mean((predicted == bench.target_labels)[~is_missing(bench.target_labels)]))
 
 
@@ -105,7 +108,7 @@ def _regression_trial(settings: FitSettings, bench: Bench) -> dict[str, Any]:
     with np.errstate(all="ignore"):
         missed = np.square(verdict.error) / np.square(verdict.deviation)
     if len(known := bench.target_labels):
-        errors = fitted.head(bench.statistics.evidence.target_sample.rows) - known
+        errors = fitted.head(bench.statistics.sufficient.target_sample.rows) - known
         outcome["rmse"] = float(np.sqrt(np.nanmean(errors**2)))
     error = np.mean(missed * np.sqrt(2 / verdict.degrees_of_freedom))
     return outcome | _measures(fitted.map, "expected-r2", 1 - np.mean(missed), error)
@@ -135,11 +138,11 @@ def _held_out(
 ) -> np.ndarray:
     """Return the measure of each pair, by a model that did not see it. One seed gives the same folds."""
     statistics = replace(bench.statistics.under(settings.map), given=None)
-    evidence = statistics.evidence
-    order = np.random.default_rng(settings.map.random_state).permutation(len(evidence.pairs.source))
+    sufficient = statistics.sufficient
+    order = np.random.default_rng(settings.map.random_state).permutation(len(sufficient.pairs.source))
     values: list[np.ndarray] = []
     for held in np.array_split(order, folds):
-        training = replace(statistics, evidence=replace(evidence, pairs=evidence.pairs.without(held)))
+        training = replace(statistics, sufficient=replace(sufficient, pairs=sufficient.pairs.without(held)))
         values.append(measure(settings, training, held, bench))
         if sum(map(len, values)) >= ENOUGH_PAIRS:
             break
@@ -151,19 +154,19 @@ def _soft_agreement(
 ) -> np.ndarray:
     # Probabilities, not labels: a preparation that ruins the source classifier must not gain by it.
     fitted = _classifier(settings, training)
-    predicted = fitted.label_map().function(bench.statistics.evidence.pairs.target[held])
+    predicted = fitted.label_map().function(bench.statistics.sufficient.pairs.target[held])
     return bench.source_probabilities[held, np.searchsorted(fitted.classes, predicted)]
 
 
 def _r2(settings: FitSettings, training: Statistics, held: np.ndarray, bench: Bench) -> np.ndarray:
-    pairs, affine = bench.statistics.evidence.pairs, trial_map(training, settings.map).affine
+    pairs, affine = bench.statistics.sufficient.pairs, trial_map(training, settings.map).affine
     errors = ((affine(pairs.source[held]) - pairs.target[held]) ** 2).sum(axis=1)
     spread = pairs.target.var(axis=0).sum()
     return 1 - errors / spread if spread else np.full(len(held), np.nan)
 
 
 def _partner_rank(settings: FitSettings, training: Statistics, held: np.ndarray, bench: Bench) -> np.ndarray:
-    pairs, affine = bench.statistics.evidence.pairs, trial_map(training, settings.map).affine
+    pairs, affine = bench.statistics.sufficient.pairs, trial_map(training, settings.map).affine
     mapped, targets = affine.target.apply(affine(pairs.source[held])), affine.target.apply(pairs.target[held])
     cosines = mapped @ targets.T / np.maximum(np.linalg.norm(targets, axis=1), 1e-300)
     return 1 / (cosines >= cosines.diagonal()[:, None]).sum(axis=1)

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes
 
-from sft_dask.clusters.context import Resources, current_resources
-from sft_dask.clusters.devices import fitting_on
 from sft_dask.errors import DataWarning, InputError
-from sft_dask.fitting.inputs import Inputs
-from sft_dask.fitting.persistence import MODEL, load_model, save_model
-from sft_dask.fitting.pipeline import Fitted, learn, warn_of_doubts
-from sft_dask.fitting.planning import plan_memory, prepared_width
-from sft_dask.fitting.settings import FitSettings
-from sft_dask.fitting.statistics import Statistics
-from sft_dask.parallel.budget import KILL_SHARE, WORKER_BASE, Solve
-from sft_dask.storage import archive
+from sft_dask.execution.budget import KILL_SHARE, WORKER_BASE, Solve
+from sft_dask.execution.context import Resources, current_resources
+from sft_dask.execution.devices import fitting_on
+from sft_dask.inputs.opening import Inputs
+from sft_dask.inputs.statistics import Statistics
+from sft_dask.io.archives import archive
+from sft_dask.models.persistence import MODEL, Fitted, load_model, save_model
+from sft_dask.pipeline.planning import plan_memory, prepared_width
+from sft_dask.pipeline.stages import learn, warn_of_findings
+from sft_dask.settings.fit import FitSettings
 from sft_dask.sweeps.folder import Folder, key_of
 from sft_dask.sweeps.grid import (
     PREPARATIONS,
@@ -44,7 +44,7 @@ from sft_dask.sweeps.scores import (
     target_accuracy,
 )
 from sft_dask.sweeps.shared_passes import PASSES, Passes
-from sft_dask.sweeps.tasks import ONLY_TASK, Task, sampled_labels, target_labels
+from sft_dask.sweeps.tasks import ONLY_TASK, TransferTask, sampled_labels, target_labels
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Search:
         self,
         settings: FitSettings,
         grid: Any,
-        tasks: Mapping[str, Task],
+        tasks: Mapping[str, TransferTask],
         out: archive.Path,
         *,
         n_random: int | None = None,
@@ -142,7 +142,7 @@ class Search:
         archive.check_free(url, MODEL, overwrite=True)
         statistics = self._statistics(trial.passes)
         model = learn(statistics, configured(self._settings, trial.point))
-        warn_of_doubts(model, statistics)
+        warn_of_findings(model, statistics)
         try:
             save_model(model, url, overwrite=True)
         except InputError as error:
@@ -158,7 +158,7 @@ class Search:
             return None
         return target_accuracy(model, self._bench(trial.passes))
 
-    def _listing(self, tasks: Mapping[str, Task]) -> dict[str, Any]:
+    def _listing(self, tasks: Mapping[str, TransferTask]) -> dict[str, Any]:
         def as_shown(values: Point) -> Point:
             return {name: shown(value) for name, value in values.items()}
 
@@ -169,7 +169,7 @@ class Search:
             "inputs": {name: task.flags for name, task in tasks.items()},
         }
 
-    def _plan(self, name: str, task: Task, base: Any, points: list[Point]) -> Iterator[Trial]:
+    def _plan(self, name: str, task: TransferTask, base: Any, points: list[Point]) -> Iterator[Trial]:
         opened: dict[str, tuple[Inputs, dict[str, str | None], str | None]] = {}
         for point in points:
             settings = configured(base, point)
@@ -192,7 +192,7 @@ class Search:
                 )
 
     def _open(
-        self, name: str, task: Task, settings: FitSettings
+        self, name: str, task: TransferTask, settings: FitSettings
     ) -> tuple[Inputs, dict[str, str | None], str | None]:
         inputs = task.open(settings)
         pairs = inputs.source.paired.n_rows

@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from sft_dask.fitting.inputs import Inputs, Side
-from sft_dask.fitting.needs import LEAST_SAMPLE, Needs
-from sft_dask.fitting.planning import prepared_width
-from sft_dask.fitting.statistics import Statistics, gather_statistics
-from sft_dask.storage.rows import Rows
-from sft_dask.storage.stages import Stages
+from sft_dask.inputs.opening import Inputs, Side
+from sft_dask.inputs.statistics import Statistics
+from sft_dask.io.archives.stages import Stages
+from sft_dask.io.rows import Rows
+from sft_dask.pipeline.planning import prepared_width
+from sft_dask.pipeline.stages import gather_statistics
+from sft_dask.settings.needs import MIN_SAMPLE, Needs
 from sft_dask.sweeps.folder import Folder, key_of
 from sft_dask.sweeps.grid import canonical
 
@@ -29,7 +30,7 @@ class Passes:
         labelled, labels, source, target, paired_source, paired_target = marks.values()
         of_source = _preparation(inputs.source, [labelled, source] if labelled or source else [paired_source])
         of_target = _preparation(inputs.target, [None, target] if target else [paired_target])
-        pair_seed = self.seed if inputs.source.paired.n_rows > LEAST_SAMPLE else None
+        pair_seed = self.seed if inputs.source.paired.n_rows > MIN_SAMPLE else None
         given = inputs.source.labelled
         self.keys = {
             "source_preparation": key_of("preparation", of_source),

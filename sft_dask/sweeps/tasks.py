@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 
 from sft_dask.errors import InputError, suggestion
-from sft_dask.fitting.inputs import Inputs, open_inputs
-from sft_dask.fitting.settings import FitSettings
-from sft_dask.fitting.statistics import Statistics
-from sft_dask.storage.aligning import match_labels
-from sft_dask.storage.inputs import open_column
-from sft_dask.storage.labels import missing_labels, read_with_gaps
-from sft_dask.storage.readers.base import ranges
-from sft_dask.storage.readers.taken import take_column
-from sft_dask.storage.rows import Column, Rows
-from sft_dask.storage.values import Values, open_values
+from sft_dask.inputs.opening import Inputs, open_inputs
+from sft_dask.inputs.statistics import Statistics
+from sft_dask.io.aligning import match_labels
+from sft_dask.io.inputs import open_column
+from sft_dask.io.labels import missing_labels, read_with_gaps
+from sft_dask.io.readers.base import ranges
+from sft_dask.io.readers.taken import take_column
+from sft_dask.io.rows import Column, Rows
+from sft_dask.io.values import Values, open_values
+from sft_dask.settings.fit import FitSettings
 
 ONLY_TASK = ""
 
 
 @dataclass(frozen=True)
-class Task:
+class TransferTask:
     """`data` and `names` are those of `open_inputs`, with "target_labels" as one more role.
 
     `flags` has the flags of `sft-dask fit` that give the same inputs, if any can.
@@ -79,7 +79,7 @@ def target_labels(inputs: Inputs) -> Column | None:
 
 def sampled_labels(column: Column, statistics: Statistics) -> np.ndarray:
     """Return the labels of the statistics' sample of the target. A missing one is empty text or NaN."""
-    index = statistics.evidence.target_sample.index
+    index = statistics.sufficient.target_sample.index
     missing = missing_labels(column)
     if isinstance(column, Values):
         known = np.ones(len(index), bool) if missing is None else ~missing[index]

@@ -140,7 +140,7 @@ def test_bad_input_exits_2_without_a_traceback_or_leftovers(paths, tmp_path, cap
 
 
 def test_an_unreachable_scheduler_is_named(paths, capsys, monkeypatch):
-    monkeypatch.setattr("sft_dask.clusters.starting.CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("sft_dask.execution.clusters.starting.CONNECT_SECONDS", 0.5)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"

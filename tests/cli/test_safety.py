@@ -12,8 +12,8 @@ from processes import HOLDER, Programs
 
 from sft_dask import SparseFeatureTransformer, StorageError, TransferClassifier, load, moments, sweep
 from sft_dask.cli.main import run
+from sft_dask.io.stores import guard
 from sft_dask.progress import Progress, reporting_to
-from sft_dask.storage import guard
 
 TASK = synthetic()
 FIT = [*flags({name: f"{name}.zarr" for name in TASK}), "--refine", "false"]
@@ -83,7 +83,7 @@ def test_an_input_that_changes_leaves_no_output(command, capsys, monkeypatch):
             chunk.write_bytes(chunk.read_bytes())
         return version
 
-    monkeypatch.setattr("sft_dask.storage.origins.watch", watch_and_change)
+    monkeypatch.setattr("sft_dask.io.origins.watch", watch_and_change)
     words, out = COMMANDS[command]
     assert run([*words, "--out", out]) == 2
     assert "changed while it was being read" in capsys.readouterr().err

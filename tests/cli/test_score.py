@@ -46,7 +46,7 @@ def test_the_counts_are_those_of_scikit_learn_whatever_the_chunks(model, tmp_pat
 def test_the_table_has_a_row_for_each_class_and_no_control_character(
     model, table, capsys, monkeypatch, columns, heading
 ):
-    monkeypatch.setattr(confusion, "MOST_COLUMNS", columns)
+    monkeypatch.setattr(confusion, "MAX_COLUMNS", columns)
     assert run(["score", model, table, "--label-column", "kind"]) == 0
     text = capsys.readouterr().out
     assert f"Accuracy: {load(model).score(TASK['target'], TRUTH):.1%} of 200 rows" in text

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sft_dask import SparseFeatureTransformer, TransferClassifier, load, sweep
 from sft_dask.cli.main import run
 from sft_dask.cli.sweeping import parse_grid
-from sft_dask.clusters.context import in_process
+from sft_dask.execution.context import in_process
 from sft_dask.sweeps.grid import Range
 
 TASK = synthetic(n=150)

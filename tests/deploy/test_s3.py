@@ -20,18 +20,18 @@ from relay import Relay
 from sft_dask import SparseFeatureTransformer, StorageError, TransferClassifier, load, moments, save
 from sft_dask.cli.fitting import FitRun
 from sft_dask.cli.main import run
-from sft_dask.clusters.context import in_process
 from sft_dask.errors import PathError
+from sft_dask.execution.context import in_process
+from sft_dask.io.archives import archive
+from sft_dask.io.inputs import open_rows
+from sft_dask.io.stores.destinations import check_output, clear_store
+from sft_dask.io.stores.guard import guarding
+from sft_dask.io.stores.locations import files_under, filesystem, listing, zarr_store
+from sft_dask.io.stores.locks import RENEWAL_SECONDS
+from sft_dask.io.stores.s3 import PatientS3
+from sft_dask.io.writers.outputs import write_blocks
 from sft_dask.progress import Progress, reporting_to
 from sft_dask.solver.state import SEGMENT
-from sft_dask.storage import archive
-from sft_dask.storage.destinations import check_output, clear_store
-from sft_dask.storage.guard import guarding
-from sft_dask.storage.inputs import open_rows
-from sft_dask.storage.locations import files_under, filesystem, listing, zarr_store
-from sft_dask.storage.locks import RENEWAL_SECONDS
-from sft_dask.storage.outputs import write_blocks
-from sft_dask.storage.s3 import PatientS3
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 TASK = synthetic()
@@ -299,7 +299,7 @@ def test_a_lease_ends_and_its_stalled_holder_then_writes_nothing(programs, tmp_p
     holder = programs.start("holder", sys.executable, "-c", HOLDER, url := "s3://study/stalled.npy")
     programs.until("holder", lambda: "held" in programs.log("holder"), "it held the output")
     holder.send_signal(signal.SIGSTOP)
-    monkeypatch.setattr("sft_dask.storage.locks.LEASE_SECONDS", RENEWAL_SECONDS + 1)
+    monkeypatch.setattr("sft_dask.io.stores.locks.LEASE_SECONDS", RENEWAL_SECONDS + 1)
     with guarding(url, patience=PATIENCE):
         write_blocks(url, [np.eye(2)], 2)
     (tmp_path / "finish").touch()
@@ -359,7 +359,7 @@ def test_folder_markers_are_neither_data_nor_in_the_way():
 
 @pytest.mark.parametrize("name", ["cut.zarr", "cut.npy"])
 def test_a_body_that_is_cut_is_read_again(relay, name, monkeypatch):
-    monkeypatch.setattr("sft_dask.storage.s3.LONGEST_PAUSE", 0.01)
+    monkeypatch.setattr("sft_dask.io.stores.s3.LONGEST_PAUSE", 0.01)
     write_blocks(f"s3://study/{name}", [TASK["source"]], len(TASK["source"]))
     relay.cuts = 12  # more than s3fs tries by itself
     np.testing.assert_array_equal(read(f"s3://study/{name}"), TASK["source"])

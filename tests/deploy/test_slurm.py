@@ -15,9 +15,9 @@ from processes import SFT_DASK, answers, listening, shell, until
 
 from sft_dask import SparseFeatureTransformer, load
 from sft_dask.cli.main import run
-from sft_dask.clusters.context import in_process, workers_of
-from sft_dask.clusters.starting import running_on
 from sft_dask.errors import ClusterError
+from sft_dask.execution.clusters.starting import running_on
+from sft_dask.execution.context import in_process, workers_of
 
 TASK = synthetic()
 SMALL = {"maximum_jobs": 2, "cores": 1, "processes": 1, "memory": "1GB"}
@@ -123,7 +123,7 @@ def test_an_interrupt_cancels_running_and_pending_jobs(config, programs, tmp_pat
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_workers_stay_for_the_solver_leave_when_idle_and_return_for_work(config, tmp_path, monkeypatch):
-    monkeypatch.setattr("sft_dask.clusters.fleet.QUEUE_SECONDS", 0.5)
+    monkeypatch.setattr("sft_dask.execution.clusters.fleet.QUEUE_SECONDS", 0.5)
     (folder := tmp_path / "Ann's study").mkdir()
     monkeypatch.chdir(folder)
     section = SMALL | {"kind": "slurm", "interface": "lo", "idle_timeout": "1s"}
@@ -153,7 +153,7 @@ def test_workers_stay_for_the_solver_leave_when_idle_and_return_for_work(config,
 
 
 def test_an_ended_job_is_replaced_for_as_long_as_the_queue_allows(config, tmp_path, monkeypatch):
-    monkeypatch.setattr("sft_dask.clusters.fleet.QUEUE_SECONDS", 0.5)
+    monkeypatch.setattr("sft_dask.execution.clusters.fleet.QUEUE_SECONDS", 0.5)
     section = SMALL | {"kind": "slurm", "interface": "lo", "maximum_jobs": 1, "nanny": False}
     with pytest.raises(ClusterError, match="invalid partition"), running_on({"cluster": section}) as client:
         [first] = workers_of(client)
@@ -173,7 +173,7 @@ def test_an_ended_job_is_replaced_for_as_long_as_the_queue_allows(config, tmp_pa
     ],
 )
 def test_jobs_that_cannot_start_end_the_run(config, tmp_path, capsys, monkeypatch, line, message):
-    monkeypatch.setattr("sft_dask.clusters.fleet.QUEUE_SECONDS", 0.5)
+    monkeypatch.setattr("sft_dask.execution.clusters.fleet.QUEUE_SECONDS", 0.5)
     config.write_text(f"{config.read_text()}\n{line}\n")
     assert run(["sweep", "--config", str(config)]) == 1
     assert message in capsys.readouterr().err

@@ -18,10 +18,10 @@ from processes import PATIENCE, SFT_DASK, answers, is_gone, shell, until
 from sft_dask import SparseFeatureTransformer, load
 from sft_dask.cli.launching import DRIVER
 from sft_dask.cli.main import run
-from sft_dask.clusters.context import in_process, workers_of
-from sft_dask.clusters.detached import status_of
-from sft_dask.clusters.starting import connect
-from sft_dask.storage import archive
+from sft_dask.execution.clusters.detached import status_of
+from sft_dask.execution.clusters.starting import connect
+from sft_dask.execution.context import in_process, workers_of
+from sft_dask.io.archives import archive
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 HOSTS = {"head": "10.77.0.10", "left": "10.77.0.11", "right": "10.77.0.12"}
@@ -81,7 +81,7 @@ def test_only_the_authoritys_certificates_are_accepted(
 
     stranger = identity | {"tls_cert": f"{tmp_path}/stranger.pem", "tls_key": f"{tmp_path}/stranger.key"}
     assert run(["status", *flags(identity)]) == 0
-    monkeypatch.setattr("sft_dask.clusters.starting.CONNECT_SECONDS", 1)
+    monkeypatch.setattr("sft_dask.execution.clusters.starting.CONNECT_SECONDS", 1)
     for settings, message in [
         (stranger, "One authority must have signed"),
         ({"scheduler": ADDRESS}, "needs a certificate"),

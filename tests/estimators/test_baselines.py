@@ -7,9 +7,9 @@ from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.svm import LinearSVC
 
 from sft_dask import BaselineClassifier, InputError
-from sft_dask.transfer import baselines
-from sft_dask.transfer.baselines import BASELINES
-from sft_dask.transfer.svm import SVM_C, train_svm
+from sft_dask.baselines import methods as baselines
+from sft_dask.baselines.methods import BASELINES
+from sft_dask.classification.svm import SVM_C, train_svm
 
 TASK = synthetic(n=150)
 

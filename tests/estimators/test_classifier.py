@@ -8,7 +8,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, LinearSVC
 
 from sft_dask import DataWarning, SparseFeatureTransformer, TransferClassifier, load, moments
-from sft_dask.fitting import needs
+from sft_dask.settings import needs
 
 NAMES = np.array(["007", "=A1", "b c"])
 

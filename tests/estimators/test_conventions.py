@@ -23,7 +23,7 @@ from sft_dask import (
     TransferClassifier,
     TransferRegressor,
 )
-from sft_dask.transfer import given_classifiers
+from sft_dask.classification import user_classifiers as given_classifiers
 
 TASK = synthetic(n=150, target_width=12)
 DATA = {"X_target": TASK["target"], "paired": (TASK["paired_source"], TASK["paired_target"])}

@@ -25,7 +25,7 @@ from sft_dask import (
     load,
     moments,
 )
-from sft_dask.fitting import needs
+from sft_dask.settings import needs
 
 LAB = laboratory(columns=[0, 1], shift=2.0)
 ONE = laboratory(shift=2.0)
@@ -133,7 +133,7 @@ def test_a_stored_model_answers_alike(fitted, tmp_path):
 
 
 def test_streamed_statistics_on_workers_give_the_fit_in_memory(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(needs, "LEAST_SAMPLE", 100)
+    monkeypatch.setattr(needs, "MIN_SAMPLE", 100)
     monkeypatch.setattr(needs.bounded_rows, "__defaults__", (100, 1))
     task = unrelated(n=3000, n_pairs=500)
     y = np.column_stack([task.y, -task.y])

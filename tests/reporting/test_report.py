@@ -67,9 +67,9 @@ def test_drivers_are_ranked_by_effect_and_not_by_the_units_of_a_weight():
 
 
 def test_the_picture_puts_each_mapped_class_on_its_target_class():
-    picture = fit_classifier(TransferClassifier(), synthetic()).result_.map.picture
+    projection = fit_classifier(TransferClassifier(), synthetic()).result_.map.projection
     for code in range(3):
-        gap = picture.source[picture.source_codes == code].mean(0) - picture.target[
-            picture.target_codes == code
+        gap = projection.source[projection.source_codes == code].mean(0) - projection.target[
+            projection.target_codes == code
         ].mean(0)
-        assert np.linalg.norm(gap) < 0.2 * picture.target.std()
+        assert np.linalg.norm(gap) < 0.2 * projection.target.std()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sft_dask.core.fast_steps import Reading
 from sft_dask.solver.controls import Controls
+from sft_dask.solver.fast_steps import Reading
 
 
 def test_momentum_keeps_building_along_a_valley_where_dropping_it_gains_nothing():

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from problems import matrices, standardised, synthetic
 
-from sft_dask.core.columns import split
-from sft_dask.core.curvature import Curvature
-from sft_dask.core.problem import Problem
-from sft_dask.core.sketch import sketch
-from sft_dask.parallel.blocks import ClusterExecutor
+from sft_dask.execution.blocks import ClusterExecutor
 from sft_dask.solver import inversion
+from sft_dask.solver.columns import split
+from sft_dask.solver.curvature import Curvature
 from sft_dask.solver.executor import Blocks, Executor
+from sft_dask.solver.problem import Problem
+from sft_dask.solver.sketch import sketch
 from sft_dask.solver.solve import Settings, solve
 
 
@@ -57,7 +57,7 @@ def test_a_sketch_changes_neither_the_answer_nor_the_reported_figures(monkeypatc
     assert found.objective == pytest.approx(oracle.objective(found.mapping, *arguments), rel=1e-9)
     assert found.residual == pytest.approx(oracle.residual(found.mapping, *arguments), rel=1e-6)
     assert (np.diff([step.objective for step in found.history]) < 1e-5 * found.objective).all()
-    monkeypatch.setattr("sft_dask.core.sketch.MOST_ERROR", 0)
+    monkeypatch.setattr("sft_dask.solver.sketch.MAX_ERROR", 0)
     assert found.objective == pytest.approx(solve(problem, Settings(tol=2e-4)).objective, rel=1e-4)
 
 

@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso
 
 from sft_dask import SparseFeatureTransformer
-from sft_dask.core.columns import has_thin_curvature
+from sft_dask.solver.columns import has_thin_curvature
 
 
 def exact(**parameters):
@@ -136,7 +136,7 @@ def test_a_wide_source_converges_to_the_same_objective_with_a_thin_curvature(mon
         task[name] = task[name] * np.logspace(-1, 1, 400)
     assert has_thin_curvature(400, 20, 40)
     thin = fit_map(exact(scaling=scaling, tol=1e-5), task)
-    monkeypatch.setattr("sft_dask.core.columns.has_thin_curvature", lambda *_: False)
+    monkeypatch.setattr("sft_dask.solver.columns.has_thin_curvature", lambda *_: False)
     dense = fit_map(exact(scaling=scaling, tol=1e-5), task)
     assert thin.converged_
     assert thin.objective_ == pytest.approx(dense.objective_, rel=1e-3)

@@ -21,8 +21,8 @@ from sft_dask import (
     sweep,
 )
 from sft_dask.errors import ClusterError, PathError
-from sft_dask.fitting.settings import MapSettings
-from sft_dask.storage.readers.zarr_arrays import ZarrReader
+from sft_dask.io.readers.zarr_arrays import ZarrReader
+from sft_dask.settings.fit import MapSettings
 from sft_dask.sweeps import outcome, search
 from sft_dask.sweeps.grid import Range, search_points
 

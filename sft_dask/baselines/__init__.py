@@ -1,0 +1,1 @@
+"""The classic methods that the sparse map is compared with."""

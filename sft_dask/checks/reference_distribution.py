@@ -1,0 +1,198 @@
+"""Where the rows of a fit lie, and whether other rows lie there too.
+
+One class or one row may be far from the mean of the data, but it is always close to some of its rows. So a
+new row is measured against its own nearest neighbours among them, as in the local outlier factor.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sft_dask.numerics.resampling import subsample
+from sft_dask.stats.moments import Moments
+from sft_dask.stats.outliers import Fence
+
+MIN_ROWS = 12
+ROWS, MAX_VALUES = (600, 1500), 2**20
+"""The fewest and the most rows that an extent is taken from, and the most values between those."""
+SHAPING_ROWS = 300
+AXES = 16
+NOISE = 0.01
+"""The least variance of any direction, as a share of the mean one, so that a slight drift is no fault."""
+RARE = 1.5
+"""One row is out when a ratio is this many times what 1 in 200 of the fit's rows reach."""
+MAJORITY = 0.7
+"""The share of the rows that must be out, for the fault to be that of the data and not of some rows."""
+SEVERAL = 8
+WILD = 100.0
+"""Where only moments are known, an outlier is this many deviations out, on average over its columns."""
+
+
+@dataclass(frozen=True)
+class ColumnMoments:
+    """The mean and the deviation of each column over `count` rows. Moments tell no more of an extent."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+    count: int
+
+    @classmethod
+    def of(cls, moments: Moments) -> ColumnMoments:
+        return cls(moments.mean, np.sqrt(moments.covariance.diagonal()), moments.count)
+
+    @cached_property
+    def varies(self) -> np.ndarray:
+        return self.deviation > 1e-12 * np.abs(self.mean)
+
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """Return the deviations, with the largest standing in for those of constant columns."""
+        return np.where(self.varies, self.deviation, self.deviation.max() if self.varies.any() else np.inf)
+
+    @cached_property
+    def fence(self) -> Fence:
+        return Fence(self.mean, self.unit, WILD * (1 + 20 / self.count))
+
+
+@dataclass(frozen=True)
+class ReferenceDistribution:
+    """Rows are scaled by `fence`, and then have coordinates along `axes`, and a remainder off them.
+
+    A row has three ratios, each about 1 if it belongs: its squared distance from its neighbours over theirs
+    from their own, its squared remainder over theirs, and the inverse of that.
+    """
+
+    fence: Fence
+    column_moments: ColumnMoments
+    low: np.ndarray  # bounds on each scaled column
+    high: np.ndarray
+    narrowest: np.ndarray  # the least deviation of each scaled column over several rows
+    axes: np.ndarray  # (d, k), orthonormal
+    axis_deviations: np.ndarray  # (k,), which divide the coordinates
+    points: np.ndarray  # (m, k): the coordinates of some rows of the fit
+    sizes: np.ndarray  # (m, 2): their mean squared distance from their neighbours, and their remainder
+    least_remainder: float
+    rare: np.ndarray  # (3,): the ratios that a sound row seldom reaches
+    neighbours: int = 5
+
+    @classmethod
+    def of(cls, sample: np.ndarray, n_rows: int = 0) -> ReferenceDistribution | None:
+        """Return the extent of the `n_rows` rows that `sample` stands for, or None if it shows none."""
+        rows = sample[subsample(len(sample), int(np.clip(MAX_VALUES // sample.shape[1], *ROWS)))]
+        fence, distances = Fence.around(rows).limited(rows, n_rows)
+        if (outside := distances > fence.limit).any():
+            rows = rows[~outside]
+        with np.errstate(over="ignore", invalid="ignore"):
+            scaled = fence.scaled(rows).astype(np.float32, copy=False)
+            lengths = np.vecdot(scaled, scaled).astype(np.float64)
+            # A row's own copy would be a nearer neighbour than any new row has.
+            keys = np.vecdot(scaled, np.sqrt(2 + np.arange(rows.shape[1], dtype=np.float32)))
+        distinct = np.sort(np.unique(keys, return_index=True)[1])
+        if len(distinct) < MIN_ROWS or not np.isfinite(lengths).all():
+            return None
+        # Rows that shaped the axes lie nearer to them than new ones will, so the others set the sizes.
+        shaping = np.zeros(len(distinct), bool)
+        shaping[subsample(len(distinct), min(len(distinct) // 2, SHAPING_ROWS))] = True
+        axes = _leading_axes(scaled[distinct[shaping]])
+        along, floor = (scaled @ axes)[distinct].astype(np.float64), NOISE * float(lengths.mean())
+        remainders = np.maximum(lengths[distinct] - np.einsum("ij,ij->i", along, along), 0) + floor
+        remainders[shaping] *= np.median(remainders[~shaping]) / np.median(remainders[shaping])
+        deviations = np.sqrt(np.mean(along[~shaping] ** 2, axis=0) + floor / rows.shape[1])
+        points = (along / deviations).astype(np.float32)
+        near, squares = _neighbours(points, points, _half_squares(points), cls.neighbours + 1)
+        sizes = np.stack([squares.sum(axis=1) / cls.neighbours + 1e-3 * len(deviations), remainders], axis=1)
+        usual = (sizes[near].sum(axis=1) - sizes) / cls.neighbours
+        slack = 1 + 20 / len(distinct)  # few rows say little of where the ends are
+        ends = fence.scaled(np.stack([sample.min(axis=0), sample.max(axis=0)]).astype(np.float64))
+        room = slack * np.maximum(1, (ends[1] - ends[0]) / 8)
+        column_moments = ColumnMoments(
+            fence.centre + fence.unit * scaled.mean(axis=0), fence.unit * scaled.std(axis=0), len(rows)
+        )
+        return cls(
+            fence,
+            column_moments,
+            ends[0] - room,
+            ends[1] + room,
+            _narrowest(scaled[:: -(-len(scaled) // SHAPING_ROWS)]),
+            axes,
+            deviations,
+            points,
+            sizes,
+            floor,
+            RARE * slack * np.quantile(_three(sizes / usual)[~shaping], 0.995, axis=0),
+        )
+
+    @cached_property
+    def _half_squares(self) -> np.ndarray:
+        return _half_squares(self.points)
+
+    @cached_property
+    def _wide_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Among thousands of columns, a sound row often sets a record in one."""
+        room = 3 * (self.high - self.low)
+        return self.low - room, self.high + room
+
+    def ratios(self, scaled: np.ndarray) -> np.ndarray:
+        """Return the three ratios of each scaled row."""
+        scaled = scaled.astype(np.float32, copy=False)
+        along = scaled @ self.axes
+        remainders = np.vecdot(scaled, scaled) - np.vecdot(along, along)
+        points = (along / self.axis_deviations).astype(np.float32)
+        near, squares = _neighbours(points, self.points, self._half_squares, self.neighbours)
+        sizes = self.sizes[near].sum(axis=1)
+        sizes[:, 0] = squares.sum(axis=1) / sizes[:, 0]
+        sizes[:, 1] = self.neighbours * (np.maximum(remainders, 0) + self.least_remainder) / sizes[:, 1]
+        return _three(sizes)
+
+    def stray_columns(self, scaled: np.ndarray) -> np.ndarray:
+        """Return the columns that are out of their range in most rows, or that have lost their spread."""
+        low, high = (self.low, self.high) if len(scaled) >= SEVERAL else self._wide_bounds
+        out = (scaled < low) | (scaled > high)
+        columns = out[0] if len(scaled) == 1 else out.sum(axis=0) > MAJORITY * len(scaled)
+        if len(scaled) >= SEVERAL and len(np.unique(scaled.sum(axis=1))) >= SEVERAL:
+            columns |= scaled.std(axis=0) < self.narrowest
+        return columns.nonzero()[0]
+
+
+def _three(ratios: np.ndarray) -> np.ndarray:
+    return np.concatenate([ratios, 1 / ratios[:, 1:]], axis=1)
+
+
+def _half_squares(points: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", points, points) / 2
+
+
+def _neighbours(
+    points: np.ndarray, others: np.ndarray, half_squares: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions of each point's nearest others, and their squared distances."""
+    closeness = points @ others.T
+    closeness -= half_squares
+    if len(points) == 1:
+        near = closeness.argpartition(-count, axis=1)[:, -count:]
+    else:  # a few passes of argmax are far quicker than a partition of each row
+        near, rows = np.empty((len(points), count), np.intp), np.arange(len(points))
+        for rank in range(count):
+            near[:, rank] = closeness.argmax(axis=1)
+            closeness[rows, near[:, rank]] = -np.inf
+    gaps = others[near] - points[:, None]
+    return near, (gaps * gaps).sum(axis=2)
+
+
+def _leading_axes(rows: np.ndarray) -> np.ndarray:
+    """Return the directions of most energy, by a randomised SVD."""
+    width = rows.shape[1]
+    count = min(AXES, width, len(rows) // 2)
+    basis = np.random.default_rng(0).standard_normal((width, min(count + 4, width)), rows.dtype)
+    for _ in range(2):
+        basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
+    return basis @ np.linalg.svd(rows @ basis, full_matrices=False)[2][:count].T
+
+
+def _narrowest(scaled: np.ndarray) -> np.ndarray:
+    """Return a quarter of the shortest range that holds a twentieth of the rows: 0 for a column with ties."""
+    span, ordered = max(4, len(scaled) // 20), np.sort(scaled, axis=0)
+    return (ordered[span:] - ordered[:-span]).min(axis=0) / 4

@@ -1,0 +1,232 @@
+"""Check what a verdict assumes: that the pairs are distinct objects, drawn from the same data as the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sft_dask.checks.coverage import Coverage, MissedClasses
+from sft_dask.checks.differences import (
+    A_SAMPLE,
+    ANY_PART,
+    PROJECTED,
+    PROJECTIONS_OWN,
+    Difference,
+    find_difference,
+)
+from sft_dask.checks.duplicates import first_copies
+from sft_dask.checks.id_columns import shared_id_column
+from sft_dask.checks.outlier_passes import Sifted
+from sft_dask.checks.reference_distribution import ColumnMoments, ReferenceDistribution
+from sft_dask.io.readers.base import some
+from sft_dask.io.rows import Rows
+from sft_dask.numerics.resampling import subsample
+from sft_dask.preprocessing.external import is_projected
+from sft_dask.stats.classes import ClassMeans
+from sft_dask.stats.moments import Moments
+from sft_dask.stats.sampling import Sample
+from sft_dask.stats.summary import Pairs, SufficientStatistics, Summary
+
+PROBE_ROWS = 200
+MANY_REPEATS = 0.1
+"""The share of repeated rows from which the user is told. Fewer are left out in silence."""
+SAMPLE_HOLDS = 0.7
+"""If a sample of the pairs has a copy of this share of them, it stands in for them all."""
+UNCOVERED = 0.45
+"""The share of the target with no pair near, from which the user is told. Skewed classes give less."""
+NAMED_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A warning, and the share of the target for which held-out pairs therefore do not speak."""
+
+    text: str
+    unchecked: float = 0.0
+
+
+@dataclass(frozen=True)
+class Screening:
+    """`outliers` has a sentence on each input that has any, and `coverage` is of the target by the pairs.
+
+    Labelled target rows that are unlike the target, as `unlike_labels` says, cannot speak for it.
+    """
+
+    outliers: tuple[str, ...] = ()
+    others: tuple[Finding, ...] = ()
+    coverage: Coverage | None = None
+    unlike_labels: bool = False
+
+    def findings(self, outliers_kept: bool) -> tuple[Finding, ...]:
+        if outliers_kept:
+            ending = "Explicit weights let outliers spoil the scaling. Remove them, or use gamma='auto'"
+        else:
+            ending = "Outliers are left out of the fit. Check the values and their units"
+        return *(Finding(f"{text}. {ending}", float(outliers_kept)) for text in self.outliers), *self.others
+
+
+def screen(
+    pairs: Sifted[Pairs], paired: tuple[Rows, Rows], read: Mapping[str, Sifted[Summary]], thorough: bool
+) -> tuple[
+    SufficientStatistics, SufficientStatistics | None, Screening, list[ReferenceDistribution | ColumnMoments]
+]:
+    """Return the evidence to learn from, the same as given if that differs, the doubts, and both extents.
+
+    `read` has any of "labelled", "source", "target" and "labelled_target". A fit that is not `thorough` holds
+    no pairs out, and is so quick that it can afford to compare moments only.
+    """
+    kept = {role: sifted.kept for role, sifted in read.items() if role != "labelled_target"}
+    references = {role: _reference(summary, thorough) for role, summary in kept.items()}
+    distinct, findings = (
+        _distinct_pairs(pairs.kept, paired, kept, references) if thorough else (pairs.kept, [])
+    )
+    sufficient, given = _sufficient(distinct, paired, kept, thorough), None
+    outliers = (*pairs.found, *(text for sifted in read.values() for text in sifted.found))
+    if outliers or distinct is not pairs.given:
+        with_all = {role: replace(kept[role], moments=read[role].given.moments) for role in kept}
+        given = _sufficient(pairs.given, paired, with_all, thorough)
+
+    findings += _ids_as_features(distinct, paired, sum(summary.moments.count for summary in kept.values()))
+    for role, reference in references.items():
+        side = int(role == "target")
+        findings += _compare((distinct.source, distinct.target)[side], paired[side], read[role], reference)
+    of_target, coverage = references.get("target") or _reference(sufficient.target, thorough), None
+    if "target" in read and isinstance(of_target, ReferenceDistribution):
+        coverage = Coverage.of(of_target, distinct.target)
+    if coverage and coverage.uncovered > max([UNCOVERED, *(finding.unchecked for finding in findings)]):
+        text = (
+            f"About {coverage.uncovered:.0%} of the rows of {read['target'].name} have no pair near them, so "
+            "the verdict does not speak for those. Add pairs from all of the data"
+        )
+        findings.append(Finding(text, coverage.uncovered))
+    difference = None
+    if (known := read.get("labelled_target")) and known.kept.sample:
+        # These may be of one class, or of a new one, so they need only be a part of the target.
+        rows, whole = known.kept.sample.rows, read["target"].name if "target" in read else paired[1].name
+        bars = PROJECTED if is_projected(paired[1]) else ANY_PART
+        difference = find_difference(
+            rows[subsample(len(rows), PROBE_ROWS)], of_target, paired[1].feature_names, bars
+        )
+        findings += [_unlike(difference, (known.name, whole), difference.share)] if difference else []
+    of_source = (
+        references.get("source") or references.get("labelled") or _reference(sufficient.source, thorough)
+    )
+    screening = Screening(outliers, tuple(findings), coverage, unlike_labels=difference is not None)
+    return sufficient, given, screening, [of_source, of_target]
+
+
+def _sufficient(
+    pairs: Pairs, paired: tuple[Rows, Rows], read: Mapping[str, Summary], sampled: bool
+) -> SufficientStatistics:
+    """The pairs stand for a domain that has no other rows."""
+
+    def own(moments: Moments, rows: np.ndarray) -> Summary:
+        return Summary(moments, Sample(np.arange(len(rows)), rows))
+
+    summaries = {
+        role: summary if sampled or role == "labelled" else Summary(summary.moments)
+        for role, summary in read.items()
+    }
+    labelled, source, target = map(summaries.get, ("labelled", "source", "target"))
+    if labelled and source:
+        source = replace(source, moments=labelled.moments + source.moments)
+    return SufficientStatistics(
+        source or labelled or own(pairs.source_moments(paired[0].feature_names), pairs.source),
+        target or own(pairs.target_moments(paired[1].feature_names), pairs.target),
+        pairs,
+    )
+
+
+def _distinct_pairs(
+    pairs: Pairs,
+    paired: tuple[Rows, Rows],
+    read: Mapping[str, Summary],
+    references: Mapping[str, ReferenceDistribution | ColumnMoments],
+) -> tuple[Pairs, list[Finding]]:
+    """Keep the first copy of each pair."""
+
+    def others(rows: np.ndarray, role: str) -> np.ndarray | None:
+        """Rows that are unlike the pairs are far from them all, so any two pairs would pass for copies."""
+        sample = read[role].sample if role in read and not is_projected(paired[role == "target"]) else None
+        probe = rows[subsample(len(rows), PROBE_ROWS)]
+        return sample.rows if sample and not find_difference(probe, references[role], bars=A_SAMPLE) else None
+
+    of_source = others(pairs.source, "labelled" if "labelled" in read else "source")
+    first = first_copies([pairs.source, pairs.target], [of_source, others(pairs.target, "target")])
+    kept, copies = np.unique(first, return_counts=True)
+    if len(kept) == len(first):
+        return pairs, []
+    # As Good and Turing have it, the pairs that a sample holds once tell how many it lacks.
+    lacking = np.sum(copies == 1) / len(first) * (1 - len(first) / pairs.count)
+    joint = pairs.joint if lacking > 1 - SAMPLE_HOLDS else None
+    repeats = np.flatnonzero(first != np.arange(len(first)))
+    example = f", such as row {repeats[0]} of row {first[repeats[0]]}" if len(first) == pairs.count else ""
+    text = (
+        f"{len(repeats):,} of {len(first):,} pairs are repeats, exactly or nearly{example}. A repeat cannot "
+        f"test its own copy, so the verdict counts {len(kept):,} pairs. Only new objects would add to them"
+    )
+    distinct = Pairs(pairs.source[kept], pairs.target[kept], joint)
+    return distinct, [Finding(text)] * (len(repeats) >= MANY_REPEATS * len(first))
+
+
+def _ids_as_features(pairs: Pairs, paired: tuple[Rows, Rows], n_unpaired: int) -> list[Finding]:
+    if (column := shared_id_column(pairs.source, pairs.target, pairs.count + n_unpaired)) is None:
+        return []
+    names = paired[0].feature_names
+    text = (
+        f"Column {names[column] if names else column!r} of {paired[0].name} looks like ids: it "
+        f"gives each pair a whole number of its own, and {paired[1].name} has the same numbers. It is used "
+        "as a feature. Name it with --id-column (in Python, Input(data, id_column=...)), or leave it out"
+    )
+    return [Finding(text, 1.0)]
+
+
+def _reference(summary: Summary, thorough: bool) -> ReferenceDistribution | ColumnMoments:
+    reference = (
+        ReferenceDistribution.of(summary.sample.rows, summary.moments.count)
+        if thorough and summary.sample
+        else None
+    )
+    return reference or ColumnMoments.of(summary.moments)
+
+
+def _compare(
+    pairs: np.ndarray, paired: Rows, other: Sifted[Summary], reference: ReferenceDistribution | ColumnMoments
+) -> list[Finding]:
+    """Compare one side of the pairs with that side's other rows."""
+    names, which, summary = paired.feature_names, (paired.name, other.name), other.kept
+    forward, backward = (PROJECTED, PROJECTIONS_OWN) if is_projected(paired) else (A_SAMPLE, ANY_PART)
+    difference = find_difference(pairs[subsample(len(pairs), PROBE_ROWS)], reference, names, forward)
+    unchecked = difference.share if difference else 0.0
+    # Rows in the wrong units may spread so widely that the pairs lie among them.
+    of_pairs = (
+        ReferenceDistribution.of(pairs[subsample(len(pairs), 2 * PROBE_ROWS)])
+        if isinstance(reference, ReferenceDistribution)
+        else None
+    )
+    if of_pairs and summary.sample:
+        rows = summary.sample.rows
+        if reverse := find_difference(rows[subsample(len(rows), PROBE_ROWS)], of_pairs, names, backward):
+            difference, which, unchecked = reverse, which[::-1], max(unchecked, reverse.share)
+    return [_unlike(difference, which, unchecked)] if difference else []
+
+
+def _unlike(difference: Difference, which: tuple[str, ...], unchecked: float) -> Finding:
+    rows_of = "The rows" if difference.share == 1 else f"About {difference.share:.0%} of the rows"
+    text = f"{rows_of} of {which[0]} are unlike those of {which[1]}, so the answers may be wrong"
+    return Finding(f"{text}: {difference.text}", unchecked)
+
+
+def missed_classes(
+    found: np.ndarray, classes: ClassMeans, coverage: Coverage | None
+) -> tuple[tuple[object, ...], list[Finding]]:
+    """Return the classes that the pairs miss, given the code that each pair is `found` to have."""
+    missed = MissedClasses.of(found, classes.counts, coverage)
+    labels = tuple(classes.labels[missed.codes].tolist())
+    text = (
+        f"{len(labels):,} of the {len(classes.labels):,} classes have few or no pairs: "
+        f"{some(labels, NAMED_CLASSES)}. The verdict does not speak for their rows. Add pairs of those"
+    )
+    return labels, [Finding(text, float(missed.share))] if missed.share else []

@@ -1,0 +1,1 @@
+"""Labels for target rows: pseudo-labels, stacking, self-training and calibration."""

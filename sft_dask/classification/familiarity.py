@@ -1,0 +1,172 @@
+"""How much a target row resembles the labelled classes, and how far it lies from the rows of the fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+from sft_dask.classification.heads import STEP_VALUES
+from sft_dask.classification.target_labels import TargetLabels
+from sft_dask.numerics.resampling import subsample
+from sft_dask.numerics.ridge import Ridge
+from sft_dask.numerics.row_blocks import Block, dense
+from sft_dask.stats.scaling import AffineMap, Scale
+from sft_dask.stats.summary import Labelled, Pairs
+
+PROTOTYPES, GROUP_ROWS, MAX_HALVINGS = 512, 16, 3
+"""A class of enough rows is halved, again and again, so that each of its modes has a prototype."""
+CROWD_ROWS = 512
+TREND_PAIRS = 500
+WIDEST_UNIT = 30.0
+"""No feature's unit exceeds so many of its own deviations, so that one which hardly varied is watched too."""
+AXES, REFERENCE_ROWS = 32, 1200
+ORDINARY = 0.975
+"""The share of the fit's target rows whose distance counts as ordinary."""
+LEVELS = {0.05: 0.5, 0.5: 0.9}
+"""The familiarity that two quantiles of the fit's target rows get."""
+
+
+@dataclass(frozen=True)
+class PrototypeSimilarity:
+    """A scaled row's largest cosine with the prototypes, with two corrections.
+
+    A row that is far closer to other target rows than to any prototype lies in a cluster of its own. And the
+    pairs show in which direction rows are unlike the labelled ones in the source, where no map blurs them.
+    """
+
+    prototypes: np.ndarray  # (p, d_t), the directions of groups of labelled rows
+    crowd: np.ndarray  # (m, d_t), those of some target rows
+    least_crowding: float  # so that a row which is near to nothing gains nothing by it
+    trend: np.ndarray  # (d_t,)
+    crowd_weight: float = 0.5
+    nearest: int = 3
+
+    def __call__(self, scaled: np.ndarray) -> np.ndarray:
+        rows = _directions(scaled)
+        crowding = np.maximum(_crowding(rows, self.crowd, self.nearest), self.least_crowding)
+        return (rows @ self.prototypes.T).max(axis=1) - self.crowd_weight * crowding + rows @ self.trend
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """Of a scaled row z:
+
+    nearness = min(1, 1 / (|z|^2 outside + (z @ axes)^2 @ along)), which is 1 for an ordinary row;
+    familiarity = nearness^power expit(slope likeness + intercept).
+    """
+
+    scale: Scale
+    axes: np.ndarray  # (d_t, r), the target's principal ones
+    along: np.ndarray  # (r,)
+    outside: float
+    similarity: PrototypeSimilarity
+    slope: float
+    intercept: float
+    power: float = 2.0
+    least_damping: float = 0.01
+    least_power: float = 0.5
+
+    def __call__(self, block: Block) -> np.ndarray:
+        def measure(scaled: np.ndarray) -> np.ndarray:
+            return self._nearness(scaled) ** self.power * expit(
+                self.slope * self.similarity(scaled) + self.intercept
+            )
+
+        return self._by_steps(measure, block)
+
+    def damping(self, block: Block) -> np.ndarray:
+        """Return a factor on each row's scores, which flattens them for rows far from the fit's."""
+        nearness = self._by_steps(self._nearness, block)
+        # Scores grow with a row's length, so the second term leaves them a ranking however far it lies.
+        return np.maximum(nearness**self.power, self.least_damping * nearness**self.least_power)
+
+    def _nearness(self, scaled: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            distances = (
+                np.einsum("nd,nd->n", scaled, scaled) * self.outside + (scaled @ self.axes) ** 2 @ self.along
+            )
+        return 1 / np.maximum(np.nan_to_num(distances, nan=np.inf), 1)
+
+    def _by_steps(self, measure: Callable[[np.ndarray], np.ndarray], block: Block) -> np.ndarray:
+        step = max(64, STEP_VALUES // max(len(self.axes), CROWD_ROWS, len(self.similarity.prototypes)))
+        starts = range(0, max(block.shape[0], 1), step)
+        return np.concatenate([measure(self.scale.apply(dense(block[at : at + step]))) for at in starts])
+
+
+def fit_familiarity(
+    labelled: Labelled, given: TargetLabels, affine: AffineMap, target: np.ndarray, pairs: Pairs
+) -> Familiarity:
+    """`target` holds sampled target rows, against which the levels are set."""
+    target = target[subsample(len(target), REFERENCE_ROWS)]
+    mean, deviation = target.mean(axis=0, dtype=np.float64), target.std(axis=0, dtype=np.float64)
+    widest = np.where(deviation > 1e-14 * np.abs(mean), WIDEST_UNIT * deviation, np.inf)
+    scale = Scale(mean, np.minimum(affine.target.divisor, widest))
+    scaled = scale.apply(target)
+    axes, along, outside = _metric(scaled[::2])
+    unseen = scaled[1::2] if len(scaled) > 1 else scaled
+    ordinary = np.quantile((unseen**2).sum(axis=1) * outside + (unseen @ axes) ** 2 @ along, ORDINARY) or 1.0
+
+    centres = _centres(affine.source.apply(labelled.rows), labelled.codes)
+    mapped = scale.apply(affine.target.undo(centres @ affine.mapping))
+    prototypes = _directions(np.vstack([mapped, _centres(scale.apply(given.rows), given.codes)]))
+    trend, probe = np.zeros(len(mean)), subsample(len(pairs.source), TREND_PAIRS)
+    if not given.new.any():  # the source would call the new classes unfamiliar
+        in_source = (_directions(affine.source.apply(pairs.source[probe])) @ _directions(centres).T).max(
+            axis=1
+        )
+        trend = Ridge(_directions(scale.apply(pairs.target[probe]))).fit(in_source[:, None]).weights[:, 0]
+    crowd = _directions(scaled[subsample(len(scaled), CROWD_ROWS)])
+    least = float(np.quantile(_crowding(_directions(unseen), crowd, PrototypeSimilarity.nearest), 0.25))
+    similarity = PrototypeSimilarity(prototypes.astype(np.float32), crowd.astype(np.float32), least, trend)
+
+    levels, (low, high) = np.quantile(similarity(unseen), list(LEVELS)), logit(list(LEVELS.values()))
+    slope = float((high - low) / max(levels[1] - levels[0], 1e-3))
+    intercept = float(low - slope * levels[0])
+    return Familiarity(scale, axes, along / ordinary, float(outside / ordinary), similarity, slope, intercept)
+
+
+def _crowding(rows: np.ndarray, crowd: np.ndarray, nearest: int) -> np.ndarray:
+    """Average the cosines with the nearest of the crowd but the first, which may be the row itself."""
+    return np.sort(rows @ crowd.T, axis=1)[:, -nearest - 1 : -1].sum(axis=1) / nearest
+
+
+def _centres(scaled: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Return the means of groups of rows, each within one class."""
+    groups = [scaled[codes == code] for code in np.unique(codes)]
+    for _ in range(MAX_HALVINGS):
+        if 2 * len(groups) <= PROTOTYPES:
+            groups = [half for group in groups for half in _halves(group)]
+    return np.reshape([group.mean(axis=0) for group in groups], (-1, scaled.shape[1]))
+
+
+def _halves(rows: np.ndarray) -> list[np.ndarray]:
+    """Cut a group across its longest axis, if it is large enough."""
+    if len(rows) < GROUP_ROWS:
+        return [rows]
+    centred, along = rows - rows.mean(axis=0), np.random.default_rng(0).standard_normal(len(rows))
+    for _ in range(5):
+        along = centred @ (along @ centred)
+        along /= np.abs(along).max() or 1.0
+    return [half for half in (rows[along > 0], rows[along <= 0]) if len(half)]
+
+
+def _metric(scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Probabilistic PCA: each leading axis has its own variance, and all other directions share one."""
+    count, width = scaled.shape
+    rank = min(AXES, width - 1, count // 4)
+    axes = np.random.default_rng(0).standard_normal((width, rank))
+    for _ in range(3):
+        axes = np.linalg.qr(scaled.T @ (scaled @ axes))[0]
+    variances, turn = np.linalg.eigh((scaled @ axes).T @ (scaled @ axes) / count)
+    total = float(np.vdot(scaled, scaled)) / count or 1.0
+    floor = 0.01 * total / width  # so that a direction in which nothing varied is not all that counts
+    rest = max(total - variances.sum(), 0) / (width - rank) + floor
+    return np.ascontiguousarray(axes @ turn), 1 / (np.maximum(variances, 0) + floor) - 1 / rest, 1 / rest
+
+
+def _directions(scaled: np.ndarray) -> np.ndarray:
+    scaled = scaled / (np.abs(scaled).max(axis=1, keepdims=True) + 1e-300)
+    return scaled / (np.linalg.norm(scaled, axis=1, keepdims=True) + 1e-300)

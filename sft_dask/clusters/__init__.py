@@ -1,1 +1,0 @@
-"""Where work runs: local clusters, batch queues, detached jobs and the check of workers."""

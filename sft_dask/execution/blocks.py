@@ -1,0 +1,111 @@
+"""Column blocks on workers: each block's data and state stay on one worker, where its kernels run."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from sft_dask.errors import ClusterError
+from sft_dask.execution.context import blas_threads, reaches_workers, task_name, workers_of
+from sft_dask.execution.preflight import check_workers
+from sft_dask.numerics.devices import use_device
+from sft_dask.solver.executor import Executor, Handle, WorkLost
+
+POLL_SECONDS = 2
+
+
+class ClusterExecutor(Executor):
+    """Each segment of a solve starts from scattered values, so no chain of tasks outlives it.
+
+    A lost worker takes its values along. That raises `WorkLost`, and the solver repeats the segment.
+    """
+
+    def __init__(self, client: Any, device: str = "cpu") -> None:
+        self.client, self.device, self.direct = client, device, reaches_workers(client)
+        self.homes: list[str] = []
+        self.threads: dict[str, int] = {}
+
+    def place(self, n_blocks: int) -> None:
+        while not (workers := self._workers()):
+            self.client.submit(int, pure=False).result()  # an adaptive cluster starts workers for a task
+        check_workers(self.client)
+        addresses = sorted(workers)
+        self.homes = [addresses[block % len(addresses)] for block in range(n_blocks)]
+        self.threads = {
+            home: max(1, workers[home]["nthreads"] // self.homes.count(home)) for home in self.homes
+        }
+
+    def send(self, values: Sequence[Any]) -> list[Handle]:
+        async def send_all() -> list[Any]:
+            options = {"hash": False, "timeout": POLL_SECONDS, "direct": self.direct, "asynchronous": True}
+            return await asyncio.gather(
+                *(
+                    self.client.scatter([value], workers=[home], **options)
+                    for value, home in zip(values, self.homes, strict=True)
+                )
+            )
+
+        with self._watching(OSError, KeyError):
+            return [futures[0] for futures in self.client.sync(send_all)]
+
+    def run(self, block: int, kernel: Callable[..., Any], *arguments: Any) -> Handle:
+        home, key = self.homes[block], task_name(f"Solving {kernel.__name__}")
+        with self._watching():
+            return self.client.submit(
+                _call, self.threads[home], self.device, kernel, *arguments, key=key, workers=[home]
+            )
+
+    def fetch(self, handles: Sequence[Handle]) -> list[Any]:
+        with self._watching(OSError):
+            # A task whose worker has left waits for it for ever, so the wait is watched.
+            gathering = asyncio.run_coroutine_threadsafe(
+                self.client.gather(list(handles), direct=self.direct, asynchronous=True),
+                self.client.loop.asyncio_loop,
+            )
+            try:
+                while True:
+                    try:
+                        return list(gathering.result(POLL_SECONDS))
+                    except TimeoutError:
+                        if gathering.done():
+                            raise
+                        self._check_homes()
+            finally:
+                gathering.cancel()
+
+    def _workers(self) -> dict[str, Any]:
+        if self.client.status != "running":
+            raise ClusterError("the connection to the scheduler was lost")
+        return workers_of(self.client)
+
+    def _check_homes(self) -> None:
+        if gone := sorted(set(self.homes) - set(self._workers())):
+            raise WorkLost(_lost(f"{gone[0]} left"))
+
+    @contextmanager
+    def _watching(self, *also: type[BaseException]) -> Iterator[None]:
+        from distributed import KilledWorker
+
+        try:
+            yield
+        except (CancelledError, asyncio.CancelledError, KilledWorker, *also) as error:
+            raise WorkLost(_lost(type(error).__name__)) from error
+
+
+def _lost(cause: str) -> str:
+    return (
+        f"the solver lost its workers again and again ({cause}). If they ran out of memory, "
+        "raise their memory limit, or column_blocks with the number of workers"
+    )
+
+
+def _call(threads: int, device: str, kernel: Callable[..., Any], *arguments: Any) -> Any:
+    use_device(device)
+    # The driver judges a step that overflows by its result.
+    with blas_threads(threads), np.errstate(over="ignore", invalid="ignore"):
+        return kernel(*arguments)

@@ -1,0 +1,1 @@
+"""Starting and reaching clusters: local ones, batch queues and detached jobs."""

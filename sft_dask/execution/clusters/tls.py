@@ -1,0 +1,50 @@
+"""The certificates of a cluster: the user's own, or a key made for one run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from distributed import Security
+
+from sft_dask.errors import InputError, PathError, import_extra
+from sft_dask.io.stores.locations import absolute_url
+
+TLS_SETTINGS = ("tls_ca_file", "tls_cert", "tls_key")
+TLS_FLAGS = "--tls-ca-file, --tls-cert and --tls-key"
+
+
+def given_security(settings: Mapping[str, Any]) -> Any:
+    """Return the `Security` that uses the settings' files in every role, or None if they name none."""
+    files = {name: absolute_url(settings[name]) for name in TLS_SETTINGS if name in settings}
+    if not files:
+        return None
+    if "tls_ca_file" not in files or "tls_cert" not in files:
+        raise InputError(f"TLS needs {TLS_FLAGS}")
+    for name, path in files.items():
+        if not os.access(path, os.R_OK):
+            raise PathError(f"--{name.replace('_', '-')}: cannot read {path}")
+    roles = {
+        f"tls_{role}_{part}": files.get(f"tls_{part}")
+        for role in ("client", "scheduler", "worker")
+        for part in ("cert", "key")
+    }
+    security = Security(require_encryption=True, tls_ca_file=files["tls_ca_file"], **roles)
+    try:
+        security.get_connection_args("client")
+    except OSError as error:
+        raise InputError(
+            f"{TLS_FLAGS} must be PEM files, and the key the certificate's own: {error}"
+        ) from error
+    return security
+
+
+def temporary_security(folder: str) -> Any:
+    """Make a key and its self-signed certificate, in a folder that only its owner may open."""
+    import_extra("cryptography", "jobqueue")
+    made, file = Security.temporary(), Path(folder, "key.pem")
+    file.touch(0o600)
+    file.write_text(made.tls_worker_cert + made.tls_worker_key)
+    return given_security(dict.fromkeys(TLS_SETTINGS, file))

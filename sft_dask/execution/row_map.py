@@ -1,0 +1,65 @@
+"""Apply a function of blocks to rows: at once for data in memory or in a file, lazily for Dask or Zarr."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sft_dask.execution.passes import lazy_parts, stream
+from sft_dask.io.memory import ArrayReader, DaskReader
+from sft_dask.io.readers.zarr_arrays import ZarrReader
+from sft_dask.io.rows import Rows
+from sft_dask.numerics.row_blocks import Block
+
+FEW_ROWS = 64
+"""So many rows in memory are one block, which takes less time to check and to map than to plan a pass for."""
+
+
+@dataclass(frozen=True)
+class RowMap:
+    """A function of blocks, with the shape and type of one row of its result."""
+
+    function: Callable[[Block], np.ndarray]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    stage: str
+    work_bytes: int = 0  # what a row takes on the way, if more than its result
+
+    @property
+    def row_bytes(self) -> int:
+        return max(self.dtype.itemsize * int(np.prod(self.shape)), self.work_bytes, 1)
+
+    def narrowed(self) -> RowMap:
+        """Return the same map, with its result rounded to float32."""
+        function = partial(_in_float32, self.function)
+        return replace(self, function=function, dtype=np.dtype(np.float32), work_bytes=self.row_bytes)
+
+    def blocks(self, rows: Rows) -> Any:
+        return stream(rows, self.function, self.stage, self.row_bytes)
+
+    def __call__(self, rows: Rows) -> Any:
+        """Return a lazy Dask array for Dask or Zarr input, and otherwise a NumPy array."""
+        if isinstance(rows.reader, ArrayReader) and rows.n_rows <= FEW_ROWS:
+            return self.function(rows.read(0, rows.n_rows))
+        if not _is_lazy(rows.reader):
+            return np.concatenate(list(self.blocks(rows)))
+        import dask.array as da
+
+        parts, edges = lazy_parts(rows, self.function, self.row_bytes, self.stage)
+        sizes = np.diff(edges).tolist()
+        pieces = zip(parts, sizes, strict=True)
+        return da.concatenate(
+            [da.from_delayed(part, (size, *self.shape), self.dtype) for part, size in pieces]
+        )
+
+
+def _in_float32(function: Callable[[Block], np.ndarray], block: Block) -> np.ndarray:
+    return function(block).astype(np.float32)
+
+
+def _is_lazy(reader: Any) -> bool:
+    return isinstance(reader, DaskReader | ZarrReader) or any(map(_is_lazy, getattr(reader, "parts", ())))

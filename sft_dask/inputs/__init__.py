@@ -1,0 +1,1 @@
+"""The data of one fit: opened, aligned, and reduced to sufficient statistics."""

@@ -1,0 +1,156 @@
+"""The checked statistics of a fit, from which everything else is learnt."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from sft_dask.checks.duplicate_labels import distinct_labelled, distinct_measured
+from sft_dask.checks.screening import Finding, Screening, screen
+from sft_dask.errors import InputError
+from sft_dask.inputs.domain import Domain
+from sft_dask.inputs.opening import Inputs
+from sft_dask.inputs.summaries import Summaries
+from sft_dask.io.rows import Rows
+from sft_dask.io.values import Values
+from sft_dask.numerics.linalg import inner
+from sft_dask.preprocessing.external import is_projected
+from sft_dask.settings.fit import MapSettings
+from sft_dask.settings.needs import Needs
+from sft_dask.stats.moments import Moments
+from sft_dask.stats.summary import Labelled, SufficientStatistics, Summary
+from sft_dask.stats.values import Measured
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """All that a map is learnt from. The rows are prepared, for further passes, if any were given.
+
+    `sufficient` lacks outliers and repeated pairs. If there were any, `given` is the same with them.
+    """
+
+    sufficient: SufficientStatistics
+    source: Domain
+    target: Domain
+    source_rows: Rows | None
+    target_rows: Rows | None
+    screening: Screening
+    given: SufficientStatistics | None
+    labelled_target: Summary | None
+
+    def objective(self, settings: MapSettings) -> SufficientStatistics:
+        """Return what the map is solved on. Explicit weights ask for the objective on the data as given."""
+        return self.sufficient if settings.selects_gamma or self.given is None else self.given
+
+    def under(self, settings: MapSettings) -> Self:
+        """Return statistics with the moments, and so the scales, of the objective."""
+        return replace(self, sufficient=replace(self.objective(settings), pairs=self.sufficient.pairs))
+
+    def findings(self, settings: MapSettings) -> tuple[Finding, ...]:
+        return self.screening.findings(outliers_kept=not settings.selects_gamma)
+
+    def beside_labelled_target(self) -> np.ndarray | None:
+        """Return unlabelled target rows, if distances to them compare with those among the labelled ones."""
+        if self.target_rows is None or is_projected(self.target_rows) or self.screening.unlike_labels:
+            return None
+        return self.sufficient.target_sample.rows
+
+    def with_labels(self) -> LabelledStatistics:
+        raise InputError("a classifier needs labelled source rows")
+
+
+@dataclass(frozen=True)
+class LabelledStatistics(Statistics):
+    """`labelled` is as given, and `distinct` has one copy of each row, for whatever leaves rows out."""
+
+    labelled: Labelled
+    distinct: Labelled
+
+    def with_labels(self) -> LabelledStatistics:
+        return self
+
+
+@dataclass(frozen=True)
+class MeasuredStatistics(Statistics):
+    """For a regression. `measured` is None if a model stands for the labelled rows."""
+
+    measured: Measured | None
+    measured_target: Measured | None
+    value_names: tuple[str, ...] | None
+    is_vector: bool
+
+
+def check_inputs(inputs: Inputs, summaries: Summaries, needs: Needs) -> Statistics:
+    """Leave out outliers and repeated rows, and note every other fault that the summaries show."""
+    read, paired = summaries.read, summaries.paired
+    sufficient, as_given, screening, references = screen(summaries.pairs, paired, read, needs.samples)
+    _refuse_crossed_pairs(sufficient, paired[0].name, paired[1].name)
+    source = replace(summaries.source, reference=references[0])
+    target = replace(summaries.target, reference=references[1])
+    source_rows = target_rows = None
+    if isinstance(inputs.source.unpaired, Rows):
+        source_rows = read["source"].tamed(source.preparation.apply(inputs.source.unpaired))
+    elif given := inputs.source.labelled:
+        source_rows = read["labelled"].tamed(source.preparation.apply(given.rows))
+    if isinstance(inputs.target.unpaired, Rows):
+        target_rows = read["target"].tamed(target.preparation.apply(inputs.target.unpaired))
+    known, known_target = (
+        read[role].kept if role in read else None for role in ("labelled", "labelled_target")
+    )
+    common = sufficient, source, target, source_rows, target_rows, screening, as_given, known_target
+    if needs.values:
+        measured = _measured(known)
+        measured = measured and distinct_measured(measured)
+        return MeasuredStatistics(*common, measured, _measured(known_target), *_value_columns(inputs))
+    if known:
+        return LabelledStatistics(*common, labelled := _labelled(known), distinct_labelled(labelled))
+    return Statistics(*common)
+
+
+def _labelled(summary: Summary) -> Labelled:
+    classes, sample = summary.classes, summary.sample
+    assert classes is not None and sample is not None and sample.labels is not None
+    return Labelled(summary.moments, classes, sample.rows, sample.labels)
+
+
+def _measured(summary: Summary | None) -> Measured | None:
+    if summary is None or summary.values is None or summary.sample is None or summary.sample.labels is None:
+        return None
+    return Measured(
+        summary.sample.rows.astype(np.float64), summary.sample.labels, summary.moments, summary.values
+    )
+
+
+def _value_columns(inputs: Inputs) -> tuple[tuple[str, ...] | None, bool]:
+    given = inputs.source.labelled or inputs.labelled_target
+    return (
+        (given.labels.names, given.labels.is_vector)
+        if given and isinstance(given.labels, Values)
+        else (None, True)
+    )
+
+
+def _refuse_crossed_pairs(sufficient: SufficientStatistics, first: str, second: str) -> None:
+    """With equal widths, a swap shows as each side of the pairs lying where the other domain does."""
+    source, target = sufficient.source.moments, sufficient.target.moments
+    ours, theirs = sufficient.pairs.source[:200], sufficient.pairs.target[:200]
+    if len(source.mean) != len(target.mean) or len(ours) < 20:
+        return
+    own = min(_mismatch(ours, source), _mismatch(theirs, target))
+    if own > 0.25 and own > 5 * max(_mismatch(ours, target), _mismatch(theirs, source)):
+        raise InputError(
+            f"{first} is distributed as the target is, and {second} as the source. "
+            "The pairs, or the source and the target, look swapped"
+        )
+
+
+def _mismatch(rows: np.ndarray, moments: Moments) -> float:
+    """Estimate |S - C|^2 / (|S|^2 + |C|^2), where S is the rows' second moment about the domain's mean."""
+    centred, covariance, count = rows - moments.mean, moments.covariance, len(rows)
+    with np.errstate(all="ignore"):
+        squares = (centred @ centred.T) ** 2
+        # Without each row's product with itself, few rows in many dimensions do not inflate |S|^2.
+        sizes = (squares.sum() - squares.trace()) / (count * (count - 1)) + inner(covariance, covariance)
+        return float(1 - 2 * inner(centred @ covariance, centred) / count / sizes)

@@ -1,0 +1,1 @@
+"""Reading users' data, writing results, and the stored formats."""

@@ -1,0 +1,1 @@
+"""The format of models, moments, checkpoints and sweep entries."""

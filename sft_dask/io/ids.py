@@ -1,0 +1,113 @@
+"""Decide whether the ids of two inputs say which rows belong together."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from sft_dask.errors import DataWarning
+from sft_dask.io.readers.base import ranges, some
+from sft_dask.io.rows import Column, Rows, flat_values
+
+_UNNAMED = ("index", "dim_0")
+
+
+def has_named_ids(data: Rows | Column) -> bool:
+    return data.ids is not None and data.held_ids is None
+
+
+def comparable_ids(first: Rows | Column, second: Rows | Column) -> tuple[pd.Index, pd.Index] | None:
+    """Return the ids by which to match two inputs, or None if their rows go by position.
+
+    Ids that the user named always count. Those that the data merely holds may be row numbers, or may
+    follow two schemes, so they count only where they plainly name the same things.
+    """
+    one, other = first.ids or first.held_ids, second.ids or second.held_ids
+    if one is None or other is None:
+        return None
+    if has_named_ids(first) and has_named_ids(second):
+        return _alike(_values(one, checked=True), _values(other, checked=True))
+    if one.reader is other.reader:
+        return None
+    if one.reader.url and one.reader.url == other.reader.url and one.fingerprint() == other.fingerprint():
+        return None  # the same array of the same file
+    ours, theirs = _alike(_values(one), _values(other))
+    if ours.equals(theirs):
+        return None
+    shared = ours.isin(theirs)
+    is_same_size = len(ours) == len(theirs)
+    is_reordering = is_same_size and shared.all() and theirs.isin(ours).all()
+    are_row_numbers = _are_row_numbers(first, ours) or _are_row_numbers(second, theirs)
+    mostly_shared = shared.mean() >= 0.5 and not _are_numbers(ours)
+    both_count = all(
+        ids.dtype.kind == "i" and ids[0] in (0, 1) and np.all(np.diff(ids) == 1) for ids in (ours, theirs)
+    )
+    is_plain = is_reordering or mostly_shared or (shared.any() and not is_same_size and not both_count)
+    if is_plain and not are_row_numbers and ours.is_unique and theirs.is_unique:
+        return ours, theirs
+    if is_reordering or (is_same_size and not are_row_numbers):
+        at = int(np.argmax(ours != theirs))
+        name = (first.held_ids or second.held_ids or one).name
+        warnings.warn(
+            f"{first.name} and {second.name} are matched by position, though they hold "
+            f"{'the same ids in another order' if is_reordering else 'different ids'}: in row {at}, "
+            f"{some([ours[at]])} and {some([theirs[at]])}."
+            + f" To match by them, pass --id-column {name} (in Python, Input(data, id_column={name!r}))"
+            * bool(is_reordering and ours.is_unique),
+            DataWarning,
+            stacklevel=3,
+        )
+    return None
+
+
+def warn_of_dropped_ids(data: Rows | Column) -> None:
+    """A copy without the ids that its original holds would be matched by position, unnoticed."""
+    if data.ids is None and (held := data.held_ids) and not _are_row_numbers(data, _first_values(held)):
+        message = f"{data.name} holds ids, which are left out. To keep them, pass --id-column {held.name}"
+        warnings.warn(message, DataWarning, stacklevel=3)
+
+
+def with_text_ids(rows: Rows) -> Rows:
+    """Use the ids that the data holds unasked, such as barcodes, unless they look like positions."""
+    if rows.ids or not (held := rows.held_ids):
+        return rows
+    first = _first_values(held)
+    are_text = all(isinstance(value, str) for value in first) and not _are_numbers(first)
+    return replace(rows, ids=held) if are_text else rows
+
+
+def _first_values(column: Column) -> pd.Index:
+    return pd.Index(flat_values(column.reader.read(0, min(100, column.n_rows))), tupleize_cols=False)
+
+
+def _values(column: Column, checked: bool = False) -> pd.Index:
+    """Read ids exactly. Text becomes objects block by block, so that one long id pads no others."""
+    blocks = []
+    for span in ranges(column.reader):
+        block = column.read(*span) if checked else flat_values(column.reader.read(*span))
+        block = np.char.decode(block, "utf-8", "replace") if block.dtype.kind == "S" else block
+        blocks.append(block.astype(object) if block.dtype.kind == "U" else block)
+    ids = pd.Index(np.concatenate(blocks), tupleize_cols=False).infer_objects()
+    is_whole = ids.dtype.kind == "f" and np.all((np.abs(ids) < 2**63) & (np.trunc(ids) == ids))
+    return ids.astype(np.int64) if is_whole else ids
+
+
+def _alike(ours: pd.Index, theirs: pd.Index) -> tuple[pd.Index, pd.Index]:
+    """Compare as text if one holds numbers where the other holds text, or pandas would round to compare."""
+    kinds = {ours.dtype.kind, theirs.dtype.kind}
+    if len(kinds) > 1 and kinds != {"i", "f"}:
+        return ours.astype(str), theirs.astype(str)
+    return ours, theirs
+
+
+def _are_numbers(ids: pd.Index) -> bool:
+    return ids.dtype.kind != "O" or all(str(value).isdigit() for value in ids[:100])
+
+
+def _are_row_numbers(data: Rows | Column, ids: pd.Index) -> bool:
+    """Sorting or shuffling two tables to pair them leaves such numbers in two orders that mean nothing."""
+    is_unnamed = data.held_ids is not None and data.held_ids.name in _UNNAMED
+    return is_unnamed and ids.dtype.kind in "iuO" and _are_numbers(ids)

@@ -1,0 +1,1 @@
+"""What earlier releases stored, brought up to date. No other module knows of a release."""

@@ -1,0 +1,179 @@
+"""What the readers share: the request they answer, and the ways they are pickled."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from fsspec.utils import infer_compression
+
+from sft_dask.errors import DataWarning, InputError, StorageError
+from sft_dask.io.options import IfPresent, Input
+from sft_dask.io.rows import Reader, flat_values
+from sft_dask.io.stores.fingerprints import fingerprint
+from sft_dask.io.stores.locations import filesystem, is_shared, listing
+
+MAX_BYTES = 2**50
+"""Metadata that claims more than a petabyte is taken as damaged."""
+
+BLOCK_BYTES = 2**23
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    want_labels: bool
+    options: Input
+
+    def with_options(self, **changes: Any) -> Request:
+        return replace(self, options=replace(self.options, **changes))
+
+    def warn(self, message: str) -> None:
+        warnings.warn(f"{self.name}: {message}", DataWarning, stacklevel=2)
+
+    def absent_chunks(self, problem: str, share: float, shape: tuple[int, ...], fill_value: Any) -> None:
+        """Accept, warn of or refuse absent chunks, as the user chose."""
+        policy = self.options.missing_chunks
+        if policy == "error":
+            raise StorageError(f"{problem}, and missing chunks are refused")
+        if policy == "warn" and share > 0.99 and math.prod(shape) > 2**30:
+            raise StorageError(
+                f"{problem}, so its shape {shape} is hard to believe. If it is right, "
+                "pass --missing-chunks fill (in Python, Input(data, missing_chunks='fill'))"
+            )
+        if policy == "warn":
+            self.warn(
+                f"{problem} and are read as {fill_value}. Chunks that hold only that value are often left "
+                "out, but lost chunks look the same. Accept them with --missing-chunks fill, or refuse them "
+                "with --missing-chunks error (in Python, Input(data, missing_chunks=...))"
+            )
+
+    def refuse_columns(self, what: str) -> None:
+        """Refuse a label or id column for an input that has no named columns."""
+        named = [(option, getattr(self.options, option)) for option in ("label_column", "id_column")]
+        for option, wanted in (*named, *(("ignore_columns", name) for name in self.options.ignore_columns)):
+            if wanted is not None and not isinstance(wanted, IfPresent):
+                raise InputError(f"{option} is {wanted!r}, but {what} has no named columns")
+
+
+@dataclass(frozen=True)
+class Opened:
+    """The features, or the labels if those were asked for, with what came beside them."""
+
+    reader: Reader
+    feature_names: tuple[str, ...] | None = None
+    labels: Reader | None = None
+    ids: Reader | None = None
+    held_ids: Reader | None = None
+    held_name: str = "index"
+    """What `id_column` would have to be to ask for `held_ids`."""
+    oriented: bool = False
+    """The samples are known to be the rows, so that `transpose` has nothing left to do."""
+
+
+class FileReader(Reader):
+    """A reader that opens its file for each read, so that it holds no handle."""
+
+    origin: str
+
+    def __init__(self, url: str, part: object) -> None:
+        self.origin, self.part = url, part
+        self.url = url if is_reachable(url) else None
+
+    def fingerprint(self) -> str:
+        with reading(self.origin):
+            return fingerprint(self.origin, self.part, self.shape, listing(self.origin))
+
+    def check_visible(self) -> None:
+        fs, path = filesystem(self.origin)
+        with reading(self.origin):
+            fs.info(path)
+
+
+class Derived(Reader):
+    """A reader that computes its rows from other readers."""
+
+    def __init__(self, *parts: Reader, settings: object = None) -> None:
+        self.parts, self.settings = parts, settings
+        first = parts[0]
+        self.shape, self.dtype, self.density = first.shape, first.dtype, first.density
+        self.chunk_rows, self.origin = first.chunk_rows, first.origin
+        self.nullable = first.nullable
+        self.url = first.url if all(part.url for part in parts) else None
+
+    def fingerprint(self) -> str:
+        return fingerprint(type(self).__name__, self.settings, [part.fingerprint() for part in self.parts])
+
+    def check_visible(self) -> None:
+        for part in self.parts:
+            part.check_visible()
+
+
+@contextmanager
+def reading(url: str) -> Iterator[None]:
+    """Name the file in whatever its parser raises. Parsers fail on damage in too many ways to list."""
+    try:
+        yield
+    except (InputError, StorageError, Warning):
+        raise
+    except FileNotFoundError as error:
+        raise StorageError(f"{url} is gone, or this machine cannot see it") from error
+    except Exception as error:
+        raise StorageError(f"cannot read {url}: {type(error).__name__}: {error}") from error
+
+
+DOWNLOADS = "sft-dask-download-"
+
+
+def is_reachable(url: str) -> bool:
+    """Say whether workers can be expected to read this URL for themselves."""
+    return is_shared(url) and f"/{DOWNLOADS}" not in url
+
+
+def open_file(url: str, **options: Any) -> Any:
+    fs, path = filesystem(url)
+    return fs.open(path, "rb", **options)
+
+
+def open_unpacked(url: str) -> Any:
+    return open_file(url, compression=infer_compression(url))
+
+
+def refuse_member(url: str, member: str) -> None:
+    if member:
+        raise InputError(f"{url} holds one array, so the name {member!r} does not apply")
+
+
+def given_names(names: Iterable[Any]) -> tuple[str, ...] | None:
+    """Return column names, unless they only count the columns, as pandas and AnnData do by default."""
+    text = tuple(map(str, names))
+    return None if text == tuple(map(str, range(len(text)))) else text
+
+
+def names_in(reader: Reader) -> tuple[str, ...] | None:
+    """Read feature names. Numbers, such as wavelengths, are spelt as a header would spell them."""
+    values = flat_values(reader.read(0, reader.shape[0]))
+    if values.dtype.kind == "f":
+        return given_names(np.format_float_positional(value, trim="-") for value in values)
+    return given_names(name.decode(errors="replace") if isinstance(name, bytes) else name for name in values)
+
+
+def some(names: Iterable[object], limit: int = 8) -> str:
+    """List the first few names, for a message."""
+    quoted = [repr(name.item() if isinstance(name, np.generic) else name)[:80] for name in names]
+    return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit} more" if len(quoted) > limit else "")
+
+
+def ranges(reader: Reader) -> Iterator[tuple[int, int]]:
+    """Cut a reader into row ranges of bounded size, at its chunks' edges where that is affordable."""
+    width = reader.shape[1] if len(reader.shape) > 1 else 8
+    row_bytes = max(8, int(8 * width * (1 if reader.density is None else 2 * reader.density)))
+    unit = max(1, min(reader.chunk_rows, 16 * BLOCK_BYTES // row_bytes))
+    step = unit * max(1, BLOCK_BYTES // (row_bytes * unit))
+    for start in range(0, reader.shape[0], step):
+        yield start, min(start + step, reader.shape[0])

@@ -1,0 +1,111 @@
+"""pandas and Dask DataFrames."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from sft_dask.errors import InputError
+from sft_dask.io.memory import ArrayReader, DaskReader
+from sft_dask.io.readers.base import Opened, Request
+from sft_dask.io.readers.columns import Roles, assign_roles, not_numbers, open_table
+from sft_dask.io.rows import Reader
+
+
+def is_dask_frame(data: Any) -> bool:
+    module = sys.modules.get("dask.dataframe")  # slow to import, and already in if the caller has one
+    return module is not None and isinstance(data, module.DataFrame | module.Series)
+
+
+def frame_roles(frame: Any, request: Request) -> Roles:
+    """Assign roles to the columns, and to the index, which counts as one more after them."""
+    names = [*map(str, frame.columns), str(frame.index.name or "")]
+    for option in ("label_column", "id_column"):
+        wanted = getattr(request.options, option)
+        if isinstance(wanted, int) and wanted < 0:
+            request = request.with_options(**{option: wanted - 1})
+    ignored = [at - 1 if isinstance(at, int) and at < 0 else at for at in request.options.ignore_columns]
+    return assign_roles(names, request.with_options(ignore_columns=ignored), index=[len(names) - 1])
+
+
+def open_frame(frame: Any, request: Request) -> Opened:
+    if isinstance(frame, pd.Series):
+        if not request.want_labels:
+            return Opened(ArrayReader(frame.to_numpy()))
+        frame = frame.to_frame()
+    if frame.shape[1] == 0:
+        return Opened(ArrayReader(np.empty(frame.shape)))
+    roles = frame_roles(frame, request)
+    return open_table(
+        roles,
+        request,
+        lambda place: ArrayReader(column_values(frame, place)),
+        lambda: ArrayReader(feature_values(frame, roles.features)),
+    )
+
+
+def open_dask_frame(frame: Any, request: Request) -> Opened:
+    from dask.dataframe.utils import make_meta
+
+    frame = frame.to_frame() if frame.ndim == 1 else frame
+    roles = frame_roles(frame, request)
+    if roles.held_name == "index" and frame.index.dtype.kind in "iu":
+        roles = replace(roles, held_id=None)  # row numbers are not worth a pass over the frame
+    lengths = tuple(int(length) for length in frame.map_partitions(len).compute())
+
+    def lazy(convert: Any, places: Any) -> Reader:
+        meta = convert(make_meta(frame), places)
+        array = frame.map_partitions(convert, places, meta=meta)
+        chunks = (lengths, *((width,) for width in meta.shape[1:]))
+        reader = DaskReader(da.Array(array.dask, array.name, chunks, meta=meta))
+        reader.nullable = not all(isinstance(dtype, np.dtype) for dtype in frame.dtypes)
+        return reader
+
+    return open_table(
+        roles, request, partial(lazy, column_values), partial(lazy, feature_values, roles.features)
+    )
+
+
+def column_values(frame: Any, place: int) -> np.ndarray:
+    return series_values(frame.index if place == frame.shape[1] else frame.iloc[:, place])
+
+
+def series_values(series: Any) -> np.ndarray:
+    """Integers among missing values become objects, since floats would round them."""
+    kind = getattr(series.dtype, "categories", series).dtype.kind
+    if kind in "biu" and series.hasnans:
+        return np.asarray(series.astype(object))
+    return np.asarray(series)
+
+
+def feature_values(frame: Any, places: tuple[int, ...]) -> Any:
+    if len(places) < frame.shape[1]:
+        frame = frame.iloc[:, list(places)]
+    dtypes = list(frame.dtypes)
+    if all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in dtypes):
+        return sparse.csr_array(frame.sparse.to_coo())
+    if len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype) and dtypes[0].kind in "biufc":
+        return frame.to_numpy()
+    if len(dtypes) == 1 and len(frame) and np.ndim(frame.iloc[0, 0]) == 1:
+        try:
+            return np.stack(frame.iloc[:, 0].tolist())
+        except ValueError as error:
+            raise InputError(f"the vectors in column {frame.columns[0]!r} differ in length") from error
+    values = np.empty(frame.shape, order="F")
+    for place, (name, column) in enumerate(frame.items()):
+        if column.dtype != object and (not pd.api.types.is_numeric_dtype(column) or column.dtype.kind == "c"):
+            raise not_numbers(str(name), f"its type is {column.dtype}")
+        if column.dtype == object and "string" in pd.api.types.infer_dtype(column):
+            raise not_numbers(str(name), "it holds text")
+        try:
+            values[:, place] = column.to_numpy(np.float64, na_value=np.nan)
+        except (TypeError, ValueError) as error:
+            raise not_numbers(str(name), str(error)) from error
+    return values

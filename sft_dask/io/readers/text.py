@@ -1,0 +1,53 @@
+"""From a text file to the reader for its format."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import IO
+
+from sft_dask.errors import InputError
+from sft_dask.io.readers import cell_ranger, delimited, svmlight, word_vectors
+from sft_dask.io.readers.base import Opened, Request, refuse_member
+from sft_dask.io.readers.lines import LEGACY, decoded, detected_encoding, head_of
+from sft_dask.io.readers.turned_text import open_turned
+
+_NOT_TEXT = "it is not text, nor a Zarr, NumPy, MATLAB, HDF5, netCDF or Parquet file"
+
+
+def open_text(url: str, member: str, request: Request) -> Opened:
+    encoding = request.options.encoding or detected_encoding(url)
+    try:
+        with decoded(url, encoding) as text:
+            if "\0" in (start := text.read(1024)):
+                raise InputError(_NOT_TEXT)
+        if not start.lower().startswith(cell_ranger.BANNER):
+            with decoded(url, encoding) as text:
+                head = head_of(text)
+            with decoded(url, encoding) as text:
+                return _open_lines(url, member, request, encoding, head, text)
+    except InputError as error:
+        raise InputError(f"{url}: {error}") from error
+    except UnicodeError as error:
+        raise InputError(
+            f"{url}: {_NOT_TEXT}. If it is text, but not {encoding} ({error}), "
+            "name its encoding with --encoding (in Python, Input(data, encoding=...))"
+        ) from error
+    return cell_ranger.open_matrix_market(url, member, request)
+
+
+def _open_lines(url: str, member: str, request: Request, encoding: str, head: str, text: IO[str]) -> Opened:
+    if "\0" in head:
+        raise InputError(_NOT_TEXT)
+    if encoding == LEGACY and not request.options.encoding:
+        request.warn(f"{url} is not UTF-8, and is read as {LEGACY}. If that is wrong, pass --encoding")
+    if member and request.want_labels:
+        request = request.with_options(label_column=member)
+    else:
+        refuse_member("it", member)
+    if svmlight.is_svmlight(head):
+        return svmlight.open_svmlight(url, text, request)
+    if request.options.transpose and (not request.want_labels or request.options.label_column is not None):
+        return replace(open_turned(url, head, text, request), oriented=True)
+    if shape := word_vectors.shape_of(head, request):
+        return word_vectors.open_vectors(url, text, request, *shape)
+    return delimited.open_delimited(url, head, text, request)

@@ -1,0 +1,80 @@
+"""Text tables that keep one sample in each column. They are turned round as text, and then read as usual."""
+
+from __future__ import annotations
+
+import csv
+import io
+import tempfile
+from dataclasses import replace
+from typing import IO
+
+from sft_dask.errors import InputError
+from sft_dask.io.options import IfPresent
+from sft_dask.io.readers.base import BLOCK_BYTES, Opened, Request
+from sft_dask.io.readers.columns import NAMES_AN_AXIS
+from sft_dask.io.readers.delimited import open_delimited
+from sft_dask.io.readers.layout import Body, find_body, records
+from sft_dask.io.readers.lines import head_of, next_line, stretches
+from sft_dask.io.readers.numbers import is_text
+from sft_dask.io.readers.spool import MEMORY_BYTES
+
+
+def open_turned(url: str, head: str, text: IO[str], request: Request) -> Opened:
+    options = request.options
+    body = find_body(head, request)
+    for _ in range(body.first.first_line - 1):
+        next_line(text)
+    separator = "\t" if body.separator == " " else body.separator  # spaces cannot hold an empty cell
+    top = body.cells[: body.width]
+    # Text among the samples' names or in the corner shows that the first line names the samples.
+    corner = top[0].strip()
+    names_axis = not corner or bool(NAMES_AN_AXIS.fullmatch(corner))
+    has_ids = names_axis or 2 * sum(map(is_text, top[1:])) > len(top) - 1
+    is_labels = str(options.label_column).casefold() in ("0", corner.casefold())
+    adds_ids = (
+        has_ids and not is_labels and (options.id_column is None or isinstance(options.id_column, IfPresent))
+    )
+    adds_ids = adds_ids or (options.id_column == "index" and has_ids)
+    request = request.with_options(
+        transpose=False,
+        separator=separator,
+        header=names_axis or None if options.header is None else options.header,
+        id_column=0 if adds_ids else options.id_column,
+    )
+    with tempfile.SpooledTemporaryFile(MEMORY_BYTES, "w+", encoding="utf-8", newline="") as turned:
+        for pieces in _columns(text, body, separator):
+            turned.write(separator.join(pieces) + "\n")
+        try:
+            turned.seek(0)
+            head = head_of(turned)
+            turned.seek(0)
+            opened = open_delimited(url, head, turned, request)
+        except InputError as error:
+            raise InputError(f"with its lines and columns swapped, {error}") from error
+    return replace(opened, held_ids=opened.ids, held_name="0") if adds_ids else opened
+
+
+def _columns(text: IO[str], body: Body, separator: str) -> list[list[str]]:
+    """Return each column as pieces of a line, which take about as much memory as the file's text."""
+    top, line = body.cells[: body.width], body.first.first_line
+    columns: list[list[str]] = [[] for _ in top]
+    for stretch in stretches(text, BLOCK_BYTES):
+        rows = []
+        for row in records(stretch, body.separator, line):
+            cells = top if row.first_line == body.first.first_line else row.cells
+            if not row.filled or (cells[0].startswith("#") and len(cells) != len(top)):
+                continue
+            if len(cells) < len(top) or any(cell.strip() for cell in cells[len(top) :]):
+                raise InputError(
+                    f"line {row.first_line} has {len(cells)} fields, but the table has {len(top)}"
+                )
+            rows.append(cells)
+        piece = io.StringIO()
+        writer = csv.writer(piece, delimiter=separator)
+        for column, values in zip(columns, zip(*rows, strict=False), strict=False):
+            writer.writerow(values)
+            column.append(piece.getvalue().removesuffix("\r\n"))
+            piece.seek(0)
+            piece.truncate()
+        line += stretch.count("\n") or stretch.count("\r")
+    return columns

@@ -1,0 +1,106 @@
+"""The text format of word2vec, fastText and GloVe: a token, then its numbers, between single spaces.
+
+It has no quoting, so that a token may be any text. word2vec and fastText count rows and columns in line 1.
+Some tools put a tab after the token.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import IO
+
+import numpy as np
+
+from sft_dask.errors import InputError
+from sft_dask.io.options import IfPresent
+from sft_dask.io.readers.base import BLOCK_BYTES, Opened, Request
+from sft_dask.io.readers.lines import MAX_FIELDS, next_line, stretches
+from sft_dask.io.readers.spool import Spool
+from sft_dask.io.rows import check_padding
+
+_TOKEN_COLUMN = (0, "0", "index")
+_COUNTS = re.compile(r"(\d{1,18}) (\d{1,7})")
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
+
+
+def shape_of(head: str, request: Request) -> tuple[int | None, int] | None:
+    """Return the number of rows, if the file states it, and the width. None if it is a table."""
+    options = request.options
+    others = [options.label_column, *options.ignore_columns]
+    others += [] if options.id_column in _TOKEN_COLUMN else [options.id_column]
+    asks_for_columns = any(
+        name is not None and (not isinstance(name, IfPresent) or name.lstrip("-").isdigit())
+        for name in others
+    )
+    if request.want_labels or asks_for_columns or options.separator not in (None, " "):
+        return None
+    lines = [line for line in (_spaced(line) for line in head.split("\n", 50)[:50]) if line]
+    counts = _COUNTS.fullmatch(lines[0]) if len(lines) > 1 else None
+    lines = lines[bool(counts) :]
+    width = int(counts[2]) if counts else min((line.count(" ") for line in lines), default=0)
+    if not 1 < width <= MAX_FIELDS:
+        return None
+    # Past the first line, a fault is for the reader to name.
+    rows = [line.rsplit(" ", width) for line in lines[: 1 if counts else None]]
+    if not all(len(row) > width and all(map(_NUMBER.fullmatch, row[1:100])) for row in rows):
+        return None
+    if counts:
+        return int(counts[1]), width
+    tokens = [row[0] for row in rows]
+    are_words = 2 * sum(not token or bool(_NUMBER.fullmatch(token.split(" ")[0])) for token in tokens) < len(
+        tokens
+    )
+    are_quoted = all(token.startswith('"') for token in tokens)
+    may_be_header = tokens[0].startswith("#") or _is_axis(rows)
+    is_table = options.header or may_be_header or are_quoted or len(set(tokens)) < 0.9 * len(tokens)
+    return (None, width) if are_words and not is_table else None
+
+
+def _spaced(line: str) -> str:
+    token, _, numbers = (line := line.rstrip(" \r")).partition("\t")
+    return f"{token} {numbers}" if token and " " in numbers and "\t" not in numbers else line
+
+
+def _is_axis(rows: list[list[str]]) -> bool:
+    """A first line of whole numbers, or of many in order, may be a header of wavelengths."""
+    first = rows[0][1:100]
+    steps = np.sign(np.diff([float(cell) for cell in first]))
+    return all(map(str.isdigit, first)) or (len(steps) > 6 and abs(steps.mean()) > 0.8)
+
+
+def open_vectors(url: str, text: IO[str], request: Request, n_rows: int | None, width: int) -> Opened:
+    vectors, tokens, longest = Spool(url), Spool(url), 0
+    number = 0 if n_rows is None else bool(next_line(text))
+    for stretch in stretches(text, BLOCK_BYTES, quoted=False):
+        words, rows = [], []
+        for line in stretch.removesuffix("\n").split("\n"):
+            number += 1
+            if line := _spaced(line):
+                word, row = _parse(line, width, number)
+                words.append(word)
+                rows.append(row)
+        longest = max([longest, *map(len, words)])
+        check_padding(longest, tokens.shape[0] + len(words), "the column of tokens")
+        vectors.append(np.array(rows).reshape(-1, width))
+        tokens.append(np.array(words, str))
+    if n_rows not in (None, vectors.shape[0]):
+        raise InputError(
+            f"line 1 counts {n_rows:,} vectors, but {vectors.shape[0]:,} follow. "
+            "If the file was cut short on purpose, correct that line"
+        )
+    if request.options.id_column not in _TOKEN_COLUMN:
+        return Opened(vectors, ids=tokens, held_ids=tokens, held_name="0")
+    # With no line of counts it is also a table, whose columns go by their places.
+    return Opened(vectors, None if n_rows else tuple(map(str, range(1, width + 1))), ids=tokens)
+
+
+def _parse(line: str, width: int, number: int) -> tuple[str, np.ndarray]:
+    token, *cells = line.rsplit(" ", width)
+    # GloVe has tokens with spaces in them, such as ". . .", but none that ends in a number.
+    has_spare_number = " " in token and _NUMBER.fullmatch(token.rpartition(" ")[2])
+    try:
+        if token and len(cells) == width and not has_spare_number:
+            return token, np.array(cells, float)
+    except ValueError:
+        pass
+    raise InputError(f"line {number} is not a token and {width} numbers, as the others are: {line[:60]!r}")

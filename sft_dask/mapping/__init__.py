@@ -1,0 +1,1 @@
+"""The sparse map from the pairs: choosing its weights, solving, and holding pairs out."""

@@ -1,0 +1,45 @@
+"""The coordinates in which a domain's rows are matched."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sft_dask.numerics.row_blocks import Block, dense
+from sft_dask.stats.moments import Moments
+from sft_dask.stats.scaling import Scale
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """Scaled rows, over `size` so that their mean variance is 1, along the orthonormal columns of `axes`."""
+
+    scale: Scale
+    size: float
+    axes: np.ndarray
+    variances: np.ndarray
+
+    @classmethod
+    def principal(cls, moments: Moments, scale: Scale, most: int) -> Coordinates:
+        """Take at most `most` principal axes, widest first."""
+        covariance = scale.covariance(moments.covariance)
+        variance = float(covariance.diagonal().mean()) or 1.0
+        if len(covariance) <= 2 * most:
+            variances, axes = np.linalg.eigh(covariance / variance)
+        else:  # two steps of subspace iteration
+            start = np.random.default_rng(0).standard_normal((len(covariance), most))
+            basis = np.linalg.qr(covariance @ np.linalg.qr(covariance @ start)[0])[0]
+            variances, axes = np.linalg.eigh(basis.T @ (covariance @ basis) / variance)
+            axes = basis @ axes
+        kept = np.arange(len(variances))[::-1][:most]
+        return cls(scale, variance**0.5, axes[:, kept].astype(np.float32), variances[kept].astype(np.float32))
+
+    def __call__(self, block: Block) -> np.ndarray:
+        rows = dense(block) - self.scale.offset.astype(block.dtype)
+        rows /= (self.scale.divisor * self.size).astype(block.dtype)
+        return rows.astype(np.float32, copy=False) @ self.axes
+
+    def then(self, matrix: np.ndarray) -> Coordinates:
+        """Return what projects rows on to the columns of `matrix` in these coordinates."""
+        return Coordinates(self.scale, self.size, self.axes @ matrix, self.variances)

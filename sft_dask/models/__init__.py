@@ -1,0 +1,1 @@
+"""Fitted models: what they say of new rows, and their stored form."""

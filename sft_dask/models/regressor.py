@@ -1,0 +1,120 @@
+"""A fitted regressor, and what it says of a block of target rows."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.recfunctions import unstructured_to_structured
+
+from sft_dask.checks.calibrated_range import CalibratedRange
+from sft_dask.errors import TransferWarning
+from sft_dask.execution.row_map import RowMap
+from sft_dask.models.map import FittedMap
+from sft_dask.numerics.resampling import subsample
+from sft_dask.numerics.row_blocks import Block, dense
+from sft_dask.regression.heads import ValueHead
+from sft_dask.settings.allowed import check_coverage
+from sft_dask.settings.fit import RegressorSettings
+from sft_dask.verdict.values import ValueVerdict
+
+RANGE_COLUMNS = {"familiarity": np.float64, "outside_range": np.bool_}
+
+
+UNKNOWN_SOURCE_ERROR = (
+    "The intervals are for what source_model would predict, as its own error is not known. For intervals "
+    "of the true values, give source_error or labeled_target"
+)
+
+
+@dataclass(frozen=True)
+class HeldOutValues:
+    """Held-out predictions and their references, (n, k), for a report to draw. The pairs come first."""
+
+    predicted: np.ndarray
+    reference: np.ndarray
+    untransferred: np.ndarray | None
+    n_pairs: int
+
+    def thinned(self, most: int) -> HeldOutValues:
+        kept = subsample(len(self.reference), most)
+        untransferred = None if self.untransferred is None else self.untransferred[kept]
+        return HeldOutValues(
+            self.predicted[kept], self.reference[kept], untransferred, int(np.sum(kept < self.n_pairs))
+        )
+
+
+@dataclass(frozen=True)
+class FittedRegressor:
+    settings: RegressorSettings
+    map: FittedMap
+    head: ValueHead
+    range: CalibratedRange
+    checks: HeldOutValues
+    verdict: ValueVerdict
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row's prediction: () if y was a vector."""
+        return np.shape(self.verdict.error)
+
+    def value_map(self) -> RowMap:
+        return _predicting(partial(_values, self.head, self.shape), self.shape, np.float64)
+
+    def outside_map(self) -> RowMap:
+        return _predicting(partial(is_outside, self.head, self.range), (), np.bool_)
+
+    def familiarity_map(self) -> RowMap:
+        return _predicting(partial(_familiarity, self.head, self.range), (), np.float64)
+
+    def confidence_map(self, coverage: float) -> RowMap:
+        """Return the map to a table: each value with its interval, then how the row lies to the range."""
+        # The names become those of arrays in a store, so they must be plain and distinct.
+        names = [re.sub(r"\W+", "_", name).strip("_")[:100] for name in self.verdict.names]
+        columns = [f"{name}{end}" for name in names for end in ("", "_low", "_high")]
+        if (
+            not all(names)
+            or len({name.lower() for name in (*columns, *RANGE_COLUMNS, "ids")}) < len(columns) + 3
+        ):
+            columns = [f"y{place}{end}" for place in range(len(names)) for end in ("", "_low", "_high")]
+        table = np.dtype([*((name, np.float64) for name in columns), *RANGE_COLUMNS.items()])
+        return _predicting(
+            partial(_table, self.head, self.range, self.half_width(coverage), table), (), table
+        )
+
+    def warn_of_intervals(self) -> None:
+        if not self.verdict.counts_source_error:
+            warnings.warn(UNKNOWN_SOURCE_ERROR, TransferWarning, stacklevel=3)
+
+    def half_width(self, coverage: float) -> np.ndarray:
+        return self.verdict.half_width(check_coverage(coverage))
+
+
+def _predicting(function: Callable[[Block], np.ndarray], shape: tuple[int, ...], dtype: Any) -> RowMap:
+    return RowMap(function, shape, np.dtype(dtype), "Predicting")
+
+
+def _values(head: ValueHead, shape: tuple[int, ...], block: Block) -> np.ndarray:
+    return head(block).reshape(-1, *shape)
+
+
+def is_outside(head: ValueHead, calibrated: CalibratedRange, block: Block) -> np.ndarray:
+    return calibrated.excess(dense(block), head(block)) > 1
+
+
+def _familiarity(head: ValueHead, calibrated: CalibratedRange, block: Block) -> np.ndarray:
+    return 1 / (1 + calibrated.excess(dense(block), head(block)) ** calibrated.power)
+
+
+def _table(
+    head: ValueHead, calibrated: CalibratedRange, half: np.ndarray, table: np.dtype[Any], block: Block
+) -> np.ndarray:
+    values = head(block)
+    columns = np.stack([values, values - half, values + half], axis=2).reshape(len(values), -1)
+    familiarity = _familiarity(head, calibrated, block)
+    return unstructured_to_structured(np.column_stack([columns, familiarity, familiarity < 0.5]), table)

@@ -1,0 +1,122 @@
+"""Streamed scores of a fitted model on data that the user holds out."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sft_dask.errors import InputError
+from sft_dask.execution.passes import fold
+from sft_dask.execution.summaries import MAX_CLASSES
+from sft_dask.io.aligning import match_labels, match_pairs
+from sft_dask.io.inputs import open_column
+from sft_dask.io.labels import split_by_labels
+from sft_dask.io.rows import Column, Rows
+from sft_dask.numerics.row_blocks import Block, dense
+
+Confusion = Counter[tuple[Any, Any]]
+"""The number of rows with each true and predicted label."""
+
+
+class RunningSum:
+    def __init__(self, measure: Callable[..., np.ndarray]) -> None:
+        self.measure = measure
+        self.total: Any = 0.0
+
+    def add(self, start: int, *blocks: Any) -> None:
+        self.total = self.total + self.measure(*blocks)
+
+    def merge(self, other: RunningSum) -> None:
+        self.total = self.total + other.total
+
+
+class _Confusing:
+    def __init__(self, predict: Callable[[Block], np.ndarray], name: str) -> None:
+        self.predict, self.name = predict, name
+        self.counts: Confusion = Counter()
+
+    def add(self, start: int, *blocks: Any) -> None:
+        predicted, labels = self.predict(blocks[0]), blocks[1]
+        if (predicted.dtype.kind == "U") != (labels.dtype.kind == "U"):
+            kinds = ("numbers", "text") if labels.dtype.kind == "U" else ("text", "numbers")
+            raise InputError(f"the model's classes are {kinds[0]}, but {self.name} holds {kinds[1]}")
+        cells = zip(labels.tolist(), predicted.tolist(), strict=True)
+        if len(blocks) == 2:
+            return self._count(cells)
+        weighted: dict[tuple[Any, Any], float] = defaultdict(float)
+        for cell, weight in zip(cells, checked_weights(blocks[2], len(labels)).tolist(), strict=True):
+            weighted[cell] += weight
+        self._count(weighted)
+
+    def merge(self, other: _Confusing) -> None:
+        self._count(other.counts)
+
+    def _count(self, more: Any) -> None:
+        self.counts.update(more)
+        if len(self.counts) > MAX_CLASSES and len({true for true, _ in self.counts}) > MAX_CLASSES:
+            raise InputError(
+                f"{self.name} has over {MAX_CLASSES:,} distinct values. Are they ids, not classes?"
+            )
+
+
+def explained_variance(affine: Any, source: Rows, target: Rows, sample_weight: Any = None) -> float:
+    """Return R^2 over all target features together, against the mean of `target`."""
+    pairs = match_pairs(source, target)
+    inputs: list[Rows | Column] = [*pairs, *open_weights(sample_weight, source, pairs[0])]
+    errors, sums, squares, count = fold(
+        inputs, partial(RunningSum, partial(_errors, affine)), "Scoring"
+    ).total
+    spread = (squares - sums**2 / total_weight(count[0])).sum()
+    return float(1 - errors.sum() / spread) if spread > 0 else float(not errors.any())
+
+
+def accuracy(
+    predict: Callable[[Block], np.ndarray], rows: Rows, labels: Column, sample_weight: Any = None
+) -> float:
+    counts = confusion(predict, rows, labels, sample_weight)
+    right = sum(count for (true, found), count in counts.items() if true == found)
+    return right / total_weight(counts.total())
+
+
+def confusion(
+    predict: Callable[[Block], np.ndarray], rows: Rows, labels: Column, sample_weight: Any = None
+) -> Confusion:
+    kept, labels, _ = split_by_labels(rows, match_labels(rows, labels), "left out")
+    inputs: list[Rows | Column] = [kept, labels, *open_weights(sample_weight, rows, kept)]
+    return fold(inputs, partial(_Confusing, predict, labels.name), "Scoring").counts
+
+
+def open_weights(sample_weight: Any, given: Rows, scored: Rows) -> list[Column]:
+    """Return the column of the weights of the `given` rows, to be read beside them, or nothing."""
+    if sample_weight is None:
+        return []
+    weights = open_column(sample_weight, "sample_weight")
+    if weights.n_rows != given.n_rows:
+        raise InputError(f"{given.name} has {given.n_rows} rows, but sample_weight has {weights.n_rows}")
+    if scored.n_rows != given.n_rows:
+        raise InputError(f"with sample_weight, every row of {given.name} needs its y. Remove those without")
+    return [weights]
+
+
+def checked_weights(weights: np.ndarray | None, count: int) -> np.ndarray:
+    """Return a block's weights, which are all 1 if none were given."""
+    if weights is not None and (weights.dtype.kind not in "biuf" or (weights < 0).any()):
+        raise InputError("sample_weight must hold numbers of 0 or more")
+    return np.ones(count) if weights is None else weights.astype(np.float64)
+
+
+def total_weight(total: float) -> float:
+    if not total:
+        raise InputError("sample_weight is 0 for every row")
+    return total
+
+
+def _errors(affine: Any, source: Block, target: Block, weights: np.ndarray | None = None) -> np.ndarray:
+    target, weights = dense(target), checked_weights(weights, target.shape[0])
+    centred = target - affine.target.offset
+    sums = [weights @ terms for terms in ((affine(source) - target) ** 2, centred, centred**2)]
+    return np.stack([*sums, np.full(target.shape[1], weights.sum())])

@@ -1,0 +1,1 @@
+"""Functions of arrays, each numerical idea once. Nothing here knows of files, Dask or fits."""

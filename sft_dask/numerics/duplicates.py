@@ -1,0 +1,27 @@
+"""Rows that are exact copies of each other."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sft_dask.numerics.row_blocks import Block, dense
+
+
+def row_hashes(block: Block) -> np.ndarray:
+    """Hash each row, so that rows which are equal in float32 get one mark."""
+    with np.errstate(over="ignore"):
+        bits = np.add(dense(block), 0.0, dtype=np.float32, order="C").view(np.uint32)
+    return np.einsum(
+        "ij,j->i", bits, np.random.default_rng(0).integers(2**64, size=bits.shape[1], dtype="u8")
+    )
+
+
+def unmatchable(paired: np.ndarray) -> np.ndarray:
+    """Mark the zero vector, and the paired rows: a held-out pair could find itself among the unpaired."""
+    return np.append(row_hashes(paired), np.uint64(0))
+
+
+def matchable(rows: np.ndarray, barred: np.ndarray) -> np.ndarray:
+    """Return the positions of the distinct rows whose marks are not `barred`."""
+    marks, first = np.unique(row_hashes(rows), return_index=True)
+    return np.sort(first[~np.isin(marks, barred)])

@@ -1,0 +1,78 @@
+"""Write a fitted model as one ONNX file, with the names of its features and classes."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any, cast
+
+from sft_dask.classification.heads import KernelHead, LinearHead
+from sft_dask.classification.user_classifiers import ExternalHead
+from sft_dask.errors import InputError, PathError
+from sft_dask.io.stores.destinations import whole_file, writing
+from sft_dask.io.stores.guard import guarding
+from sft_dask.io.stores.locations import absolute_url, filesystem
+from sft_dask.models.map import FittedMap
+from sft_dask.models.persistence import Fitted
+from sft_dask.models.regressor import FittedRegressor
+from sft_dask.onnx.graph import Graph
+from sft_dask.onnx.outputs import add_labels, add_map, add_values
+from sft_dask.onnx.steps import prepared
+from sft_dask.regression.heads import GivenValues
+
+
+def export_model(fitted: Fitted, path: str | os.PathLike[str], overwrite: bool) -> tuple[str, str | None]:
+    """Write the file. Return its absolute path or URL, and a warning if it holds rows of the user's data."""
+    url = absolute_url(path)
+    if not url.lower().endswith(".onnx"):
+        raise InputError(f"out: the name {url} must end in .onnx")
+    graph, description, metadata = _graph_of(fitted)
+    disclosure = (
+        f"holds {metadata['data_rows']:,} rows of the target data, scaled, which anyone who has the file can "
+        "read. A classifier fitted with refine=False holds none"
+    )
+    content = graph.serialised(
+        description + f" This file {disclosure}." * bool(metadata["data_rows"]),
+        {key: json.dumps(value) for key, value in metadata.items() if value is not None},
+    )
+    with guarding(url), writing(url):
+        fs, place = filesystem(url)
+        if fs.isdir(place):
+            raise PathError(f"out: {url} is a folder")
+        if fs.exists(place) and not overwrite:
+            raise PathError(f"out: {url} exists. Pass --overwrite to replace it")
+        with whole_file(url) as file:
+            file.write(content)
+    return url, f"{url} {disclosure}" if metadata["data_rows"] else None
+
+
+def _graph_of(fitted: Fitted) -> tuple[Graph, str, dict[str, Any]]:
+    domain = fitted.source if isinstance(fitted, FittedMap) else fitted.map.target
+    graph = Graph(domain.width)
+    rows = prepared(graph, domain.preparation, domain.width)
+    metadata: dict[str, Any] = {"feature_names": domain.feature_names, "data_rows": 0}
+    if isinstance(fitted, FittedMap):
+        add_map(graph, rows, fitted.affine)
+        description = "Maps source rows X to rows Y in the target's space."
+        return graph, description, metadata | {"output_names": fitted.target.prepared_names}
+    if isinstance(fitted, FittedRegressor):
+        values = fitted.head
+        if isinstance(values, GivenValues):
+            values = _refuse("regressor", values.estimators[0], "PLSRegression or Ridge")
+        add_values(graph, rows, values, fitted.shape)
+        description = "Predicts the values Y of target rows X."
+        return graph, description, metadata | {"output_names": fitted.verdict.names}
+    head = fitted.head
+    if isinstance(head, ExternalHead):
+        head = head.linear or _refuse("classifier", head.estimator, "LogisticRegression or LinearSVC")
+    add_labels(graph, rows, cast(LinearHead, head), fitted)
+    metadata["data_rows"] = len(head.landmarks) if isinstance(head, KernelHead) else 0
+    description = "Gives each target row of X a label, and the probability of each class."
+    return graph, description, metadata | {"classes": fitted.classes.tolist()}
+
+
+def _refuse(parameter: str, estimator: Any, examples: str) -> Any:
+    raise InputError(
+        f"{parameter}: a fitted {type(estimator).__name__} cannot be exported to ONNX. "
+        f"Leave the default, or use a linear model such as {examples}"
+    )

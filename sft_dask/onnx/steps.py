@@ -1,0 +1,86 @@
+"""The steps of a preparation as ONNX operators, in float64 as the steps themselves are."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sft_dask.errors import InputError
+from sft_dask.onnx.graph import INPUT, Graph
+from sft_dask.preprocessing.preparation import Preparation
+from sft_dask.preprocessing.spectra import FLAT, Savgol, Snv
+from sft_dask.preprocessing.steps import Impute, Log1p, Normalize, Sqrt, Step, Tfidf
+from sft_dask.preprocessing.svd import Svd
+
+ZERO, ONE = np.array(0.0), np.array(1.0)
+
+
+def prepared(graph: Graph, preparation: Preparation, width: int) -> str:
+    """Return the graph's input, of `width` columns, as prepared rows in float64."""
+    rows = graph.cast(INPUT, np.float64)
+    for step in preparation.steps:
+        rows, width = _applied(graph, step, rows, width), step.output_width(width)
+    return rows
+
+
+def _applied(graph: Graph, step: Step, rows: str, width: int) -> str:
+    match step:
+        case Impute():
+            # Not every runtime has IsNaN for float64, and NaN alone differs from itself.
+            return graph.apply("Where", graph.apply("Equal", rows, rows), rows, step.mean)
+        case Log1p():
+            return _log1p(graph, rows)
+        case Sqrt():
+            return graph.apply("Sqrt", rows)
+        case Normalize():
+            return _normalised(graph, rows)
+        case Tfidf():
+            return _normalised(graph, graph.apply("Mul", rows, step.weights))
+        case Svd():
+            if len(step.columns) < width:
+                rows = graph.apply("Gather", rows, step.columns.astype(np.int64), axis=1)
+            return graph.apply("MatMul", rows, step.vectors)
+        case Snv():
+            return _standard_variates(graph, rows)
+        case Savgol():
+            return _filtered(graph, step, rows, width)
+    raise InputError(
+        f"the preparation holds a {step.describe()}, which cannot be exported to ONNX. Apply it to the data "
+        "before fitting, and then to the rows that the exported model is given"
+    )
+
+
+def _log1p(graph: Graph, rows: str) -> str:
+    """ONNX has only Log. Adding back what 1 + x lost to rounding keeps small values exact."""
+    shifted = graph.apply("Add", rows, ONE)
+    lost = graph.apply("Sub", rows, graph.apply("Sub", shifted, ONE))
+    return graph.apply("Add", graph.apply("Log", shifted), graph.apply("Div", lost, shifted))
+
+
+def _normalised(graph: Graph, rows: str) -> str:
+    lengths = graph.apply("Sqrt", graph.squared_lengths(rows))
+    return graph.apply("Div", rows, graph.apply("Where", graph.apply("Equal", lengths, ZERO), ONE, lengths))
+
+
+def _standard_variates(graph: Graph, rows: str) -> str:
+    means = graph.apply("ReduceMean", rows, axes=[1])
+    centred = graph.apply("Sub", rows, means)
+    spreads = graph.apply("Sqrt", graph.apply("ReduceMean", graph.apply("Mul", centred, centred), axes=[1]))
+    varies = graph.apply("Greater", spreads, graph.apply("Mul", graph.apply("Abs", means), np.array(FLAT)))
+    return graph.apply("Div", centred, graph.apply("Where", varies, spreads, np.array(np.inf)))
+
+
+def _filtered(graph: Graph, step: Savgol, rows: str, width: int) -> str:
+    """Each feature is a weighted sum over its window, and those near an end share the first or the last."""
+    weights, half = step(np.eye(step.window)), step.window // 2
+
+    def columns(start: int, stop: int) -> str:
+        return graph.apply("Slice", rows, *(np.array([index], np.int64) for index in (start, stop, 1)))
+
+    inner = width - 2 * half
+    middle = graph.apply("Mul", columns(0, inner), weights[:1, half])
+    for tap in range(1, step.window):
+        term = graph.apply("Mul", columns(tap, tap + inner), weights[tap : tap + 1, half])
+        middle = graph.apply("Add", middle, term)
+    first = graph.apply("MatMul", columns(0, step.window), weights[:, :half])
+    last = graph.apply("MatMul", columns(width - step.window, width), weights[:, half + 1 :])
+    return graph.apply("Concat", first, middle, last, axis=1)

@@ -1,1 +1,0 @@
-"""Where work runs: streamed passes, column blocks on workers, clusters."""

@@ -1,0 +1,229 @@
+"""Carry a linear calibration from the source to the target, by up to three routes.
+
+Each route gives a linear model of the target's features, with its errors on held-out anchors.
+An anchor is a target row with a value: a pair that the source's calibration has labelled, or a row that
+the user has.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sft_dask.mapping.prior import Prior
+from sft_dask.numerics.pca import principal_axes, row_axes
+from sft_dask.numerics.resampling import split_folds
+from sft_dask.regression.model_averaging import LinearFit, RidgePath, Trials
+from sft_dask.stats.moments import Moments
+from sft_dask.stats.scaling import Scale
+from sft_dask.stats.values import Measured
+
+SOURCE_PENALTIES = np.logspace(-8.5, 2, 22)
+ANCHOR_PENALTIES = np.logspace(-5, 2, 15)
+"""Like all ridge penalties here, in units of the mean squared length of a centred row."""
+CORRECTION_PENALTIES = np.array([1e9, 1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5])
+CORRECTION_ODDS = np.array([1000.0, 1, 1, 1, 1, 1, 1])
+"""The first penalty means no correction. Pairs reward copying the source's own errors, so it is favoured."""
+FIRMNESS = (1e-3, 1e-1, 1e2)
+"""Penalties to try for leaving the weights of a model whose own penalty is not known."""
+MAP_PENALTIES = np.logspace(-3, 1, 5)
+"""In units of the target's mean variance."""
+POWERS = (-0.75, -0.5, -0.25, 0.0, 0.5)
+"""A direction's weight is expected to have the target's variance in that direction to these powers."""
+EVEN_SPREADS = 1.5
+"""Features whose spreads are within this ratio gain nothing from being standardised."""
+FEW_ANCHORS, MORE_FOLDS, FOLDS = 30, 8, 4
+OWN_NOISE, LOCAL_NOISE, TYPICAL_PAIRS = 0.5, 0.4, 15
+NOISE_REACH = 0.15
+"""The share of the axis over which local noise stays correlated."""
+PRIOR_ODDS = 200.0
+"""The head start of the route through the prior, for the same reason as `CORRECTION_ODDS`."""
+
+
+@dataclass(frozen=True)
+class RidgeCalibration:
+    """A linear model of one value in the source space, and how firmly its rows hold each weight.
+
+    `penalties` has a row for each ridge penalty to consider, with an entry for each feature.
+    """
+
+    weights: np.ndarray  # (d_s,)
+    penalties: np.ndarray  # (trials, d_s)
+
+
+@dataclass(frozen=True)
+class MappedCovariance:
+    """The covariance of the target's features with the values, (d_t, k), as a map carries it over.
+
+    `folds` holds the positions of some pairs, and the covariance by a map that did not see them.
+    """
+
+    covariance: np.ndarray
+    folds: Sequence[tuple[np.ndarray, np.ndarray]]
+
+
+def calibrate(measured: Measured) -> tuple[list[LinearFit], list[RidgeCalibration]]:
+    """Fit each column of values on the labelled source rows."""
+    views = [1 / divisor for divisor in _divisors(measured.moments)]
+    paths = [RidgePath(measured, view) for view in views]
+    penalties = np.concatenate([np.outer(path.unit * SOURCE_PENALTIES, path.view**-2.0) for path in paths])
+    fits, calibrations = [], []
+    for column in range(measured.values.shape[1]):
+        trials = Trials.joined([path.trials(column, SOURCE_PENALTIES) for path in paths])
+        fits.append(trials.average())
+        calibrations.append(
+            RidgeCalibration(fits[-1].weights, np.exp(trials.shares() @ np.log(penalties))[None])
+        )
+    return fits, calibrations
+
+
+def adopt(weights: np.ndarray, moments: Moments) -> list[RidgeCalibration]:
+    """Take the weights, (d_s, k), of a model that was fitted elsewhere, on rows like those of `moments`."""
+    penalties = np.outer(FIRMNESS, np.full(len(weights), moments.covariance.trace() or 1.0))
+    return [RidgeCalibration(column, penalties) for column in weights.T]
+
+
+class TargetAxes:
+    """The principal axes of all the target's rows, under each scaling worth trying."""
+
+    def __init__(self, moments: Moments) -> None:
+        self.scalings = []
+        for divisor in _divisors(moments):
+            covariance = moments.covariance / divisor / divisor[:, None]
+            variances, directions = principal_axes(covariance, moments.count)
+            self.scalings.append((variances, directions / divisor[:, None]))
+
+
+def from_anchors(anchors: Measured, axes: TargetAxes) -> list[LinearFit]:
+    """Regress on the anchors alone. The unpaired rows say which directions are likely to matter."""
+    columns = range(anchors.values.shape[1])
+    trials: list[list[Trials]] = [[] for _ in columns]
+    for variances, directions in axes.scalings:
+        for power in POWERS:
+            view = directions * variances ** (power / 2)
+            path = RidgePath(anchors, view)
+            for column in columns:
+                trials[column].append(path.trials(column, ANCHOR_PENALTIES, marginal=0.5))
+    return [Trials.joined(parts).average() for parts in trials]
+
+
+def through_map(anchors: Measured, axes: TargetAxes, carried: MappedCovariance) -> list[LinearFit]:
+    """Regress on the covariance that the map carries over. The anchors set only a slope and an intercept."""
+    fits: list[list[LinearFit]] = [[] for _ in anchors.values.T]
+    centred = anchors.rows - anchors.rows.mean(axis=0)
+    for variances, directions in axes.scalings:
+        rows, whole = centred @ directions, directions.T @ carried.covariance
+        folds = [(fold, directions.T @ covariance) for fold, covariance in carried.folds]
+        for penalty in MAP_PENALTIES:
+            inverse = 1 / (variances + penalty * variances.sum() / len(directions))[:, None]
+            held_out = rows @ (inverse * whole)  # no map saw the anchors that are not pairs
+            for fold, covariance in folds:
+                held_out[fold] = rows[fold] @ (inverse * covariance)
+            weights = directions @ (inverse * whole)
+            for column, values in enumerate(anchors.values.T):
+                line = RidgePath(Measured.of(held_out[:, [column]], values[:, None]), np.ones(1))
+                fit = line.trials(0, np.array([0.1])).average()
+                sloped = fit.weights[0] * weights[:, column]
+                bias = float(np.mean(values - anchors.rows @ sloped))
+                fits[column].append(LinearFit(sloped, bias, fit.errors))
+    return [Trials.of(parts).average() for parts in fits]
+
+
+def through_prior(
+    anchors: Measured,
+    paired_source: np.ndarray,
+    prior: Prior,
+    calibrations: Sequence[RidgeCalibration],
+    source: Moments,
+) -> list[LinearFit]:
+    """Refit each calibration to ignore how the pairs differ, then correct what it still misses.
+
+    With the source's scatter S, the penalty L and the scatter N of the pairs' differences, the weights w
+    become (S + L + N)^-1 (S + L) w. The first anchors are the target halves of `paired_source`.
+    """
+    shared, n_anchors = prior.source_shared(), len(anchors.rows)
+    backward = prior.backward()[:, shared].multiply(1 / prior.gain[:, None]).tocsr()
+    moved, divisor = anchors.rows @ backward, np.abs(prior.gain)
+    differences = moved[: len(paired_source)] - paired_source[:, shared]
+    scatter, nearness = (
+        source.count * source.covariance[shared],
+        prior.nearness(NOISE_REACH)[shared][:, shared],
+    )
+
+    def fitted(training: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the weights, (k, trials, d_t), and the biases, (k, trials), from these anchors."""
+        rows, correction = anchors.rows[training], _Correction(anchors.rows[training] / divisor)
+        noise = _noise(differences[training[training < len(differences)]], nearness)
+        stiffness, weights = scatter[:, shared] + source.count * noise, []
+        for calibration, values in zip(calibrations, anchors.values[training].T, strict=True):
+            for penalty in calibration.penalties[:, shared]:
+                pull = scatter @ calibration.weights + penalty * calibration.weights[shared]
+                base = np.linalg.solve(stiffness + np.diag(penalty), pull)
+                weights.append(
+                    backward @ base + correction.weights(values - moved[training] @ base) / divisor
+                )
+        stacked = np.reshape(weights, (len(calibrations), -1, rows.shape[1]))
+        return stacked, anchors.values[training].mean(axis=0)[:, None] - stacked @ rows.mean(axis=0)
+
+    weights, biases = fitted(np.arange(n_anchors))
+    errors = np.empty((*biases.shape, n_anchors))
+    for fold in split_folds(n_anchors, MORE_FOLDS if n_anchors <= FEW_ANCHORS else FOLDS, 0):
+        of_fold = fitted(np.delete(np.arange(n_anchors), fold))
+        errors[..., fold] = (
+            of_fold[0] @ anchors.rows[fold].T + of_fold[1][..., None] - anchors.values[fold].T[:, None]
+        )
+    odds = np.resize(CORRECTION_ODDS, biases.shape[1])
+    return [
+        Trials.of([LinearFit(*fit) for fit in zip(*of_column, strict=True)], odds).average()
+        for of_column in zip(weights, biases, errors, strict=True)
+    ]
+
+
+def average_routes(routes: dict[str, LinearFit]) -> LinearFit:
+    odds = np.array([PRIOR_ODDS if name == "prior" else 1.0 for name in routes])
+    return Trials.of(list(routes.values()), odds).average()
+
+
+def drift(misses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean of each column, as far as it stands out from its noise, and the share of it kept."""
+    if len(misses) < 3:
+        return np.zeros(misses.shape[1]), np.zeros(misses.shape[1])
+    mean, noise = misses.mean(axis=0), misses.var(axis=0, ddof=1) / len(misses)
+    kept = np.maximum(1 - noise / np.where(mean != 0, mean**2, np.inf), 0)
+    return kept * mean, kept
+
+
+class _Correction:
+    """Ridge regression on the same rows at each of `CORRECTION_PENALTIES`."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        centred = rows - rows.mean(axis=0)
+        squares, self.directions = row_axes(centred)
+        self.scores = centred @ self.directions
+        self.inverse = 1 / (squares + CORRECTION_PENALTIES[:, None] * squares.sum() / len(rows))
+
+    def weights(self, values: np.ndarray) -> np.ndarray:
+        return (self.inverse * (values @ self.scores)) @ self.directions.T
+
+
+def _noise(differences: np.ndarray, nearness: np.ndarray) -> np.ndarray:
+    """Estimate the covariance of the differences between the two spaces.
+
+    A few pairs show only a few of its directions. Two terms stand for the others, and fade as pairs are
+    added: noise of each feature alone, and patterns that hold only among features near each other.
+    """
+    count = len(differences)
+    if count < 2:
+        return np.zeros_like(nearness)
+    squares, directions = row_axes(differences - differences.mean(axis=0))
+    patterns = directions * np.sqrt(squares / (count - 1))  # in ascending order of size
+    local, own = (patterns[:, : max(len(squares) - largest, 0)] for largest in (count // 7, count // 3))
+    unseen = LOCAL_NOISE * (local @ local.T) * nearness + np.diag(OWN_NOISE * (own**2).sum(axis=1))
+    return patterns @ patterns.T + min(TYPICAL_PAIRS / count, 1) * unseen
+
+
+def _divisors(moments: Moments) -> list[np.ndarray]:
+    even, standard = (Scale.of(moments, scaling).divisor for scaling in ("global", "standard"))
+    return [even, standard] if standard.max() > EVEN_SPREADS * standard.min() else [even]

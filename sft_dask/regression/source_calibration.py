@@ -1,0 +1,115 @@
+"""The source's calibration. It gives the pairs their values, and so teaches and tests the target's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sft_dask.checks.source_models import as_model_input
+from sft_dask.errors import InputError
+from sft_dask.execution.tasks import Task
+from sft_dask.inputs.statistics import MeasuredStatistics
+from sft_dask.regression import user_regressors as given_regressors
+from sft_dask.regression.heads import LinearValues
+from sft_dask.regression.routes import RidgeCalibration, adopt, calibrate
+from sft_dask.settings.fit import RegressorSettings
+from sft_dask.stats.scaling import Scale
+from sft_dask.stats.values import Measured
+
+ASSUMED_CHECKS = 30
+"""The rows on which a `source_error` that the user gives is taken to have been measured."""
+UNSEEN_RANGE = 3.0
+"""Without the labelled rows, values may lie this many standard deviations from the mean of those seen."""
+
+
+@dataclass(frozen=True)
+class SourceCalibration:
+    """`predict` takes prepared source rows, and `measured` holds such rows with true or predicted values.
+
+    `squared_error`, (k,), was measured on `n_checked` rows. `limits` are the least and greatest values.
+    """
+
+    predict: Callable[[np.ndarray], np.ndarray]
+    measured: Measured
+    squared_error: np.ndarray | None
+    n_checked: float
+    limits: tuple[np.ndarray, np.ndarray]
+    is_vector: bool
+    fitted: list[RidgeCalibration] | None = None
+
+    def calibrations(self) -> list[RidgeCalibration]:
+        """Return the linear form of each column, or its tangent if it has none."""
+        if self.fitted is not None:
+            return self.fitted
+        moments = self.measured.moments
+        return adopt(LinearValues.tangent(self.predict, Scale.of(moments, "standard")).weights, moments)
+
+
+def source_calibration_of(
+    statistics: MeasuredStatistics, scale: Scale, settings: RegressorSettings
+) -> SourceCalibration:
+    """Use `source_model`, or else train `regressor`, or else the built-in ridge regression."""
+    measured = statistics.measured
+    if measured is None:
+        source_model = _given_model(statistics, settings.source_model)
+    else:
+        fitted = None
+        predict: Callable[[np.ndarray], np.ndarray]
+        if settings.regressor is None:
+            fits, fitted = Task("Calibrating the source", calibrate, measured).result()
+            predict = LinearValues.of(fits, measured.moments.mean)
+            errors = np.column_stack([fit.errors for fit in fits])
+        else:
+            predict = given_regressors.train(settings.regressor, measured.rows, measured.values, scale)
+            errors = given_regressors.held_out_errors(
+                settings.regressor, measured, scale, settings.map.random_state
+            )
+        limits = measured.value_moments.lowest, measured.value_moments.highest
+        squares = (errors**2).mean(axis=0)
+        source_model = SourceCalibration(
+            predict, measured, squares, len(errors), limits, statistics.is_vector, fitted
+        )
+    if settings.source_error is None:
+        return source_model
+    given, width = np.ravel(settings.source_error).astype(float), source_model.measured.values.shape[1]
+    if len(given) not in (1, width):
+        raise InputError(f"source_error has {len(given)} numbers, but there are {width} columns of values")
+    return replace(
+        source_model, squared_error=np.broadcast_to(given**2, width).copy(), n_checked=ASSUMED_CHECKS
+    )
+
+
+def _given_model(statistics: MeasuredStatistics, model: Any) -> SourceCalibration:
+    """Let the user's model give values to the source rows at hand."""
+    sufficient, names = statistics.sufficient, statistics.source.prepared_names
+    predict, rows = partial(_predicted, model, names), sufficient.pairs.source
+    if (sample := sufficient.source.sample) and not np.array_equal(sample.rows, rows):
+        rows = np.vstack([rows, sample.rows])
+    measured = Measured.of(rows, predict(rows))
+    if given := statistics.measured_target:
+        widths = given.values.shape[1], measured.values.shape[1]
+        if widths[0] != widths[1]:
+            raise InputError(
+                "labeled_target has {} column(s) of values, but source_model gives {}".format(*widths)
+            )
+    seen = measured.value_moments
+    reach = UNSEEN_RANGE * seen.deviation
+    limits = np.minimum(seen.lowest, seen.mean - reach), np.maximum(seen.highest, seen.mean + reach)
+    is_vector = np.ndim(model.predict(as_model_input(model, rows[:2], names))) == 1
+    return SourceCalibration(predict, measured, None, 0, limits, is_vector)
+
+
+def _predicted(model: Any, names: tuple[str, ...] | None, rows: np.ndarray) -> np.ndarray:
+    values = np.asarray(model.predict(as_model_input(model, rows, names)))
+    if values.dtype.kind not in "iuf" or values.ndim not in (1, 2) or len(values) != len(rows):
+        raise InputError(
+            f"source_model must give numbers for each row, but for {len(rows):,} rows it gave "
+            f"{values.dtype} of shape {values.shape}"
+        )
+    if not np.isfinite(values).all():
+        raise InputError("source_model gave NaN or infinity for rows like the paired source rows")
+    return values.reshape(len(rows), -1).astype(np.float64)

@@ -1,0 +1,95 @@
+"""Train the target's regressor on the pseudo-labelled pairs, by every route that applies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from sft_dask.execution.tasks import Task
+from sft_dask.mapping.folds import CrossFittedMap, Fold
+from sft_dask.mapping.prior import Prior
+from sft_dask.regression import routes
+from sft_dask.regression.heads import LinearValues, ValueHead
+from sft_dask.regression.source_calibration import SourceCalibration
+from sft_dask.stats.moments import Moments
+from sft_dask.stats.scaling import AffineMap, Scale
+from sft_dask.stats.summary import Pairs, SufficientStatistics
+from sft_dask.stats.values import Measured, ValueMoments
+
+STAGE = "Training the regressor"
+
+
+def pseudo_labelled_pairs(pairs: Pairs, source_model: SourceCalibration) -> Measured:
+    """Return the pairs' target rows, with the values that the teacher gives their source rows."""
+    anchors = Measured.of(pairs.target, source_model.predict(pairs.source))
+    if pairs.joint and isinstance(model := source_model.predict, LinearValues):
+        # A linear calibration's values on all the pairs have moments that follow from the pairs' own.
+        source, target, width = pairs.source_moments(), pairs.target_moments(), pairs.source.shape[1]
+        of_values = replace(
+            anchors.value_moments,
+            count=pairs.count,
+            feature_mean=target.mean,
+            mean=model(source.mean),
+            squares=(pairs.count - 1) * (source.covariance @ model.weights * model.weights).sum(axis=0),
+            products=(pairs.count - 1) * pairs.joint.covariance[width:, :width] @ model.weights,
+        )
+        anchors = replace(anchors, moments=target, value_moments=of_values)
+    return anchors
+
+
+def train_by_routes(
+    sufficient: SufficientStatistics,
+    maps: CrossFittedMap,
+    source_model: SourceCalibration,
+    anchors: Measured,
+    prior: Prior | None,
+) -> tuple[ValueHead, np.ndarray]:
+    """Return the average of the routes' linear models, and its held-out errors on the anchors."""
+    pairs, target = sufficient.pairs, sufficient.target.moments
+    unpaired = _has_other_rows(target, pairs.target_moments())
+    axes = Task(STAGE, routes.TargetAxes, target + anchors.moments if unpaired else anchors.moments)
+    found_routes = {"anchors": Task(STAGE, routes.from_anchors, anchors, axes)}
+    if prior is not None:
+        source = source_model.measured.moments if source_model.fitted else _like_the_source(sufficient, prior)
+        known = anchors, pairs.source, prior, source_model.calibrations(), source
+        found_routes["prior"] = Task(STAGE, routes.through_prior, *known)
+    if not maps.has_prior:  # a band says nothing that the route through its prior does not
+        carried = _carried(source_model.measured.value_moments, maps)
+        found_routes["map"] = Task(STAGE, routes.through_map, anchors, axes, carried)
+    by_column = zip(*(route.result() for route in found_routes.values()), strict=True)
+    fits = [routes.average_routes(dict(zip(found_routes, found, strict=True))) for found in by_column]
+    return LinearValues.of(fits, anchors.moments.mean), np.column_stack([fit.errors for fit in fits])
+
+
+def _like_the_source(sufficient: SufficientStatistics, prior: Prior) -> Moments:
+    """Return the moments of rows on which a model that was fitted elsewhere should keep its predictions.
+
+    The pairs' own rows would flatter the result when they are held out, so they are never used.
+    """
+    source, target, pairs = sufficient.source.moments, sufficient.target.moments, sufficient.pairs
+    if _has_other_rows(source, pairs.source_moments()):
+        return source
+    if not _has_other_rows(target, pairs.target_moments()):
+        return replace(source, covariance=np.zeros_like(source.covariance))
+    backward = prior.backward().multiply(1 / prior.gain[:, None]).tocsr()
+    return Moments(target.count, source.mean, backward.T @ target.covariance @ backward)
+
+
+def _has_other_rows(domain: Moments, paired: Moments) -> bool:
+    return domain.count != paired.count or not np.allclose(domain.mean, paired.mean, rtol=1e-9, atol=0)
+
+
+def _carried(values: ValueMoments, maps: CrossFittedMap) -> routes.MappedCovariance:
+    affine = maps.affine
+    scaled = values.products.T / affine.source.divisor / values.count
+    folds = [(fold.held, (fold.sparse(scaled) * affine.target.divisor).T) for fold in maps.folds]
+    return routes.MappedCovariance((scaled @ affine.mapping * affine.target.divisor).T, folds)
+
+
+def fold_map(affine: AffineMap, fold: Fold, pairs: Pairs) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a fold's map between unscaled rows, through the means of the pairs that it saw."""
+    means = (np.delete(side, fold.held, axis=0).mean(axis=0) for side in (pairs.source, pairs.target))
+    source, target = Scale(next(means), affine.source.divisor), Scale(next(means), affine.target.divisor)
+    return lambda rows: target.undo(fold.sparse(source.apply(rows)))

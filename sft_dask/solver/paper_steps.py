@@ -1,0 +1,76 @@
+"""The three steps of Algorithm 1 on a block of columns."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sft_dask.numerics.devices import Array, beside, into, namespace
+from sft_dask.numerics.linalg import Inverse, add_to_diagonal
+from sft_dask.solver.columns import Columns, Share, joined
+from sft_dask.solver.curvature import Curvature, whole
+from sft_dask.solver.penalties import clip
+
+FISTA_STEPS = 50
+
+
+class Iterate(NamedTuple):
+    A: Array
+    B: Array
+    dual: Array
+
+
+class Quadratic(NamedTuple):
+    """The B-step's Hessian H, as the matrix eta I - H of a gradient step, and its top eigenvalue eta."""
+
+    descent: Array
+    eta: float
+
+
+def b_quadratic(columns: Columns, rho: float, *shares: Share) -> Quadratic:
+    gram = whole(columns, Curvature(np.zeros(0), 1.0), shares).dense()
+    top = float(namespace(gram).linalg.eigvalsh(gram)[-1])
+    descent = -gram
+    add_to_diagonal(descent, top)
+    return Quadratic(descent, top + rho + columns.ridge)
+
+
+def b_step(columns: Columns, at: Iterate, quadratic: Quadratic, rho: float, *shares: Share) -> Array:
+    """Eq. 10, by FISTA from the last B."""
+    xp, offset = namespace(at.B), _aim(columns, shares) + columns.cross + at.dual + rho * at.A
+    steps = beside(np.full(offset.shape[0], 1 / quadratic.eta), offset)
+    B, Q, spare, work = (xp.asarray(at.B, copy=True) for _ in range(4))
+    level: Array | float = 0.0
+    t = 1.0
+    for _ in range(FISTA_STEPS):
+        work = into(work, xp.matmul, quadratic.descent, Q)
+        work += offset
+        level = columns.penalty.level(work, steps, level, None, spare)
+        work -= clip(work, level, spare)
+        work /= quadratic.eta
+        t_next = (1 + (1 + 4 * t * t) ** 0.5) / 2
+        Q = into(Q, xp.subtract, work, B)
+        B, work = work, B
+        Q *= (t - 1) / t_next
+        Q += B
+        t = t_next
+    return B
+
+
+def a_inverse(columns: Columns, rho: float, *shares: Share) -> Inverse:
+    shift = np.full(columns.cross.shape[0], rho)
+    return Inverse.of(whole(columns, Curvature(shift, 1.0, pairs=False), shares), shift)
+
+
+def a_step(columns: Columns, at: Iterate, B: Array, inverse: Inverse, rho: float, *shares: Share) -> Iterate:
+    """Eq. 15, then the dual update of Eq. 16."""
+    A = inverse.times(_aim(columns, shares) - at.dual + rho * B)
+    return Iterate(A, B, at.dual + rho * (A - B))
+
+
+def _aim(columns: Columns, shares: tuple[Share, ...]) -> Array | float:
+    """Return w M Ct[:, J]."""
+    if (held := columns.covariances) is None:
+        return 0.0
+    return columns.weight * held.lift(held.times_target(joined(shares), columns.span))

@@ -1,0 +1,1 @@
+"""Statistics that stream: moments, class means, seeded samples, scales and fences."""

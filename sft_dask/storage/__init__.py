@@ -1,1 +1,0 @@
-"""Reading users' data, and the stored formats."""

@@ -1,0 +1,141 @@
+"""How a sweep stands, finished or not: the table of its trials, and its settings in order of score."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sft_dask.errors import InputError
+from sft_dask.io.archives import archive
+from sft_dask.io.stores.locations import absolute_url
+from sft_dask.sweeps.folder import KIND, finished_trials
+from sft_dask.sweeps.grid import SEED
+from sft_dask.sweeps.runner import OK, Outcome
+from sft_dask.sweeps.scores import MEANINGS, present_name
+from sft_dask.sweeps.tasks import ONLY_TASK
+
+MEASURES = ("score", "score_error", "accuracy", "rmse", "nonzero", "iterations", "converged", "seconds")
+WAITING = "waiting"
+FLAGS = {
+    "the labelled rows": "source",
+    "the labels": "labels",
+    "the source rows": "unlabeled",
+    "the target rows": "target",
+    "the paired source rows": "paired_source",
+    "the paired target rows": "paired_target",
+}
+
+
+@dataclass(frozen=True)
+class SearchResults:
+    """`rankings` and `commands` are by task, and lack a task that has no finished setting."""
+
+    meaning: str
+    swept: list[str]
+    table: pd.DataFrame
+    rankings: dict[str, pd.DataFrame]
+    commands: dict[str, str]
+
+    @property
+    def plotted(self) -> list[str]:
+        return [name for name in self.swept if name != SEED] if self.rankings else []
+
+
+def read_standing(url: archive.Path) -> SearchResults:
+    """Read a sweep's folder, which another process may be filling."""
+    manifest = archive.load(url := absolute_url(url), KIND)
+    if "score" not in manifest["identity"]:
+        raise InputError(f"{url} is a folder of reproduce, which prints its own tables when it is run again")
+    outcomes = {key: found for key, found in finished_trials(url, manifest).items() if not found["retry"]}
+    return results_of(manifest, outcomes)
+
+
+def results_of(manifest: Mapping[str, Any], outcomes: Mapping[str, Outcome]) -> SearchResults:
+    listing = manifest.get("listing") or _listing_of_first_release(manifest)
+    trials = list(listing["trials"].values())
+    table = pd.DataFrame([outcomes.get(key, {"status": WAITING}) for key in listing["trials"]])
+    measures = [name for name in MEASURES if name not in ("accuracy", "rmse") or name in table]
+    table = table.reindex(columns=[*measures, "status", "error"])
+    table = table.astype({"iterations": "Int64", "converged": "boolean"})
+    swept = list(trials[0]["point"])
+    for name in reversed(swept):
+        table.insert(
+            0, name, pd.Series([trial["point"][name] for trial in trials], dtype=object).infer_objects()
+        )
+    tasks = pd.Series([trial["task"] for trial in trials])
+    if tasks[0] != ONLY_TASK:
+        table.insert(0, "task", tasks)
+    rankings, commands = {}, {}
+    for task in tasks.unique():
+        if len(ranked := ranking(table[tasks == task], swept)):
+            best = trials[ranked.index[0]]["point"]
+            chosen = listing["fixed"] | {name: best[name] for name in best if name != SEED}
+            rankings[task], commands[task] = ranked, fit_command(listing["inputs"][task], chosen)
+    return SearchResults(
+        MEANINGS[present_name(manifest["identity"]["score"])], swept, table, rankings, commands
+    )
+
+
+def ranking(table: pd.DataFrame, swept: Sequence[str]) -> pd.DataFrame:
+    """Average one task's settings over their seeds, best first. The sparser map wins a tie.
+
+    Each row keeps the index of its first trial, since a seed is not a setting to choose.
+    A setting is left out while any of its seeds has failed or is waiting.
+    """
+    names = [name for name in swept if name != SEED]
+    groups = table.groupby(names or np.zeros(len(table)), sort=False)
+    rows = {}
+    for _, group in groups:
+        if (group["status"] == OK).all():
+            means = {name: group[name].mean() for name in MEASURES[:5] if name in group}
+            own = {name: group[name].iloc[0] for name in names}
+            rows[group.index[0]] = own | means | {"converged": bool(group["converged"].all())}
+    ranked = pd.DataFrame.from_dict(rows, orient="index")
+    return ranked.sort_values(["score", "nonzero"], ascending=[False, True]) if rows else ranked
+
+
+def fit_command(inputs: Mapping[str, Any], chosen: Mapping[str, Any]) -> str:
+    """Return the shell command that fits with these flags, or nothing if a setting is a Python object."""
+    if any("__" in name or str(value).endswith((")", "]")) for name, value in chosen.items()):
+        return ""
+    words = ["sft-dask", "fit"]
+    for name, value in {**inputs, **chosen, "out": "model.zarr"}.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            words += [f"--{flag}={value}"] if str(value).startswith("-") else [f"--{flag}", str(value)]
+    return shlex.join(words)
+
+
+def _listing_of_first_release(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """Release 0.1.0 stored each trial only as text, such as "task=a, gamma=0.1, refine=false"."""
+
+    def value(text: str) -> Any:
+        is_number = re.fullmatch(r"\d+(\.\d+)?(e[-+]\d+)?", text)
+        return text if not is_number else int(text) if text.isdecimal() else float(text)
+
+    setting = re.compile(r"(\w+)=((?:[^,(]|\(.*?\)|,(?! \w+=))*)")
+    points = {key: dict(setting.findall(text)) for key, text in manifest["trials"].items()}
+    tasks = {key: point.pop("task", ONLY_TASK) for key, point in points.items()}
+    shared = set.intersection(*(set(point.items()) for point in points.values()))
+    fixed = {name: value(text) for name, text in sorted(shared)}
+    swept = [name for name in next(iter(points.values())) if name not in fixed]
+    trials = {
+        key: {"task": tasks[key], "point": {name: value(point[name]) for name in swept}}
+        for key, point in points.items()
+    }
+    inputs = {}
+    for task in tasks.values():
+        given = [
+            flag for role, flag in FLAGS.items() if manifest["identity"][role + f" of {task}" * bool(task)]
+        ]
+        given = given if "labels" in given else [flag.replace("unlabeled", "source") for flag in given]
+        inputs[task] = {flag: flag.upper() for flag in given}
+    return {"trials": trials, "fixed": fixed, "inputs": inputs}

@@ -1,1 +1,0 @@
-"""How answers are carried from one space to the other, on arrays in memory. No Dask or Zarr."""

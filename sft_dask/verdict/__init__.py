@@ -1,0 +1,1 @@
+"""How far to trust a model, judged on held-out pairs."""

@@ -1,0 +1,84 @@
+"""What a classifier's verdict says of each class, and its one sentence on the whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sft_dask.verdict.accuracy import Accuracy
+
+GOOD = 0.95
+PLENTY_OF_PAIRS = 20
+"""To a class. More pairs than these gain little."""
+LOST_IN_TRANSFER = 0.03
+
+
+@dataclass(frozen=True)
+class ClassFacts:
+    """One row of `Verdict.classes`. A measure that could not be taken is None."""
+
+    label: object
+    share: float
+    confidence: float | None
+    pairs: int
+    agreement: float | None
+    source_accuracy: float | None
+    target_labels: int
+
+
+def class_facts(
+    classes: np.ndarray,
+    probabilities: np.ndarray,
+    expected: np.ndarray,
+    found: np.ndarray,
+    recalls: np.ndarray,
+    given: np.ndarray,
+) -> tuple[ClassFacts, ...]:
+    """`probabilities` are of target rows. `expected` and `found` are the pairs' codes, `given` the user's."""
+    predicted, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
+
+    def mean(values: np.ndarray) -> float | None:
+        return float(values.mean()) if len(values) else None
+
+    return tuple(
+        ClassFacts(
+            label,
+            float(np.mean(predicted == code)),
+            mean(confidence[predicted == code]),
+            int(np.sum(expected == code)),
+            mean(found[expected == code] == code),
+            None if np.isnan(recalls[code]) else float(recalls[code]),
+            int(np.sum(given == code)),
+        )
+        for code, label in enumerate(classes.tolist())
+    )
+
+
+def class_table(facts: tuple[ClassFacts, ...]) -> pd.DataFrame:
+    table = pd.DataFrame(map(vars, facts)).set_index("label")
+    return table.astype(dict.fromkeys(["confidence", "agreement", "source_accuracy"], float))
+
+
+def outlook(
+    accuracy: Accuracy, source_accuracy: float | None, facts: tuple[ClassFacts, ...], warned: bool
+) -> str:
+    """Say how good the labels probably are, and what would improve them most."""
+    pairs = sum(fact.pairs for fact in facts)
+    if warned:
+        advice = "settling the warnings would help most"
+    elif source_accuracy is None:
+        advice = "nothing checks the source model itself, so labelling some target rows would help most"
+    elif accuracy.estimate >= GOOD:
+        advice = "little is left to gain, but labelling some target rows would make that surer"
+    elif accuracy.estimate > source_accuracy - LOST_IN_TRANSFER:
+        advice = "the source classifier is the limit, so more labelled rows, in either space, would help most"
+    elif pairs < PLENTY_OF_PAIRS * len(facts):
+        advice = "more pairs would help most"
+    else:
+        advice = "the pairs are plenty, so labelling some target rows would help most"
+    return (
+        f"About {accuracy.estimate:.0%} of the target's labels are probably right "
+        f"(90% interval {accuracy.low:.0%} to {accuracy.high:.0%}); {advice}."
+    )

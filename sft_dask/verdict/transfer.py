@@ -1,0 +1,222 @@
+"""How far to trust a fit, judged on held-out pairs and without a target label."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from sft_dask.checks.screening import NAMED_CLASSES, Finding
+from sft_dask.io.readers.base import some
+from sft_dask.mapping.folds import HeldOut
+from sft_dask.mapping.recall import Recall
+from sft_dask.mapping.validation import MapScore, alignment, score_map
+from sft_dask.markup import html_table
+from sft_dask.matching.trial import Matching
+from sft_dask.verdict.accuracy import Accuracy
+from sft_dask.verdict.classes import ClassFacts, class_table, outlook
+from sft_dask.verdict.search import search_lines
+
+ENOUGH_PAIRS, PAIRS_PER_CLASS = 20, 2
+ENOUGH_WITH_PRIOR = 8
+ALIGNED = 4.5
+"""Folds share their training pairs, so shuffled pairs scatter up to 1.4 times wider than the formula says."""
+ALIGNED_PER_ROOT_PAIR = 0.15
+"""A real link scores in proportion to the root of the pairs, so many pairs can afford a higher bar."""
+CLEARLY_MAPPED = 0.5
+"""An R2 that clears the pairs, as the folds of a few pairs are too small to reach `ALIGNED`."""
+SKILLED = 3.0
+Z_95 = 1.96
+OUTLOOK = "Verdict"
+"""The label of the sentence that leads a summary."""
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How often the target classifier gives a held-out pair the label that the source classifier gives it.
+
+    Attributes
+    ----------
+    rate, low, high : float
+        The share of pairs, and its 95% Wilson interval.
+    chance : float
+        The rate of two unrelated classifiers that use each label as often as these do.
+    source_accuracy : float or None
+        The source classifier's accuracy on labelled rows, each left out in turn. None for a `source_model`.
+    ridge, procrustes : float
+        The rate with that map and discriminant analysis in place of the target classifier.
+    """
+
+    rate: float
+    low: float
+    high: float
+    chance: float
+    source_accuracy: float | None
+    ridge: float
+    procrustes: float
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What held-out pairs say of a fit. A measure that could not be taken is None.
+
+    Attributes
+    ----------
+    n_pairs, n_held_out : int
+    sparse, ridge, procrustes : MapScore
+        The fitted settings' map, and two plain maps on the same folds.
+    retrieval_chance : float
+    alignment : float
+        How far the pairs are from shuffled ones, in standard deviations.
+    recall : Recall
+        For a map alone: how well mapped queries search the target's rows.
+    matching : Matching
+        Whether matched unpaired rows were used, and what they gained. None if they were not tried.
+    accuracy : Accuracy
+        For classifiers only, as are the next three: the probable accuracy on the target.
+    classes : DataFrame
+        A row for each class. `class_facts` holds the same as records.
+    agreement : Agreement
+    refinement : float
+        The share of self-training that its guard kept, from 0 to 1.
+    warnings : tuple of str
+    unchecked : float
+        The share of the target for which the pairs do not speak, as a check of the inputs failed.
+    missed_classes : tuple
+        The classes of which there is no pair, or next to none.
+    """
+
+    n_pairs: int
+    n_held_out: int = 0
+    sparse: MapScore | None = None
+    ridge: MapScore | None = None
+    procrustes: MapScore | None = None
+    retrieval_chance: float | None = None
+    alignment: float | None = None
+    agreement: Agreement | None = None
+    refinement: float | None = None
+    warnings: tuple[str, ...] = ()
+    unchecked: float = 0.0
+    missed_classes: tuple[object, ...] = ()
+    accuracy: Accuracy | None = None
+    class_facts: tuple[ClassFacts, ...] = field(default=(), repr=False)
+    recall: Recall | None = None
+    matching: Matching | None = None
+
+    @property
+    def classes(self) -> pd.DataFrame | None:
+        return class_table(self.class_facts) if self.class_facts else None
+
+    def with_findings(self, findings: Sequence[Finding]) -> Verdict:
+        """Return the verdict with these failed checks. It is for this package's use."""
+        unchecked = max([self.unchecked, *(finding.unchecked for finding in findings)])
+        return replace(
+            self, warnings=(*self.warnings, *(finding.text for finding in findings)), unchecked=unchecked
+        )
+
+    def lines(self) -> list[tuple[str, str]]:
+        """Return the verdict as labelled sentences."""
+        lines = [("Pairs", f"{self.n_pairs:,}, of which {self.n_held_out:,} were held out in turn")]
+        if self.accuracy and self.agreement:
+            sentence = outlook(
+                self.accuracy, self.agreement.source_accuracy, self.class_facts, bool(self.warnings)
+            )
+            lines.insert(0, (OUTLOOK, sentence))
+        if self.sparse and self.ridge and self.procrustes and self.retrieval_chance:
+            maps = self.sparse, self.ridge, self.procrustes
+            r2 = "{:.2f} (ridge {:.2f}, Procrustes {:.2f})".format(*(score.r2 for score in maps))
+            found = "{:.0%} find their partner (ridge {:.0%}, Procrustes {:.0%}, chance {:.0%})".format(
+                *(score.retrieval for score in maps), self.retrieval_chance
+            )
+            lines += [("Held-out R2", r2), ("Retrieval", found)]
+        lines += search_lines(self.recall, self.matching)
+        if agreed := self.agreement:
+            text = (
+                f"{agreed.rate:.0%} with the source classifier, 95% interval {agreed.low:.0%} to "
+                f"{agreed.high:.0%} (ridge {agreed.ridge:.0%}, Procrustes {agreed.procrustes:.0%}, "
+                f"chance {agreed.chance:.0%})"
+            )
+            lines.append(("Agreement", text))
+            if agreed.source_accuracy is not None:
+                lines.append(("Source accuracy", f"{agreed.source_accuracy:.0%}, held out"))
+        if self.refinement is not None:
+            kept = f"{self.refinement:.0%} kept, as it lowered the agreement"
+            lines.append(("Self-training", "kept" if self.refinement == 1 else kept))
+        if self.missed_classes:
+            which = "the class" if len(self.missed_classes) == 1 else "the classes"
+            lines.append(("Few or no pairs", f"in {which} {some(self.missed_classes, NAMED_CLASSES)}"))
+        return lines + [("Warning", text) for text in self.warnings]
+
+    def __str__(self) -> str:
+        return "\n".join(f"{label + ':':17}{text}" for label, text in self.lines())
+
+    def _repr_html_(self) -> str:
+        return html_table(self.lines())
+
+
+def judge_map(
+    n_pairs: int, held: HeldOut, n_classes: int = 0, findings: Sequence[Finding] = (), has_prior: bool = False
+) -> Verdict:
+    """A map that `has_prior` needs fewer pairs, and those have already shown that they match."""
+    verdict, problems = Verdict(n_pairs), []
+    least = ENOUGH_WITH_PRIOR if has_prior else ENOUGH_PAIRS
+    if n_pairs < (enough := max(least, PAIRS_PER_CLASS * n_classes)):
+        problems.append(
+            f"Too few pairs to trust or to check: paired_source and paired_target have {n_pairs} rows "
+            f"without repeats. Give at least {enough}" + f" for {n_classes} classes" * (enough > least)
+        )
+    if held.folds:
+        groups, count = held.line_ups(), len(held.target)
+        mapped = [held.predicted(kind) for kind in ("sparse", "ridge", "procrustes")]
+        maps = [score_map(rows, held.target, groups) for rows in mapped]
+        # Ridge speaks for the pairs, so that a poor setting of the user's is not blamed on them.
+        aligned = alignment(mapped[1], held.target, groups)
+        verdict = Verdict(n_pairs, count, maps[0], maps[1], maps[2], len(groups) / count, aligned)
+        bar = max(ALIGNED, ALIGNED_PER_ROOT_PAIR * count**0.5)
+        # Scales that were taken from rows unlike the pairs would hide any link between them.
+        fair = all(finding.unchecked < 1 for finding in findings) and n_pairs >= ENOUGH_PAIRS
+        if aligned < bar and maps[1].r2 < CLEARLY_MAPPED and fair and not has_prior:
+            problems.append(
+                f"The {n_pairs:,} pairs are no better than shuffled ones. Check that each row of "
+                "paired_source is the same object as that row of paired_target, or name an id column "
+                "to match them by. If they do match, the two spaces share too little for this many pairs"
+            )
+    verdict = verdict.with_findings(findings)
+    return replace(verdict, warnings=(*verdict.warnings, *problems))
+
+
+def measure_agreement(
+    expected: np.ndarray,
+    found: np.ndarray,
+    source_accuracy: float | None,
+    ridge: np.ndarray,
+    procrustes: np.ndarray,
+) -> Agreement:
+    """Compare codes of classes: the source classifier's, and those from the target side."""
+    count, size = len(expected), max(expected.max(), found.max()) + 1
+    rate, ridge_rate, procrustes_rate = (float(np.mean(c == expected)) for c in (found, ridge, procrustes))
+    pseudo = Z_95**2 / count
+    centre = (rate + pseudo / 2) / (1 + pseudo)
+    half = (pseudo * rate * (1 - rate) + pseudo**2 / 4) ** 0.5 / (1 + pseudo)
+    chance = float(np.bincount(expected, minlength=size) @ np.bincount(found, minlength=size)) / count**2
+    low, high = max(min(centre - half, rate), 0.0), min(max(centre + half, rate), 1.0)
+    return Agreement(rate, low, high, chance, source_accuracy, ridge_rate, procrustes_rate)
+
+
+def judge_labels(verdict: Verdict, agreement: Agreement, source_skill: float) -> Verdict:
+    """Add the agreement, and a warning if it shows a fault that no earlier warning explains."""
+    problems = list(verdict.warnings)
+    if source_skill < SKILLED:
+        problems.append(
+            f"The source classifier is right on {agreement.source_accuracy:.0%} of held-out labelled rows, "
+            "no better than guessing. Check that the labels are in the order of the source's rows, "
+            "and that each class has several"
+        )
+    elif not problems and agreement.rate < agreement.chance + 0.1 * (1 - agreement.chance):
+        problems.append(
+            f"The source and target classifiers agree on {agreement.rate:.0%} of held-out pairs, and would "
+            f"on {agreement.chance:.0%} by chance. Give more pairs, from every class"
+        )
+    return replace(verdict, agreement=agreement, warnings=tuple(problems))

@@ -1,0 +1,285 @@
+"""How far to trust predicted values, in their own units."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from sft_dask.checks.screening import Finding
+from sft_dask.markup import html_table
+from sft_dask.stats.values import ValueMoments
+from sft_dask.verdict.transfer import OUTLOOK, Verdict
+
+ENOUGH_LABELLED = 20
+"""With this many labelled target rows, their errors alone give the verdict."""
+USELESS = 0.9
+"""An error of this share of the values' standard deviation is hardly better than predicting their mean."""
+MANY_OUTSIDE = 0.25
+ODD_PAIR, ODD_PAIR_SHARE = 8.0, 0.5
+"""A pair is named if its error is this many times the median, and is this share of all the squared error."""
+ODD_VALUE_SHARE = 0.7
+CONTRADICTS, SCATTERED, SHIFTED = 3.0, 0.5, 3.0
+"""Labelled target values contradict the source's if they miss by this many expected errors, and if they also
+scatter or shift by so many of the source values' standard deviations."""
+SHOWN_COLUMNS = 10
+
+
+@dataclass(frozen=True)
+class ValueVerdict:
+    """What held-out rows say of a regressor.
+
+    Figures are in the units of y: one number if y was a vector, and otherwise an array with one for each
+    column. A figure that could not be taken is None.
+
+    Attributes
+    ----------
+    error
+        The expected root mean squared error on target rows.
+    bias
+        The mean of the prediction less the reference, on held-out rows. The reference is the true value for
+        labelled target rows, if there are any, and otherwise the source's calibration on the pairs.
+    source_error
+        The error of the source's calibration on its own held-out rows. No transfer can promise less.
+    transfer_error
+        The root mean squared difference from the source's calibration, on held-out pairs.
+    no_transfer_error, no_transfer_bias
+        As `error` and `bias`, for the source's calibration applied straight to the target's rows.
+        They are None unless both spaces hold the same features.
+    deviation
+        The standard deviation of the labelled values, which is the error of always predicting their mean.
+    degrees_of_freedom
+        How well `error` is known, for the Student's t of the intervals.
+    outside : float
+        The share of the sampled target rows that lie outside the calibration's range.
+    names : tuple of str
+        The columns of y.
+    n_pairs, n_labeled_target : int
+    map : Verdict
+        The verdict on the map alone.
+    warnings : tuple of str
+    """
+
+    error: Any
+    bias: Any
+    source_error: Any
+    transfer_error: Any
+    no_transfer_error: Any
+    no_transfer_bias: Any
+    deviation: Any
+    degrees_of_freedom: Any
+    outside: float
+    names: tuple[str, ...]
+    n_pairs: int
+    n_labeled_target: int
+    map: Verdict
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def counts_source_error(self) -> bool:
+        """Whether `error` is from the true values, and not only from the source's calibration."""
+        return self.source_error is not None or self.n_labeled_target >= 3
+
+    def half_width(self, coverage: float) -> np.ndarray:
+        """Return, for each column, half the width of an interval that holds this share of true values."""
+        return np.atleast_1d(self.error * stdtrit(self.degrees_of_freedom, (1 + coverage) / 2))
+
+    def lines(self) -> list[tuple[str, str]]:
+        """Return the verdict as labelled sentences."""
+
+        def each(template: str, *figures: Any) -> str:
+            rows = list(zip(self.names, *map(np.atleast_1d, figures), strict=True))
+            texts = [
+                f"{name} " * (len(rows) > 1) + template.format(*row) for name, *row in rows[:SHOWN_COLUMNS]
+            ]
+            return "; ".join(texts) + "; ..." * (len(rows) > SHOWN_COLUMNS)
+
+        labelled = f", and {self.n_labeled_target:,} labelled target rows" * bool(self.n_labeled_target)
+        caveat = "" if self.counts_source_error else ", from source_model, whose own error is not known"
+        doubt = ". Mind the warnings" * bool(self.warnings)
+        outlook = f"Expect a root mean squared error of {each('{:.3g}', self.error)}{caveat}{doubt}"
+        if self.map.unchecked == 1:
+            outlook = "No error can be promised until the warnings are settled"
+        lines = [
+            (OUTLOOK, outlook),
+            ("Pairs", f"{self.n_pairs:,}{labelled}"),
+            ("90% interval", each("±{:.3g}", self.half_width(0.9))),
+            ("Bias", each("{:+.2g}", self.bias)),
+        ]
+        if self.no_transfer_error is not None:
+            lines.append(
+                ("No transfer", each("{:.3g} (bias {:+.2g})", self.no_transfer_error, self.no_transfer_bias))
+            )
+        if self.source_error is not None:
+            lines.append(("Source error", each("{:.3g}", self.source_error)))
+        lines += [
+            ("Transfer error", each("{:.3g}", self.transfer_error)),
+            ("Spread of y", each("{:.3g}", self.deviation)),
+            ("Outside range", f"{self.outside:.0%} of the target rows"),
+        ]
+        return lines + [("Warning", text) for text in self.warnings]
+
+    def _repr_html_(self) -> str:
+        return html_table(self.lines())
+
+    def __str__(self) -> str:
+        return "\n".join(f"{label + ':':17}{text}" for label, text in self.lines())
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Held-out predictions less their references, as (rows, k).
+
+    `pairs` are against the source's calibration, and `labelled` against the true values of target rows.
+    `source` is that calibration's own mean squared error, which was measured on `source_rows` rows.
+    """
+
+    source: np.ndarray | None  # (k,)
+    source_rows: float
+    pairs: np.ndarray
+    labelled: np.ndarray
+
+    def expected(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean squared error on the target, and its degrees of freedom by Satterthwaite's rule."""
+        n_pairs, n_labelled = len(self.pairs), len(self.labelled)
+        share = n_labelled / (n_labelled + n_pairs)
+        if n_labelled >= (3 if self.source is None else ENOUGH_LABELLED):
+            share = 1.0
+        parts = [((1 - share) * (self.pairs**2).mean(axis=0), n_pairs - 1.0)]
+        if self.source is not None:
+            parts.append(((1 - share) * self.source, self.source_rows - 1.0))
+        if n_labelled:
+            parts.append((share * (self.labelled**2).mean(axis=0), float(n_labelled)))
+        total = np.sum([part for part, _ in parts], axis=0)
+        doubt = np.sum([(part / np.where(total > 0, total, 1)) ** 2 / count for part, count in parts], axis=0)
+        return total, 1 / np.maximum(doubt, 1e-6)
+
+    def bias(self) -> np.ndarray:
+        return (self.labelled if len(self.labelled) else self.pairs).mean(axis=0)
+
+
+def judge_values(
+    errors: Errors,
+    untransferred: Errors | None,
+    deviation: np.ndarray,
+    outside: float,
+    names: tuple[str, ...],
+    is_vector: bool,
+    of_map: Verdict,
+) -> ValueVerdict:
+    """`is_vector` says that y was a vector, whose figures are then plain numbers."""
+
+    def figure(values: np.ndarray | None) -> Any:
+        return float(values[0]) if is_vector and values is not None else values
+
+    squares, freedom = errors.expected()
+    error, source = np.sqrt(squares), None if errors.source is None else np.sqrt(errors.source)
+    without = np.sqrt(untransferred.expected()[0]) if untransferred else None
+    problems = [*of_map.warnings, *_problems(error, source, without, deviation, names)]
+    # Where held-out pairs do not speak, a prediction is taken to be unrelated to the true value.
+    error = np.sqrt(squares + of_map.unchecked * np.maximum(2 * deviation**2 - squares, 0))
+    if outside > MANY_OUTSIDE:
+        problems.append(
+            f"{outside:.0%} of the target rows lie outside the calibration's range, where its error is not "
+            "known. Add labelled rows and pairs that are like them"
+        )
+    return ValueVerdict(
+        error=figure(error),
+        bias=figure(errors.bias()),
+        source_error=figure(source),
+        transfer_error=figure(np.sqrt((errors.pairs**2).mean(axis=0))),
+        no_transfer_error=figure(without),
+        no_transfer_bias=figure(untransferred.bias() if untransferred else None),
+        deviation=figure(deviation),
+        degrees_of_freedom=figure(freedom),
+        outside=outside,
+        names=names,
+        n_pairs=of_map.n_pairs,
+        n_labeled_target=len(errors.labelled),
+        map=of_map,
+        warnings=tuple(problems),
+    )
+
+
+def _problems(
+    error: np.ndarray,
+    source: np.ndarray | None,
+    without: np.ndarray | None,
+    deviation: np.ndarray,
+    names: tuple[str, ...],
+) -> list[str]:
+    problems = []
+    for column, name in enumerate(names):
+        spread = f"{name} has a standard deviation of {deviation[column]:.3g}"
+        if deviation[column] == 0:
+            problems.append(f"{name} is the same in every labelled row, so that value is always predicted")
+        elif source is not None and min(source[column], error[column]) > USELESS * deviation[column]:
+            problems.append(
+                f"The source's own calibration is no better than the mean: {spread}, and the error on "
+                f"held-out source rows is {source[column]:.3g}. Check that the values are in the order of "
+                "the source's rows, or give more rows"
+            )
+        elif without is not None and error[column] >= without[column]:
+            problems.append(
+                f"The transfer is no better than none for {name}: the expected error is "
+                f"{error[column]:.3g}, and {without[column]:.3g} with the source's calibration applied "
+                "straight to the target. Use that, or give more pairs"
+            )
+        elif error[column] > USELESS * deviation[column]:
+            problems.append(
+                f"The predictions are no better than the mean: {spread}, and the expected error is "
+                f"{error[column]:.3g}. Check that the pairs match, or give more pairs"
+            )
+    return problems
+
+
+def contradictions(
+    misses: np.ndarray, shift: np.ndarray, before: Errors, deviation: np.ndarray, names: tuple[str, ...]
+) -> list[Finding]:
+    """Name a column whose labelled target values are far from what was predicted `before` they were seen."""
+    error, scatter = np.sqrt(before.expected()[0]), np.sqrt(((misses - shift) ** 2).mean(axis=0))
+    for column in np.flatnonzero(scatter > np.maximum(CONTRADICTS * error, SCATTERED * deviation)):
+        text = (
+            f"The labelled target values of {names[column]} contradict the source's calibration: it misses "
+            f"them by {scatter[column]:.3g}, where {error[column]:.3g} was expected. Check that they are in "
+            "the units of the source's values, and in the order of their rows"
+        )
+        return [Finding(text, 1.0)]
+    for column in np.flatnonzero(np.abs(shift) > np.maximum(CONTRADICTS * error, SHIFTED * deviation)):
+        text = (
+            f"The labelled target values of {names[column]} lie {shift[column]:+.3g} from the source's "
+            "calibration, and all predictions are moved by as much. Check their units"
+        )
+        return [Finding(text)]
+    return []
+
+
+def odd_pair(errors: np.ndarray, references: np.ndarray, names: tuple[str, ...]) -> list[str]:
+    """Name a pair that alone makes most of the error, as a mixed-up or spoilt standard does."""
+    rounding = (1e-9 * np.abs(references).max(axis=0)) ** 2 + 1e-300
+    ratios = errors**2 / (np.median(errors**2, axis=0) + rounding)
+    sizes = ratios.mean(axis=1)
+    worst = int(sizes.argmax())
+    if sizes[worst] < max(ODD_PAIR**2, ODD_PAIR_SHARE * sizes.sum()):
+        return []
+    column = int(ratios[worst].argmax())
+    return [
+        f"One pair makes {sizes[worst] / sizes.sum():.0%} of the transfer's squared error: the one whose "
+        f"{names[column]} is {references[worst, column]:.4g} by the source's calibration. Check that its two "
+        "rows are the same sample, or leave it out"
+    ]
+
+
+def odd_values(values: ValueMoments, names: tuple[str, ...]) -> list[str]:
+    """Name a labelled value that alone makes most of its column's variance, as a slip in typing does."""
+    extremes = np.where(
+        values.highest - values.mean > values.mean - values.lowest, values.highest, values.lowest
+    )
+    shares = (extremes - values.mean) ** 2 / np.where(values.squares > 0, values.squares, np.inf)
+    return [
+        f"One labelled value of {name}, {extreme:.6g}, makes {share:.0%} of its variance. Check that value"
+        for name, extreme, share in zip(names, extremes, shares, strict=True)
+        if share > ODD_VALUE_SHARE and values.count >= ENOUGH_LABELLED
+    ]
