@@ -5,14 +5,18 @@ import re
 import shlex
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import nbformat
 import pytest
 
 from sft_dask.cli.main import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NOTEBOOKS = sorted((ROOT / "docs" / "examples").glob("*.ipynb"))
 BLOCK = re.compile(
     r"(?P<skip><!-- not run -->\n)?^```(?P<language>python|bash)\n(?P<code>.*?)^```", re.M | re.S
 )
@@ -48,11 +52,41 @@ def test_examples_run(page, tmp_path, monkeypatch):
             run_shell(block["code"])
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
-    targets = [link for link in re.findall(r"\]\(([^)#]+)[^)]*\)", prose) if "://" not in link]
-    assert [link for link in targets if not (page.parent / link).exists()] == []
+def prose(page):
+    if page.suffix == ".ipynb":
+        cells = nbformat.read(page, 4).cells
+        return "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+def anchors(page):
+    """GitHub's rule: lower case, no punctuation, hyphens for spaces, and a number after a repeat."""
+    headings = re.findall(r"^#+ +(.*?) *$", prose(page), re.M)
+    slugs = Counter(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)
+    return {f"{slug}-{n}" if n else slug for slug, count in slugs.items() for n in range(count)}
+
+
+def broken_links(page):
+    def resolves(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    links = re.findall(r"\]\(([^)\s]+)", re.sub(r"`[^`\n]*`", "", prose(page)))
+    return [link for link in links if not urlsplit(link).scheme and not resolves(link)]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md", *NOTEBOOKS], ids=lambda page: page.name)
+def test_links_and_anchors_resolve(page):
+    assert broken_links(page) == []
+
+
+def test_a_missing_page_or_heading_is_found(tmp_path):
+    (page := tmp_path / "a.md").write_text(
+        "# The `fit`'s plan\n```\n# comment\n```\n"
+        "[1](#the-fits-plan) [2](a.md#comment) [3](b.md) [4](#plan) [5](https://example.org/c.md)"
+    )
+    assert broken_links(page) == ["a.md#comment", "b.md", "#plan"]
 
 
 def test_the_reference_names_every_command_and_public_name():
