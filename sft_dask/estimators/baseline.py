@@ -23,20 +23,48 @@ class BaselineClassifier(ClassifierMixin, TwoSpaces):
     """Label target rows by a classic method, to compare with `TransferClassifier`.
 
     It takes the same data. The pairs give a common space, in which a one-vs-all linear SVM is trained.
-    Both are fitted in memory, on a seeded sample of a large input.
+    Both are fitted in memory, on a seeded sample of a large input. Both CCAs follow section 4 of [1]_.
 
     Parameters
     ----------
-    method : {"cca", "rd-kcca", "ridge", "procrustes"}
+    method : {"cca", "rd-kcca", "ridge", "procrustes"}, default="ridge"
         Linear CCA, reduced kernel CCA, ridge regression from source to target, or orthogonal Procrustes.
-    scaling : {"standard", "global", "center", "none"}
-    regularization : float
+    scaling : {"standard", "global", "center", "none"}, default="global"
+        How each domain is scaled, as in `SparseFeatureTransformer`.
+    regularization : float, default=1e-6
         What either CCA adds to each covariance, as a share of its mean variance.
-    random_state : int
+    random_state : int, default=0
+        The seed of samples and of the reduced set.
 
     Attributes
     ----------
-    classes_ : ndarray
+    classes_ : ndarray of shape (n_classes,)
+        The labels that can be predicted.
+    n_features_in_ : int
+        d_t, the number of target features.
+    feature_names_in_ : ndarray of shape (d_t,)
+        Their names. Defined only if the target had names.
+
+    See Also
+    --------
+    TransferClassifier : The method to compare with these.
+    sweep : Compares methods and settings on the same data.
+
+    References
+    ----------
+    .. [1] C. Shen and Y. Guo, "Unsupervised Heterogeneous Domain Adaptation with Sparse Feature
+       Transformation", Asian Conference on Machine Learning, PMLR 95, 2018.
+
+    Examples
+    --------
+    >>> from sft_dask import BaselineClassifier
+    >>> from sft_dask.data import load_digits
+    >>> digits = load_digits()
+    >>> old, new, y = digits["pix"], digits["kar"], digits["y"]
+    >>> pairs = old[::20], new[::20]
+    >>> model = BaselineClassifier("ridge").fit(old[1::10], y[1::10], X_target=new[2::10], paired=pairs)
+    >>> model.score(new[3::10], y[3::10]) > 0.7
+    True
     """
 
     def __init__(
@@ -61,18 +89,55 @@ class BaselineClassifier(ClassifierMixin, TwoSpaces):
         paired: Any = None,
         X_unlabeled: Any = None,
     ) -> Self:
-        """Learn the common space and the SVM. The arguments are those of `TransferClassifier.fit`."""
+        """Learn the common space and the SVM.
+
+        Parameters
+        ----------
+        X_source, y, X_target, paired, X_unlabeled
+            As in `TransferClassifier.fit`.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         Allowed(tuple(BASELINES)).check("method", self.method)
         settings = BaselineSettings(**self.get_params())
         inputs = open_inputs(labelled_roles(X_source, y, X_target, paired, X_unlabeled), ARGUMENTS, settings)
         return self._adopt(pipeline.fit(inputs, settings))
 
     def predict(self, X: Any) -> Any:
-        """Return the label of each target row. Lazy when X is Dask or Zarr."""
+        """Return the label of each target row.
+
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+            Target rows.
+
+        Returns
+        -------
+        labels : ndarray of shape (n,)
+            A Dask array if `X` is Dask or Zarr.
+        """
         return self._result().label_map()(self._target_rows(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy on labelled target rows, in one streamed pass."""
+        """Return the accuracy on labelled target rows, in one streamed pass.
+
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+            Target rows.
+        y : labels of shape (n,)
+            Their true labels.
+        sample_weight : array of shape (n,), default=None
+            The weight of each row.
+
+        Returns
+        -------
+        accuracy : float
+            The weighted share of rows whose label is right.
+        """
         return accuracy(self._result().labeller, self._target_rows(X), open_column(y, "y"), sample_weight)
 
     def _target_rows(self, data: Any) -> Rows:

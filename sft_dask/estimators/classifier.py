@@ -19,27 +19,63 @@ from sft_dask.settings.fit import ClassifierSettings, FitSettings
 class TransferClassifier(ClassifierMixin, TargetEstimator):
     """Label target rows from labelled source rows and a few rows seen in both spaces.
 
+    A source model gives the pairs pseudo-labels. Base learners, some through the sparse map of [1]_, are
+    stacked to predict those from the target side, and the result is self-trained on the target rows.
+
+    *Data* is a NumPy, Dask, Zarr or SciPy sparse array, a DataFrame, an AnnData object, or a path or URL.
+    The source has d_s features, and the target d_t.
+
     Parameters
     ----------
-    transformer : SparseFeatureTransformer, optional
-        The map and its settings. It is cloned.
-    classifier : None, "svm", "logistic" or a scikit-learn classifier
+    transformer : SparseFeatureTransformer, default=None
+        The map and its settings. It is cloned. None is `SparseFeatureTransformer()`.
+    classifier : {"svm", "logistic"} or scikit-learn classifier, default=None
         None is the built-in one. The others train on the mapped rows in memory, or on a stratified sample
         if those are many. "svm" is the paper's one-vs-all linear SVM, with C by cross-validation.
-    refine : "auto" or bool
+    refine : "auto" or bool, default="auto"
         False is the plain method: the classifier (for None, shrinkage LDA) of the mapped source rows.
         "auto" goes beyond the map unless a `classifier` is given: it also learns from the pairs directly,
         and self-trains on the target for as long as held-out pairs allow. True does so without that guard,
         and trains a given `classifier` on the target rows so labelled.
-    source_model : fitted classifier, optional
+    source_model : fitted classifier, default=None
         Labels source rows, in place of `X_source` and `y`. It is neither refitted nor stored.
 
     Attributes
     ----------
-    classes_ : ndarray
+    classes_ : ndarray of shape (n_classes,)
+        The labels that can be predicted.
     transformer_ : SparseFeatureTransformer
+        The fitted map.
     verdict_ : Verdict
         How far to trust the labels, judged on held-out pairs.
+    n_features_in_ : int
+        d_t, the number of target features.
+    feature_names_in_ : ndarray of shape (d_t,)
+        Their names. Defined only if the target had names.
+
+    See Also
+    --------
+    SparseFeatureTransformer : The map alone.
+    TransferRegressor : Predicts numbers instead of labels.
+    BaselineClassifier : Classic methods on the same data.
+
+    References
+    ----------
+    .. [1] C. Shen and Y. Guo, "Unsupervised Heterogeneous Domain Adaptation with Sparse Feature
+       Transformation", Asian Conference on Machine Learning, PMLR 95, 2018.
+
+    Examples
+    --------
+    >>> from sft_dask import TransferClassifier
+    >>> from sft_dask.data import load_digits
+    >>> digits = load_digits()
+    >>> old, new, y = digits["pix"], digits["kar"], digits["y"]
+    >>> pairs = old[::20], new[::20]
+    >>> model = TransferClassifier().fit(old[1::10], y[1::10], X_target=new[2::10], paired=pairs)
+    >>> model.score(new[3::10], y[3::10]) > 0.85
+    True
+    >>> model.predict_set(new[:3]).shape
+    (3, 10)
     """
 
     def __init__(
@@ -69,45 +105,107 @@ class TransferClassifier(ClassifierMixin, TargetEstimator):
         Parameters
         ----------
         X_source : data of shape (n, d_s)
-            With `source_model`, None or unlabelled rows.
-        y : n labels, integers or text
-            Not needed if `X_source` has a label column.
-        X_target : data or Moments
+            Labelled source rows. With `source_model`, None or unlabelled rows.
+        y : labels of shape (n,), default=None
+            Integers or text. Not needed if `X_source` has a label column, or with `source_model`.
+        X_target : data of shape (m, d_t) or Moments, default=None
             Unlabelled target rows. By default, the pairs' own.
         paired : (data, data)
-            The same objects in the source and in the target space.
-        X_unlabeled : data or Moments, optional
+            The same objects in the source and in the target space. It is required.
+        X_unlabeled : data or Moments, default=None
             More source rows, without labels.
-        labeled_target : (data, labels), optional
+        labeled_target : (data, labels), default=None
             Target rows with their true labels, which may be of classes that the source lacks.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
         """
         opened = self._open(X_source, y, X_target, paired, X_unlabeled, labeled_target)
         return self._adopt(pipeline.fit(*opened))
 
     def predict(self, X: Any) -> Any:
-        """Return the label of each target row. Lazy when X is Dask or Zarr."""
+        """Return the most probable label of each target row.
+
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+            Target rows.
+
+        Returns
+        -------
+        labels : ndarray of shape (n,)
+            A Dask array if `X` is Dask or Zarr.
+        """
         return self._result().label_map()(self._target_rows(X))
 
     def predict_proba(self, X: Any) -> Any:
-        """Return each target row's probability of each of `classes_`. Lazy when X is Dask or Zarr."""
+        """Return class probabilities, calibrated to the estimated accuracy.
+
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+            Target rows.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n, n_classes)
+            In the order of `classes_`. A Dask array if `X` is Dask or Zarr.
+        """
         return self._result().probability_map()(self._target_rows(X))
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
-        """Mark for each target row the classes among which its true one is, for the share `coverage` of rows.
+        """Mark the likeliest classes of each target row, by conformal prediction on held-out pairs.
 
-        The result is boolean, with a column for each of `classes_`. Lazy when X is Dask or Zarr.
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+            Target rows.
+        coverage : float, default=0.9
+            The share of rows for which the result should hold the truth.
+
+        Returns
+        -------
+        sets : bool ndarray of shape (n, n_classes)
+            In the order of `classes_`. A Dask array if `X` is Dask or Zarr.
         """
         return self._result().set_map(coverage)(self._target_rows(X))
 
     def familiarity(self, X: Any) -> Any:
-        """Return a number from 0 to 1 for each target row, low for one that is unlike every labelled class.
+        """Score each target row from 0 to 1, low if it is unlike every labelled class.
 
-        Half of the fit's target rows get over 0.9, and about 5% under 0.5. Lazy when X is Dask or Zarr.
+        Half of the fit's target rows get over 0.9, and about 5% under 0.5.
+
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+            Target rows.
+
+        Returns
+        -------
+        familiarity : ndarray of shape (n,)
+            A Dask array if `X` is Dask or Zarr.
         """
         return self._result().familiarity_map()(self._target_rows(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy on labelled target rows, in one streamed pass."""
+        """Return the accuracy on labelled target rows, in one streamed pass.
+
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+            Target rows.
+        y : labels of shape (n,)
+            Their true labels.
+        sample_weight : array of shape (n,), default=None
+            The weight of each row.
+
+        Returns
+        -------
+        accuracy : float
+            The weighted share of rows whose label is right.
+        """
         rows, label = self._target_rows(X), self._result().label_map().function
         return accuracy(label, rows, open_column(y, "y"), sample_weight)
 

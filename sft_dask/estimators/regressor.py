@@ -18,24 +18,58 @@ from sft_dask.settings.fit import FitSettings, RegressorSettings
 class TransferRegressor(RegressorMixin, TargetEstimator):
     """Predict numbers for target rows, from source rows with values and a few rows seen in both spaces.
 
+    This is calibration transfer. A source model gives the pairs values, and linear models of target rows,
+    one through the sparse map of [1]_, are averaged by how well they predict those of held-out pairs.
+
+    *Data* is a NumPy, Dask, Zarr or SciPy sparse array, a DataFrame, an AnnData object, or a path or URL.
+    The source has d_s features, and the target d_t.
+
     Parameters
     ----------
-    transformer : SparseFeatureTransformer, optional
-        The map and its settings, such as the preparation of spectra. It is cloned.
-    regressor : scikit-learn regressor, optional
+    transformer : SparseFeatureTransformer, default=None
+        The map and its settings, such as the preparation of spectra. It is cloned. None has the defaults.
+    regressor : scikit-learn regressor, default=None
         None is the built-in linear one, which needs no tuning. Another is cloned for each column of y, and
         trained in memory on the mapped source rows, the pairs and any labelled target rows.
-    source_model : fitted regressor, optional
+    source_model : fitted regressor, default=None
         A calibration of source rows, such as a validated PLS model, to carry over in place of labelled rows.
-    source_error : float or array of shape (k,), optional
+    source_error : float or array of shape (k,), default=None
         The root mean squared error of the source's calibration, from its own validation. Without it, or
         labelled rows, `verdict_.error` and the intervals leave out the error of a `source_model`.
 
     Attributes
     ----------
     transformer_ : SparseFeatureTransformer
+        The fitted map.
     verdict_ : ValueVerdict
         The expected error in the units of y, judged on held-out pairs, and the error with no transfer.
+    n_features_in_ : int
+        d_t, the number of target features.
+    feature_names_in_ : ndarray of shape (d_t,)
+        Their names. Defined only if the target had names.
+
+    See Also
+    --------
+    SparseFeatureTransformer : The map alone.
+    TransferClassifier : Predicts labels instead of numbers.
+
+    References
+    ----------
+    .. [1] C. Shen and Y. Guo, "Unsupervised Heterogeneous Domain Adaptation with Sparse Feature
+       Transformation", Asian Conference on Machine Learning, PMLR 95, 2018.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sft_dask import TransferRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> amounts = rng.normal(size=(300, 4))
+    >>> old, new = (amounts @ rng.normal(size=(4, d)) + rng.normal(0, 0.1, (300, d)) for d in (20, 12))
+    >>> y, standards = amounts[:, 0], (old[100:130], new[100:130])
+    >>> model = TransferRegressor().fit(old[:100], y[:100], X_target=new[130:], paired=standards)
+    >>> model.score(new[130:], y[130:]) > 0.9
+    True
+    >>> low, high = model.predict_interval(new[130:])
     """
 
     def __init__(
@@ -65,29 +99,55 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
         Parameters
         ----------
         X_source : data of shape (n, d_s)
-            With a `source_model`, it may be None.
-        y : numbers of shape (n,) or (n, k)
+            Source rows with known values. With a `source_model`, it may be None.
+        y : numbers of shape (n,) or (n, k), default=None
             Not needed if `X_source` has a label column. None with a `source_model`.
-        X_target : data or Moments
+        X_target : data of shape (m, d_t) or Moments, default=None
             Unlabelled target rows. By default, the pairs' own.
         paired : (data, data)
-            The same objects in the source and in the target space: at least 4. They need no values.
-        labeled_target : (data, values), optional
+            The same objects in both spaces. At least 4 are required, and they need no values.
+        labeled_target : (data, values), default=None
             Target rows whose true values are known.
-        X_unlabeled : data or Moments, optional
+        X_unlabeled : data or Moments, default=None
             More source rows, without values.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
         """
         opened = self._open(X_source, y, X_target, paired, X_unlabeled, labeled_target)
         return self._adopt(pipeline.fit(*opened))
 
     def predict(self, X: Any) -> Any:
-        """Return each target row's values, shaped as y was. Lazy when X is Dask or Zarr."""
+        """Return the values of each target row.
+
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+            Target rows.
+
+        Returns
+        -------
+        values : ndarray of shape (n,) or (n, k)
+            Shaped as y was. A Dask array if `X` is Dask or Zarr.
+        """
         return self._result().value_map()(self._target_rows(X))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
-        """Return `low` and `high`, shaped as `predict`'s result, which hold this share of the true values.
+        """Return prediction intervals, which hold for rows that are not `outside_range`.
 
-        That is so for rows like those of the calibration: see `outside_range`. Lazy when X is Dask or Zarr.
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+            Target rows.
+        coverage : float, default=0.9
+            The share of rows for which the result should hold the truth.
+
+        Returns
+        -------
+        low, high : ndarray of shape (n,) or (n, k)
+            Shaped as y was. Dask arrays if `X` is Dask or Zarr.
         """
         result = self._result()
         half = result.half_width(coverage).reshape(result.shape)
@@ -98,16 +158,50 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
     def outside_range(self, X: Any) -> Any:
         """Say of each target row whether it, or its prediction, is unlike those of the calibration.
 
-        Lazy when X is Dask or Zarr.
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+            Target rows.
+
+        Returns
+        -------
+        outside : bool ndarray of shape (n,)
+            A Dask array if `X` is Dask or Zarr.
         """
         return self._result().outside_map()(self._target_rows(X))
 
     def familiarity(self, X: Any) -> Any:
-        """Return a number from 0 to 1 for each target row: under 0.5 where `outside_range` is true."""
+        """Score each target row from 0 to 1, under 0.5 where `outside_range` is true.
+
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+            Target rows.
+
+        Returns
+        -------
+        familiarity : ndarray of shape (n,)
+            A Dask array if `X` is Dask or Zarr.
+        """
         return self._result().familiarity_map()(self._target_rows(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return R^2 on target rows with true values, averaged over the columns, in one streamed pass."""
+        """Return R^2 on target rows with true values, in one streamed pass.
+
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+            Target rows.
+        y : numbers of shape (n,) or (n, k)
+            Their true values.
+        sample_weight : array of shape (n,), default=None
+            The weight of each row.
+
+        Returns
+        -------
+        r2 : float
+            The mean over the columns of y.
+        """
         scores = score_values(self._result(), self._target_rows(X), open_values(y, "y"), sample_weight)
         return float(scores.r2.mean())
 

@@ -27,7 +27,37 @@ ESTIMATORS: dict[type, type[ModelEstimator]] = {
 
 
 def save(model: ModelEstimator | Moments, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
-    """Store a fitted model or moments as Zarr, and return the absolute path or URL."""
+    """Store a fitted model or moments as Zarr, without pickle.
+
+    Parameters
+    ----------
+    model : SparseFeatureTransformer, TransferClassifier, TransferRegressor or Moments
+        What to store.
+    path : path or URL
+        The folder to write.
+    overwrite : bool, default=False
+        Whether to replace a finished output at `path`.
+
+    Returns
+    -------
+    location : str
+        The absolute path or URL.
+
+    See Also
+    --------
+    load : Opens the result.
+    export : Writes a model as ONNX, to run without this package.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import sft_dask
+    >>> rows = np.random.default_rng(0).normal(size=(50, 3))
+    >>> model = sft_dask.SparseFeatureTransformer(gamma=0.1).fit(rows, 2 * rows)
+    >>> location = sft_dask.save(model, "map.zarr")
+    >>> np.array_equal(sft_dask.load(location).mapping_, model.mapping_)
+    True
+    """
     if isinstance(model, Moments):
         return archive.save(path, MOMENTS, {MOMENTS: model}, overwrite)
     check_is_fitted(model)
@@ -37,9 +67,27 @@ def save(model: ModelEstimator | Moments, path: str | os.PathLike[str], *, overw
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a stored model or stored moments. Nothing in the store is unpickled or run.
 
+    Parameters
+    ----------
+    path : path or URL
+        What `save` or the command line wrote, in this release or an earlier one.
+
     Returns
     -------
-    SparseFeatureTransformer, TransferClassifier, TransferRegressor or Moments
+    model : SparseFeatureTransformer, TransferClassifier, TransferRegressor or Moments
+        What was stored. An estimator is fitted.
+
+    See Also
+    --------
+    save : Stores a model or moments.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import sft_dask
+    >>> location = sft_dask.save(sft_dask.moments(np.eye(6)), "moments.zarr")
+    >>> sft_dask.load(location).count
+    6
     """
     if (archive.header(path) or {}).get("sft_dask_kind") == MOMENTS:
         return as_moments(path)
