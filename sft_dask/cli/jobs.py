@@ -91,7 +91,7 @@ def remember(job: str, settings: Settings) -> bool:
         name: str(Path(settings[name]).expanduser().absolute()) for name in options.TLS if name in settings
     }
     with suppress(OSError, RuntimeError):
-        _notes().mkdir(parents=True, exist_ok=True)
+        _notes().mkdir(0o700, parents=True, exist_ok=True)
         (_notes() / f"{job}.json").write_text(json.dumps({"scheduler": settings["scheduler"], **files}))
         return True
     return False

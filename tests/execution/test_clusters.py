@@ -2,13 +2,17 @@
 
 import os
 import signal
+import socket
+import ssl
 import sys
 import urllib.request
+from contextlib import suppress
 from types import SimpleNamespace
 
 import dask
 import numpy as np
 import pytest
+from distributed import Security
 from problems import as_zarr
 from processes import family, listening, until
 
@@ -27,24 +31,50 @@ BUSY, HOLDING, IDLE = (
 )
 
 
-def test_every_socket_of_a_local_cluster_is_on_loopback():
+PAGES = ["", "status", "info/main/logs.html", "json/identity.json", "metrics", "health"]
+
+
+def page(address):
+    """Return the page's text, or None if none is served."""
+    with suppress(OSError):
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).read().decode()
+
+
+def greets(port, security):
+    """Say whether Dask begins its handshake with the holder of `security`."""
+    with suppress(ssl.SSLError, ConnectionError), socket.create_connection(("127.0.0.1", port)) as plain:
+        context = security.get_connection_args("client")["ssl_context"]
+        context.verify_mode = ssl.CERT_NONE  # only the server's judgement counts here
+        with context.wrap_socket(plain) as link:
+            return bool(link.recv(1))
+    return False
+
+
+def test_a_local_cluster_is_on_loopback_admits_only_its_own_key_and_serves_no_page():
     before = listening(family(os.getpid()))
-    with running_on({"workers": 2}):
+    with running_on({"workers": 1}) as client:
         opened = listening(family(os.getpid())) - before
-    assert len(opened) >= 8  # the scheduler, two nannies and two workers, and HTTP for three of them
-    assert {host for host, _ in opened} == {"127.0.0.1"}
+        assert {host for host, _ in opened} == {"127.0.0.1"}
+        info = client.scheduler_info()
+        web = {node["services"]["dashboard"] for node in (info, *info["workers"].values())}
+        others = {port for _, port in opened} - web
+        assert [greets(port, client.security) for port in others] == [True] * 3  # scheduler, nanny, worker
+        assert not any(greets(port, Security.temporary()) for port in others)
+        assert not any(page(f"http://127.0.0.1:{port}/{name}") for port in web for name in PAGES)
 
 
-def test_the_dashboard_is_on_loopback_and_its_tasks_tell_the_stage(tmp_path, capsys):
+def test_the_dashboard_is_at_a_secret_path_and_its_tasks_tell_the_stage(tmp_path, capsys):
     before = listening(family(os.getpid()))
     with running_on({"workers": 1, "dashboard": True}) as client:
         address = capsys.readouterr().err.removeprefix("Dashboard: ").strip()
-        page = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).read().decode()
+        shown, root = page(address), address.rsplit("/", 2)[0]
+        assert not any(page(f"{root}/{name}") for name in [*PAGES, "sitemap.json", "exceptions"])
+        assert page(address.replace("status", "statics/css/base.css"))
         assert {host for host, _ in listening(family(os.getpid())) - before} == {"127.0.0.1"}
         moments(as_zarr(tmp_path / "rows.zarr", np.eye(3)))
         names = set(client.cluster.scheduler.task_prefixes)
         assert not any(client.run(lambda: "bokeh" in sys.modules).values())
-    assert "Bokeh.embed" in page and "needs bokeh" not in page
+    assert "Bokeh.embed" in shown and "needs bokeh" not in shown
     assert names == {"reading-data"}
 
 
@@ -136,6 +166,7 @@ def test_a_host_that_cannot_submit_says_so(tmp_path, monkeypatch):
     ):
         pass
     assert [path.name for path in tmp_path.iterdir()] == ["sft-dask-logs"], "a private key was left behind"
+    assert (tmp_path / "sft-dask-logs").stat().st_mode & 0o077 == 0
 
 
 def working(minimum=1):

@@ -24,6 +24,7 @@ from distributed.system import memory_limit
 
 from sft_dask.errors import ClusterError, InputError, import_extra
 from sft_dask.execution.clusters.fleet import Fleet, Limits
+from sft_dask.execution.clusters.pages import HTTP_ADDRESS, PrivateScheduler
 from sft_dask.execution.clusters.tls import temporary_security
 from sft_dask.execution.context import Resources
 from sft_dask.progress import report
@@ -67,8 +68,7 @@ class Queue:
             if not isinstance(given.get(key, []), list):
                 raise InputError(f"[cluster] {key} must be a list, such as [{given[key]!r}]")
         extra = given.get("worker_extra_args") or self._configured("worker_extra_args") or []
-        # A worker serves plain HTTP on every interface unless told otherwise, even under TLS.
-        given["worker_extra_args"] = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", *extra]
+        given["worker_extra_args"] = ["--no-dashboard", "--dashboard-address", HTTP_ADDRESS, *extra]
         self.options = {key: value for key, value in given.items() if key not in OWN_KEYS}
         self.example = self._example_job()
 
@@ -103,11 +103,13 @@ class Queue:
     def _start_scheduler(self, security: Any, dashboard: bool, stack: ExitStack) -> Any:
         options = dict(self.options)
         scheduler = options.get("scheduler_options") or self._configured("scheduler_options") or {}
-        loopback = {"dashboard": dashboard, "dashboard_address": "127.0.0.1:0"}
+        shown = {"dashboard": True, "dashboard_address": HTTP_ADDRESS} if dashboard else {}
         try:
-            options["scheduler_options"] = (
-                {**scheduler, **loopback} if dashboard else {**loopback, **scheduler}
-            )
+            options["scheduler_cls"] = PrivateScheduler
+            hidden = {"dashboard": False, "dashboard_address": HTTP_ADDRESS}
+            options["scheduler_options"] = {**hidden, **scheduler, **shown}
+            # A failed task's log can quote the data.
+            Path(options["log_directory"]).mkdir(0o700, parents=True, exist_ok=True)
             if options.pop("security", True):
                 if security is None and not (security := Security()).tls_scheduler_cert:
                     keys = TemporaryDirectory(prefix=".sft-dask-keys-", dir=options["shared_temp_directory"])

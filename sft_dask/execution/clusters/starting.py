@@ -1,4 +1,4 @@
-"""Connect to a scheduler, ask a batch queue for workers, or start some here on loopback only."""
+"""Connect to a scheduler, ask a batch queue for workers, or start some here for this process alone."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from distributed import Client, LocalCluster, Nanny, Security
+from distributed import Client, Nanny, Security, SpecCluster
 from distributed.system import memory_limit
 
 from sft_dask.errors import ClusterError, InputError, import_extra
 from sft_dask.execution.clusters.jobqueue import Queue
+from sft_dask.execution.clusters.pages import HTTP_ADDRESS, PrivateScheduler
 from sft_dask.execution.clusters.tls import TLS_FLAGS, given_security
 from sft_dask.execution.context import Resources, current_resources
 from sft_dask.execution.preflight import check_workers
@@ -38,6 +39,7 @@ UNWATCHED = {
     "distributed.admin.tick.interval": "500ms",
 }
 """Without a dashboard to show it, sampling only takes time from the cores that do the work."""
+NO_PAGES = {"distributed.worker.http.routes": []}
 PATIENT = {"distributed.deploy.lost-worker-timeout": "3650d"}
 """By default a worker that is absent 15 s after a death is closed for good, even while it restarts."""
 
@@ -96,13 +98,12 @@ def running_on(settings: Mapping[str, Any]) -> Iterator[Any]:
             client = stack.enter_context(_queue(settings).running(given_security(settings), dashboard))
             check_workers(client)
         elif local := local_resources(settings):
-            client = stack.enter_context(_local_client(local, dashboard))
+            client = stack.enter_context(local_client(local, dashboard, Security.temporary()))
         elif settings.get("scheduler"):
             client = stack.enter_context(connected(settings))
             check_workers(client)
-        if client and dashboard:
-            port = client.scheduler_info()["services"]["dashboard"]
-            print(f"Dashboard: http://127.0.0.1:{port}/status", file=sys.stderr, flush=True)
+        if client and client.cluster and (link := client.cluster.scheduler.dashboard_link):
+            print(f"Dashboard: {link}", file=sys.stderr, flush=True)
         yield client
 
 
@@ -157,34 +158,24 @@ def _queue(settings: Mapping[str, Any]) -> Queue:
     return Queue(settings["cluster"], Path(settings.get("config", "")).parent)
 
 
-class _PlainNanny(Nanny):
-    """A worker that is given an HTTP address would also load Bokeh, for a dashboard of its own."""
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"dashboard": False})
-
-
 @contextmanager
-def _local_client(resources: Resources, dashboard: bool) -> Iterator[Any]:
+def local_client(resources: Resources, dashboard: bool, security: Any) -> Iterator[Any]:
+    """Yield the client of new workers on loopback. They admit only holders of the key in `security`."""
     environment, spawning = dict(os.environ), dask.config.get("distributed.nanny.pre-spawn-environ")
+    common = {"host": "127.0.0.1", "dashboard_address": HTTP_ADDRESS, "security": security}
+    common["protocol"] = "tls" if security else "tcp"
+    scheduler = {"cls": PrivateScheduler, "options": common | {"port": 0, "dashboard": dashboard}}
+    options = {"nthreads": resources.threads, "memory_limit": resources.worker_memory}
+    worker = {"cls": Nanny, "options": common | options | {"silence_logs": logging.CRITICAL}}
+    workers = dict.fromkeys(range(resources.n_workers), worker)
     try:
         with ExitStack() as stack:
-            allocation = {"distributed.nanny.pre-spawn-environ": spawning | ALLOCATOR}
-            stack.enter_context(dask.config.set(allocation | PATIENT | ({} if dashboard else UNWATCHED)))
+            config = {"distributed.nanny.pre-spawn-environ": spawning | ALLOCATOR} | PATIENT | NO_PAGES
+            stack.enter_context(dask.config.set(config | ({} if dashboard else UNWATCHED)))
             with _children_deaf_to_interrupts():
-                cluster = LocalCluster(
-                    n_workers=resources.n_workers,
-                    threads_per_worker=resources.threads,
-                    memory_limit=resources.worker_memory,
-                    host="127.0.0.1",
-                    # Without these, the HTTP servers bind every interface whatever the host.
-                    dashboard_address="127.0.0.1:0",
-                    worker_dashboard_address="127.0.0.1:0",
-                    scheduler_kwargs={"dashboard": dashboard},
-                    worker_class=_PlainNanny,
-                    silence_logs=logging.CRITICAL,
+                cluster = stack.enter_context(
+                    SpecCluster(workers, scheduler, worker, security=security, silence_logs=logging.CRITICAL)
                 )
-                stack.enter_context(cluster)
             yield stack.enter_context(Client(cluster, direct_to_workers=True))
     finally:
         # The nannies leave their one-thread BLAS settings in this process.

@@ -9,7 +9,7 @@ from typing import Any
 
 from distributed import Security
 
-from sft_dask.errors import InputError, PathError, import_extra
+from sft_dask.errors import InputError, PathError
 from sft_dask.io.stores.locations import absolute_url
 
 TLS_SETTINGS = ("tls_ca_file", "tls_cert", "tls_key")
@@ -43,7 +43,6 @@ def given_security(settings: Mapping[str, Any]) -> Any:
 
 def temporary_security(folder: str) -> Any:
     """Make a key and its self-signed certificate, in a folder that only its owner may open."""
-    import_extra("cryptography", "jobqueue")
     made, file = Security.temporary(), Path(folder, "key.pem")
     file.touch(0o600)
     file.write_text(made.tls_worker_cert + made.tls_worker_key)
