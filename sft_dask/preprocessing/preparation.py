@@ -12,7 +12,7 @@ from sft_dask.errors import InputError
 from sft_dask.io.inputs import open_rows
 from sft_dask.io.rows import Rows
 from sft_dask.preprocessing.external import Blamed, External, open_through, through
-from sft_dask.preprocessing.spec import BUILT_IN, parse_steps
+from sft_dask.preprocessing.spec import STEPS, parse_steps
 from sft_dask.preprocessing.steps import Impute, Step
 
 
@@ -95,7 +95,7 @@ class Preparation:
 
     @classmethod
     def from_state(cls, attrs: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Preparation:
-        kinds: dict[str, Any] = BUILT_IN | {External.name: External}
+        kinds: dict[str, Any] = STEPS | {External.name: External}
         steps = []
         for place, entry in enumerate(attrs["steps"]):
             if entry["step"] not in kinds:

@@ -10,34 +10,47 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sft_dask.errors import InputError
+from sft_dask.preprocessing import spectra, steps, svd
 from sft_dask.preprocessing.external import External
-from sft_dask.preprocessing.spectra import Savgol, Snv
-from sft_dask.preprocessing.steps import Impute, Log1p, Normalize, Sqrt, Step, Tfidf
-from sft_dask.preprocessing.svd import Svd
+from sft_dask.preprocessing.steps import Impute, Step
 
-BUILT_IN: dict[str, Any] = {
-    step.name: step for step in (Impute, Log1p, Sqrt, Normalize, Tfidf, Svd, Snv, Savgol)
+STEPS: dict[str, type[Step]] = {
+    step.name: step
+    for step in (
+        steps.Impute,
+        steps.Log1p,
+        steps.Sqrt,
+        steps.Normalize,
+        steps.Tfidf,
+        svd.Svd,
+        spectra.Absorbance,
+        spectra.Snv,
+        spectra.Msc,
+        spectra.Detrend,
+        spectra.Savgol,
+    )
 }
-_CHOICES = "impute, log1p, sqrt, normalize, tfidf, svd:RANK, snv and savgol:WINDOW:ORDER:DERIVATIVE"
+"""The steps that users can name. To add one, subclass `Step` and list it here."""
+CHOICES = ", ".join(name + step.usage for name, step in STEPS.items())
 
 
 def parse_steps(spec: Any, name: str = "prepare") -> tuple[Step, ...]:
     """Check None, a string of steps between commas, a fitted transformer, or a list of those."""
-    steps: list[Step] = []
+    parsed: list[Step] = []
     for item in spec if isinstance(spec, list | tuple) else [] if spec is None else [spec]:
         if isinstance(item, Step):
-            steps.append(item)
+            parsed.append(item)
         elif isinstance(item, str):
-            steps += [_built_in(word.strip().lower(), name) for word in item.split(",") if word.strip()]
+            parsed += [_built_in(word.strip().lower(), name) for word in item.split(",") if word.strip()]
         else:
-            steps.append(_external(item, name))
-    for place, step in enumerate(steps[1:]):
+            parsed.append(_external(item, name))
+    for place, step in enumerate(parsed[1:]):
         if isinstance(step, Impute):
-            before = steps[place]
+            before = parsed[place]
             if not isinstance(before, External):
                 raise InputError(f"{name}: impute must come before {before.name}")
-            steps[place] = replace(before, imputed_next=True)
-    return tuple(steps)
+            parsed[place] = replace(before, imputed_next=True)
+    return tuple(parsed)
 
 
 def frozen(spec: Any) -> Any:
@@ -52,24 +65,22 @@ def frozen(spec: Any) -> Any:
 
 
 def _built_in(word: str, name: str) -> Step:
-    kind, _, settings = word.partition(":")
-    if kind == "savgol":
-        try:
-            return Savgol.parse(settings)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
-    if kind == "svd":
-        if not settings.strip().isdecimal() or int(settings) < 1:
-            raise InputError(f"{name}: svd needs a positive number of features, as in svd:200, not {word!r}")
-        return Svd(int(settings))
-    if word not in BUILT_IN:
-        raise InputError(f"{name}: there is no step {word!r}. The steps are {_CHOICES}")
-    return BUILT_IN[word]()
+    kind, *settings = (part.strip() for part in word.split(":"))
+    if kind not in STEPS:
+        raise InputError(f"{name}: there is no step {word!r}. The steps are {CHOICES}")
+    step = STEPS[kind]
+    if len(settings) > step.usage.count(":") or not all(map(str.isdecimal, settings)):
+        numbers = ", with whole numbers" * bool(step.usage)
+        raise InputError(f"{name}: there is no step {word!r}. Write {kind}{step.usage}{numbers}")
+    try:
+        return step.parse(*map(int, settings))
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
 
 
 def _external(transformer: Any, name: str) -> Step:
     if isinstance(transformer, type) or not hasattr(transformer, "transform"):
-        raise InputError(f"{name} takes {_CHOICES}, and fitted transformers, but got {transformer!r}")
+        raise InputError(f"{name} takes {CHOICES}, and fitted transformers, but got {transformer!r}")
     try:
         if hasattr(transformer, "__sklearn_tags__"):
             check_is_fitted(transformer)

@@ -18,10 +18,20 @@ from sft_dask.preprocessing.sums import column_sums, summed
 
 @dataclass(frozen=True, eq=False)
 class Step(ABC):
-    """A row-wise transform. Its fields are plain arrays and numbers, which are all that a model stores."""
+    """A row-wise transform. Its fields are plain arrays and numbers, which are all that a model stores.
+
+    A subclass that is listed in `spec.STEPS` can be named by users, fitted and stored.
+    """
 
     name: ClassVar[str]
+    usage: ClassVar[str] = ""
+    """How its settings are written after the name, as in ":RANK". They fill its first fields."""
     keeps_columns: ClassVar[bool] = True
+
+    @classmethod
+    def parse(cls, *settings: int) -> Step:
+        """Return the step with the whole numbers that the user wrote, or refuse them."""
+        return cls(*settings)
 
     @abstractmethod
     def __call__(self, block: Block) -> Block: ...
@@ -53,7 +63,7 @@ class Impute(Step):
     n_missing: int = 0
 
     def __call__(self, block: Block) -> Block:
-        return _mapped(block, lambda values, _, at: np.where(np.isnan(values), self.mean[at], values))
+        return mapped(block, lambda values, _, at: np.where(np.isnan(values), self.mean[at], values))
 
     def fitted(self, inputs: Sequence[Rows]) -> Step:
         totals, missing = summed(inputs, _totals_and_missing, "Column means")
@@ -71,25 +81,25 @@ class Log1p(Step):
     name = "log1p"
 
     def __call__(self, block: Block) -> Block:
-        _refuse(block, lambda values: values <= -1, "log1p needs values above -1")
-        return _mapped(block, lambda values, *_: np.log1p(values))
+        refuse(block, lambda values: values <= -1, "log1p needs values above -1")
+        return mapped(block, lambda values, *_: np.log1p(values))
 
 
 class Sqrt(Step):
     name = "sqrt"
 
     def __call__(self, block: Block) -> Block:
-        _refuse(block, lambda values: values < 0, "sqrt needs values of 0 or more")
-        return _mapped(block, lambda values, *_: np.sqrt(values))
+        refuse(block, lambda values: values < 0, "sqrt needs values of 0 or more")
+        return mapped(block, lambda values, *_: np.sqrt(values))
 
 
 class Normalize(Step):
     name = "normalize"
 
     def __call__(self, block: Block) -> Block:
-        lengths = np.sqrt(_mapped(block, lambda values, *_: values * values).sum(axis=1))
+        lengths = np.sqrt(mapped(block, lambda values, *_: values * values).sum(axis=1))
         lengths[lengths == 0] = 1
-        return _mapped(block, lambda values, row, _: values / lengths[row])
+        return mapped(block, lambda values, row, _: values / lengths[row])
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +110,8 @@ class Tfidf(Step):
     weights: Any = None
 
     def __call__(self, block: Block) -> Block:
-        _refuse(block, lambda values: values < 0, "tfidf needs counts of 0 or more")
-        return Normalize()(_mapped(block, lambda values, _, at: values * self.weights[at]))
+        refuse(block, lambda values: values < 0, "tfidf needs counts of 0 or more")
+        return Normalize()(mapped(block, lambda values, _, at: values * self.weights[at]))
 
     def fitted(self, inputs: Sequence[Rows]) -> Step:
         documents = summed(inputs, _documents_with_term, "Document frequencies")
@@ -119,7 +129,7 @@ def _documents_with_term(block: Block) -> np.ndarray:
     return column_sums(block, lambda values: values != 0)
 
 
-def _mapped(block: Block, function: Callable[[np.ndarray, Any, Any], np.ndarray]) -> Block:
+def mapped(block: Block, function: Callable[[np.ndarray, Any, Any], np.ndarray]) -> Block:
     """Apply `function(values, rows, columns)`, where the last two index per-row and per-column arrays."""
     if not sparse.issparse(block):
         return function(block.astype(np.float64, copy=False), np.s_[:, None], np.s_[:])
@@ -129,7 +139,7 @@ def _mapped(block: Block, function: Callable[[np.ndarray, Any, Any], np.ndarray]
     return sparse.csr_array((values, block.indices.copy(), block.indptr), shape=block.shape)
 
 
-def _refuse(block: Block, is_bad: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
+def refuse(block: Block, is_bad: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
     values = block.data if sparse.issparse(block) else block
     if (bad := is_bad(values)).any():
         first = int(bad.argmax())

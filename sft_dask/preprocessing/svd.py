@@ -25,13 +25,19 @@ ITERATIONS = 6
 class Svd(Step):
     """Projects `columns`, those that are not all zero, on the leading right singular vectors."""
 
-    name = "svd"
+    name, usage = "svd", ":RANK"
     keeps_columns = False
     rank: int
     columns: Any = None
     vectors: Any = None
     error: float = 0.0
     """|X - X V V'| / |X| in the Frobenius norm, on the rows of the fit."""
+
+    @classmethod
+    def parse(cls, *settings: int) -> Step:
+        if not any(settings):
+            raise InputError(f"{cls.name} needs a positive number of features, as in {cls.name}:200")
+        return cls(*settings)
 
     def __call__(self, block: Block) -> Block:
         return _chosen(block, self.columns) @ self.vectors
