@@ -43,6 +43,23 @@ def save_07(cells, path):
         file.create_dataset("obs/kind", data=kinds.codes.to_numpy()).attrs["categories"] = names.ref
 
 
+def save_014(cells, path):
+    """anndata 0.14 needs Python 3.13, so its layout is made from the earlier one."""
+    cells.write_h5ad(path)
+    with h5py.File(path, "r+") as file:
+        for name in ("obs", "var", "raw/var", "layers", "obsm"):
+            group, keys = file[name], list(file[name])
+            is_table = group.attrs.pop("_index", None) is not None
+            for at, key in enumerate(keys):
+                group.move(key, f"column_{at}" if is_table else f"item_{at}")
+            names = np.array([key.replace("_index", "") for key in keys], object)
+            anndata.io.write_elem(group, "columns" if is_table else "keys", names)
+            group.attrs["encoding-version"] = "0.3.0" if is_table else "0.2.0"
+            if is_table:
+                group.attrs["df:index"] = keys.index("_index")
+                del group.attrs["column-order"]
+
+
 def save_06(cells, path):
     def records(index, **columns):
         return np.rec.fromarrays([np.char.encode(list(index)), *columns.values()], names=["index", *columns])

@@ -1,9 +1,11 @@
 """Random tables, written by each format's own library, read as that library reads them."""
 
 import gzip
+import inspect
 from dataclasses import replace
 
 import anndata
+import h5py
 import hdf5storage
 import mudata
 import netCDF4
@@ -14,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 import scipy.io
 import xarray as xr
-from cells import LAYOUTS, random_cells, saved_cells
+from cells import LAYOUTS, random_cells, save_014, saved_cells
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
@@ -72,6 +74,25 @@ def check_cells(address, cells):
 def test_anndata_files(tmp_path, layout, seed, wrap):
     prefix, cells = saved_cells(random_cells(seed, wrap), tmp_path, layout)
     check_cells(lambda part, **options: Input(prefix + part, **options), cells)
+
+
+@pytest.mark.parametrize("layout", ["made.h5ad", "own.h5ad", "own.zarr"])
+def test_anndata_files_that_number_their_columns(tmp_path, layout):
+    cells, path = random_cells(1, sparse.csr_matrix), tmp_path / layout
+    if layout == "made.h5ad":
+        save_014(cells, path)
+    elif "compat" not in inspect.signature(cells.write_h5ad).parameters:
+        pytest.skip("anndata writes this layout from version 0.14")
+    else:
+        (cells.write_h5ad if layout == "own.h5ad" else cells.write_zarr)(path, compat="0.14")
+    check_cells(lambda part, **options: Input(f"{path}:{part}", **options), cells)
+
+
+@pytest.mark.parametrize(("dtype", "mark", "value"), [("i2", 1e20, 0), ("u1", -9999, 241), ("i2", 2.5, 2)])
+def test_a_mark_that_the_type_cannot_hold_marks_nothing(tmp_path, dtype, mark, value):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("X", data=np.full((2, 2), value, dtype)).attrs["missing_value"] = mark
+    assert numbers(open_rows(tmp_path / "a.h5", "X")).tolist() == [[value, value]] * 2
 
 
 @settings(max_examples=8)

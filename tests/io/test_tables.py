@@ -84,15 +84,16 @@ def test_tables_without_names(table, top):
     assert (rows.feature_names, read(rows)) == (None, VALUES)
 
 
-def test_legacy_encodings(table):
-    with pytest.warns(DataWarning, match="Windows-1252"):
-        assert open_rows(table(CLEAN.encode("cp1252")), "X").feature_names[2] == "é"
-    cyrillic = table(CLEAN.replace("é", "я").encode("cp1251"), encoding="cp1251")
-    assert open_rows(cyrillic, "X").feature_names[2] == "я"
+@pytest.mark.parametrize(("word", "encoding"), [("año", "cp1252"), ("ноль", "cp1251"), ("猫", "cp932")])
+@pytest.mark.parametrize("n_before", [0, 600_000])
+def test_a_legacy_encoding_has_to_be_named(table, word, encoding, n_before):
+    content = ("label\n" + "a\n" * n_before + f"{word}\n").encode(encoding)
+    with pytest.raises(InputError, match="--encoding"):
+        open_column(table(content), "y")
+    assert read(open_column(table(f"label\n{word}\n".encode(encoding), encoding=encoding), "y"))[-1] == word
 
 
-@pytest.mark.filterwarnings("ignore:.*Windows-1252")
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("word", ["é", "€", "año", "naïve", "Größe (µm)", "“œuf”", "+AGE-"])
 def test_short_files_in_each_encoding(table, word, encoding):
     assert read(open_column(table(f"label\n{word}\n".encode(encoding)), "y")) == [word]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sft_dask.errors import InputError
 from sft_dask.io.memory import ArrayReader
 from sft_dask.io.readers.encoded import Csr, checked_sparse
 from sft_dask.io.readers.frames import series_values
@@ -58,6 +59,11 @@ class Annotations:
 
     def _index(self, table: str) -> str | None:
         node = self.tree.node(join(self.group, table))
+        if node and node.encoding == "dataframe" and not {"_index", "df:shape"} & set(node.attrs):
+            raise InputError(
+                f"{self.tree.address(join(self.group, table))} is a table of an unknown version. "
+                "Read the file with anndata, and pass the object"
+            )
         return join(self.group, table, str(node.attrs["_index"])) if node and "_index" in node.attrs else None
 
 

@@ -134,11 +134,18 @@ def _packing(attrs: dict[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
     if (scale, offset) != (1, 0):
         found |= {"scale_factor": float(scale), "add_offset": float(offset)}
     for key in _MARKS:
-        if marks := _numbers(attrs.get(key)):
+        if marks := [mark for mark in _numbers(attrs.get(key)) if _can_hold(dtype, mark, attrs)]:
             found[key] = np.array(marks).astype(dtype).squeeze()[()]
     if "_Unsigned" in attrs and dtype.kind != "f":
         found["_Unsigned"] = str(attrs["_Unsigned"]).lower()
     return found
+
+
+def _can_hold(dtype: np.dtype[Any], mark: float, attrs: dict[str, Any]) -> bool:
+    """A mark outside an integer type marks nothing. Cast, it would wrap round to a real value."""
+    kinds = "iu" if "_Unsigned" in attrs else dtype.kind
+    limits = (np.iinfo(f"{kind}{dtype.itemsize}") for kind in kinds)
+    return dtype.kind == "f" or (mark % 1 == 0 and any(limit.min <= mark <= limit.max for limit in limits))
 
 
 def _numbers(attribute: Any) -> list[Any]:

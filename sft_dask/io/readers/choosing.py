@@ -11,12 +11,14 @@ from sft_dask.io.readers import annotated, cf
 from sft_dask.io.readers.annotated import Annotations
 from sft_dask.io.readers.base import Opened, Request, given_names, names_in, some
 from sft_dask.io.readers.frames import feature_values
+from sft_dask.io.readers.numbered import ByName
 from sft_dask.io.readers.objects import AnnDataTree
 from sft_dask.io.readers.trees import Node, Tree
 from sft_dask.io.rows import Reader
 
 
 def open_tree(tree: Tree, path: str, request: Request) -> Opened:
+    tree = ByName(tree)
     cells = Annotations.around(tree, path)
     if cells and cells.is_before_07:
         tree.stored_arrays(cells.group)

@@ -15,24 +15,15 @@ from sft_dask.io.readers.base import open_unpacked
 HEAD_BYTES = 2**20
 MAX_LINE = 30_000_000
 MAX_FIELDS = 1_000_000
-LEGACY = "Windows-1252"
-# A table has too few words to tell one legacy code page from another.
-_ENCODINGS = (
-    "ascii",
-    "utf-8",
-    "utf-16",
-    "utf-16-le",
-    "utf-16-be",
-    "utf-32",
-    "utf-32-le",
-    "utf-32-be",
-    LEGACY,
-)
+# A table has too few words to tell one legacy code page from another, so those have to be named.
+_UNICODE = ("ascii", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 
 
 def detected_encoding(url: str) -> str:
     with open_unpacked(url) as file:
-        found = chardet.detect(file.read(HEAD_BYTES), max_bytes=HEAD_BYTES, include_encodings=_ENCODINGS)
+        found = chardet.detect(
+            file.read(HEAD_BYTES), max_bytes=HEAD_BYTES, include_encodings=_UNICODE, no_match_encoding="utf-8"
+        )
     # chardet names none for what it takes for another format, as it does a header that starts with ID3.
     return found["encoding"] or "utf-8"
 

@@ -8,7 +8,7 @@ from typing import IO
 from sft_dask.errors import InputError
 from sft_dask.io.readers import cell_ranger, delimited, svmlight, word_vectors
 from sft_dask.io.readers.base import Opened, Request, refuse_member
-from sft_dask.io.readers.lines import LEGACY, decoded, detected_encoding, head_of
+from sft_dask.io.readers.lines import decoded, detected_encoding, head_of
 from sft_dask.io.readers.turned_text import open_turned
 
 _NOT_TEXT = "it is not text, nor a Zarr, NumPy, MATLAB, HDF5, netCDF or Parquet file"
@@ -29,8 +29,8 @@ def open_text(url: str, member: str, request: Request) -> Opened:
         raise InputError(f"{url}: {error}") from error
     except UnicodeError as error:
         raise InputError(
-            f"{url}: {_NOT_TEXT}. If it is text, but not {encoding} ({error}), "
-            "name its encoding with --encoding (in Python, Input(data, encoding=...))"
+            f"{url} is not text in {encoding} ({error}). Name its encoding with --encoding, such as cp1252 "
+            "for Windows in Western Europe and the Americas (in Python, Input(data, encoding=...))"
         ) from error
     return cell_ranger.open_matrix_market(url, member, request)
 
@@ -38,8 +38,6 @@ def open_text(url: str, member: str, request: Request) -> Opened:
 def _open_lines(url: str, member: str, request: Request, encoding: str, head: str, text: IO[str]) -> Opened:
     if "\0" in head:
         raise InputError(_NOT_TEXT)
-    if encoding == LEGACY and not request.options.encoding:
-        request.warn(f"{url} is not UTF-8, and is read as {LEGACY}. If that is wrong, pass --encoding")
     if member and request.want_labels:
         request = request.with_options(label_column=member)
     else:
