@@ -9,10 +9,11 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import RidgeCV
-from sklearn.metrics.pairwise import euclidean_distances
 
 from sft_dask.classification.svm import Svm, train_svm
 from sft_dask.errors import InputError
+from sft_dask.numerics.neighbours import squared_distances
+from sft_dask.numerics.plain_maps import scaled_procrustes
 from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.settings.fit import BaselineSettings
 from sft_dask.silencing import ignoring
@@ -35,7 +36,7 @@ class Embedding:
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         if self.centres is not None:
-            rows = np.exp(-euclidean_distances(rows, self.centres, squared=True) / self.width)
+            rows = np.exp(-squared_distances(rows, self.centres) / self.width)
         return rows if self.weights is None else rows @ self.weights + self.bias
 
 
@@ -104,12 +105,10 @@ def ridge(source: np.ndarray, target: np.ndarray, regularization: float, seed: i
     return Embedding(fitted.coef_.T.reshape(source.shape[1], -1), fitted.intercept_), Embedding()
 
 
-def procrustes(source: np.ndarray, target: np.ndarray, regularization: float, seed: int) -> Bridge:
+def rotation(source: np.ndarray, target: np.ndarray, regularization: float, seed: int) -> Bridge:
     """Rotate and scale the source onto the target, within the directions that the pairs determine."""
     centred = source - source.mean(axis=0)
-    left, values, right = np.linalg.svd(centred.T @ (target - target.mean(axis=0)), full_matrices=False)
-    kept = values > 1e-10 * values[0]
-    weights = left[:, kept] @ right[kept] * (values.sum() / (np.square(centred @ left[:, kept]).sum() or 1))
+    weights = scaled_procrustes(centred.T @ centred, centred.T @ (target - target.mean(axis=0)))
     return Embedding(weights, target.mean(axis=0) - source.mean(axis=0) @ weights), Embedding()
 
 
@@ -117,5 +116,5 @@ BASELINES: dict[str, Callable[[np.ndarray, np.ndarray, float, int], Bridge]] = {
     "cca": cca,
     "rd-kcca": reduced_kernel_cca,
     "ridge": ridge,
-    "procrustes": procrustes,
+    "procrustes": rotation,
 }

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sft_dask.numerics.pca import row_axes
-from sft_dask.numerics.resampling import subsample
+from sft_dask.numerics.pca import principal_axes, scores_and_residuals
+from sft_dask.numerics.resampling import some_rows
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.scaling import Scale
 
@@ -47,14 +47,14 @@ class CalibratedRange:
 
         Mapped rows lack the target's own noise, so the `unlabelled` rows say what residual is usual.
         """
-        mapped, anchors = (rows[subsample(len(rows), MAX_ROWS)] for rows in (mapped, anchors))
+        mapped, anchors = (some_rows(rows, MAX_ROWS) for rows in (mapped, anchors))
         reference = np.vstack([mapped, anchors])
         spreads = reference.std(axis=0)
         floor = 1e-3 * Scale.of(target, "standard").divisor
         scale = Scale(reference.mean(axis=0), np.maximum(spreads, floor))
-        squares, axes = row_axes(scale.apply(reference))
+        squares, axes = principal_axes(scale.apply(reference))
         count = max(min(MAX_AXES, len(anchors) // PAIRS_PER_AXIS, len(axes) // 2), 1)
-        axes, deviations = axes[:, -count:], np.sqrt(squares[-count:] / len(reference))
+        axes, deviations = axes[:, :count], np.sqrt(squares[:count] / len(reference))
         trial = cls(scale, axes, deviations, 1.0, *limits)
         distances, residuals = trial._lengths(reference)
         usual = np.median(trial._lengths(np.vstack([anchors, unlabelled[:MAX_ROWS]]))[1])
@@ -69,7 +69,5 @@ class CalibratedRange:
         return np.column_stack([distances, residuals / self.residual, beyond]).max(axis=1)
 
     def _lengths(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scaled = self.scale.apply(rows)
-        scores = scaled @ self.axes
-        left = np.einsum("ij,ij->i", scaled, scaled) - (scores**2).sum(axis=1)
-        return np.linalg.norm(scores / self.reaches, axis=1), np.sqrt(np.maximum(left, 0))
+        scores, residuals = scores_and_residuals(self.scale.apply(rows), self.axes)
+        return np.linalg.norm(scores / self.reaches, axis=1), np.sqrt(residuals)

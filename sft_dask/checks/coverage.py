@@ -8,10 +8,11 @@ import numpy as np
 from scipy.special import chdtrc, pdtr, pdtrc
 
 from sft_dask.checks.reference_distribution import ReferenceDistribution
-from sft_dask.numerics.kernels import squared_distances
-from sft_dask.numerics.resampling import subsample
+from sft_dask.numerics.duplicates import distinct_rows
+from sft_dask.numerics.neighbours import squared_distances
+from sft_dask.numerics.resampling import ESTIMATE_ROWS, PROBE_ROWS, some_rows
 
-MAX_ROWS, MAX_PAIRS, MIN_ROWS = 600, 300, 16
+MIN_ROWS = 16
 REACH = 4.0
 """A row is uncovered if its neighbours include no pair, where random pairs would give this many."""
 UNCOVERED = 0.06
@@ -33,19 +34,22 @@ class Coverage:
     random: bool
 
     @classmethod
-    def of(cls, reference: ReferenceDistribution, paired: np.ndarray) -> Coverage | None:
-        """Compare pairs with the extent's own rows, along its axes. None if either are too few."""
-        rows = reference.points.astype(np.float64)
-        if min(len(rows), len(paired)) < MIN_ROWS:
+    def of(cls, reference: ReferenceDistribution, sample: np.ndarray, paired: np.ndarray) -> Coverage | None:
+        """Compare pairs with sampled rows, along the reference's axes. None if either are too few."""
+        sample = some_rows(sample, ESTIMATE_ROWS)
+        sample = sample[distinct_rows(sample)]
+        if min(len(sample), len(paired)) < MIN_ROWS:
             return None
         with np.errstate(all="ignore"):
-            pairs = reference.fence.scaled(paired[subsample(len(paired), MAX_PAIRS)]) @ reference.axes
-            pairs /= reference.axis_deviations
+            rows, pairs = (
+                reference.fence.scaled(part).astype(np.float64) @ reference.axes / reference.axis_deviations
+                for part in (sample, some_rows(paired, PROBE_ROWS))
+            )
             gaps = (pairs.mean(axis=0) - rows.mean(axis=0)) ** 2 / (rows.var(axis=0) + 1e-3)
             hotelling = gaps.sum() / (1 / len(pairs) + 1 / len(rows))
             # Halfway between the whitened and the plain distance, so that neither noise nor one axis rules.
             weights = np.sqrt(reference.axis_deviations / reference.axis_deviations.max())
-            uncovered = _uncovered(rows[subsample(len(rows), MAX_ROWS)] * weights, pairs * weights)
+            uncovered = _uncovered(some_rows(rows, 2 * PROBE_ROWS) * weights, pairs * weights)
         return cls(uncovered, bool(chdtrc(len(gaps), hotelling) > 0.01 and uncovered < UNCOVERED))
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from sft_dask.checks.duplicates import first_copies
 from sft_dask.checks.screening import MANY_REPEATS
+from sft_dask.numerics.duplicates import row_hashes
 from sft_dask.settings.needs import MIN_REGRESSION_ROWS
 from sft_dask.stats.summary import Labelled
 from sft_dask.stats.values import Measured
@@ -35,7 +36,7 @@ def repeated_target_labels(rows: np.ndarray, labels: np.ndarray, unlabelled: np.
     near = _with_same_label(first_copies([rows], [unlabelled]), labels)
     if unlabelled is None and np.sum(~near) < ROWS_PER_CLASS * len(np.unique(labels)):
         near[:] = False
-    return near | _with_same_label([row.tobytes() for row in rows], labels)
+    return near | _with_same_label(row_hashes(rows), labels)
 
 
 def distinct_measured(measured: Measured, unlabelled: np.ndarray | None = None) -> Measured:
@@ -49,5 +50,5 @@ def distinct_measured(measured: Measured, unlabelled: np.ndarray | None = None) 
     return replace(measured, rows=rows, values=values) if measured.sampled else Measured.of(rows, values)
 
 
-def _with_same_label(objects: np.ndarray | list[bytes], labels: np.ndarray) -> np.ndarray:
+def _with_same_label(objects: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.array(pd.DataFrame({"object": objects, "label": labels}).duplicated())

@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from sft_dask.numerics.kernels import squared_distances
-from sft_dask.numerics.resampling import subsample
+from sft_dask.numerics.neighbours import nearest_neighbours, squared_distances
+from sft_dask.numerics.resampling import ESTIMATE_ROWS, PROBE_ROWS, some_rows, subsample
 from sft_dask.stats.outliers import Fence
 
 SKETCH_WIDTH, SKETCHED_COLUMNS = 96, 256
-PROBE_ROWS, REFERENCE_ROWS = 200, 1000
 LOOSE, STRICT = (0.1, 0.4), (0.005, 0.05)
 """Two tests: about the share of distinct rows that each takes for repeats, and the share that is believed."""
 MAX_RATIO = 0.55
@@ -29,7 +28,7 @@ STEP = 256
 
 def sketches(rows: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
     """Scale all as `rows` need, and project them at random to a few columns, which keeps distances."""
-    rng, probe = np.random.default_rng(0), rows[subsample(len(rows), PROBE_ROWS)]
+    rng, probe = np.random.default_rng(0), some_rows(rows, PROBE_ROWS)
     parts, width = [probe, rows, *others], rows.shape[1]
     # Where most values are not 0, some of the columns keep the distances as well as all of them.
     if width > SKETCHED_COLUMNS and np.count_nonzero(probe) > probe.size / 2:
@@ -71,7 +70,7 @@ def first_copies(views: Sequence[np.ndarray], unpaired: Sequence[np.ndarray | No
 
 def _repeats_by_nature(views: Sequence[np.ndarray]) -> bool:
     """Say whether the columns take so few values that different objects often have equal rows."""
-    probe = np.hstack([rows[subsample(len(rows), PROBE_ROWS)] for rows in views])
+    probe = np.hstack([some_rows(rows, PROBE_ROWS) for rows in views])
     # The most varied columns are those that make equal rows rare.
     varied = np.argsort(np.count_nonzero(probe == probe[0], axis=0))[:SKETCH_WIDTH]
     probe = np.sort(probe[:, varied], axis=0)
@@ -114,12 +113,9 @@ def copies_among(rows: np.ndarray, originals: np.ndarray) -> np.ndarray:
         return found
     ours, theirs = sketches(rows, originals)
     ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
-    flatness = _flatness(squared_distances(theirs[subsample(len(theirs), PROBE_ROWS)], ours))
-    ratio = min(FEW_COPIES_RATIO, (STRICT[0] / NEIGHBOURS) ** flatness)
-    for start in range(0, len(theirs), STEP):
-        distances = squared_distances(theirs[start : start + STEP], ours)
-        radii = ratio**2 * np.partition(distances, NEIGHBOURS - 1, axis=1)[:, NEIGHBOURS - 1]
-        found |= (distances < radii[:, None]).any(axis=0)
+    ratio = min(FEW_COPIES_RATIO, (STRICT[0] / NEIGHBOURS) ** _flatness(some_rows(theirs, PROBE_ROWS), ours))
+    near, distances = nearest_neighbours(theirs, ours, NEIGHBOURS)
+    found[near[distances < ratio**2 * distances[:, -1:]]] = True
     return found
 
 
@@ -129,11 +125,11 @@ class _View:
         if others is None or len(others) < 2 * NEIGHBOURS:
             (self.rows,) = sketches(rows)
         else:
-            self.rows, self.others = sketches(rows, others[subsample(len(others), REFERENCE_ROWS)])
-        probe = self.rows[subsample(len(rows), PROBE_ROWS)]
+            self.rows, self.others = sketches(rows, some_rows(others, ESTIMATE_ROWS))
+        probe = some_rows(self.rows, PROBE_ROWS)
         usual = 2 * float(probe.var(axis=0).sum())
         self.rounding, self.farthest = 1e-12 * usual, FARTHEST**2 * usual
-        self.flatness = _flatness(squared_distances(probe, self.rows if self.others is None else self.others))
+        self.flatness = _flatness(probe, self.rows if self.others is None else self.others)
 
     def radii(self, rows: np.ndarray, distances: np.ndarray, chance: float) -> np.ndarray:
         """Return the squared distance within which each of `rows` has its copies."""
@@ -142,7 +138,7 @@ class _View:
             return within_gap
         # Not the nearest, as the unpaired rows may hold copies too.
         rank = int(np.clip(len(self.others) / len(self.rows) + 3, 3, len(self.others) // 4))
-        beyond = np.partition(squared_distances(self.rows[rows], self.others), rank, axis=1)[:, rank]
+        beyond = nearest_neighbours(self.rows[rows], self.others, rank + 1)[1][:, rank]
         expected = (rank + 1) * len(self.rows) / len(self.others)
         ratio = min(MAX_RATIO, (chance / expected) ** self.flatness)
         radii = np.maximum(ratio**2 * beyond, np.minimum(within_gap, MAX_RATIO**2 * beyond))
@@ -158,11 +154,11 @@ class _View:
         return np.where(ordered[:, 1:most] < radii, radii, 0).max(axis=1, initial=2 * self.rounding)
 
 
-def _flatness(distances: np.ndarray) -> float:
+def _flatness(probe: np.ndarray, rows: np.ndarray) -> float:
     """Return 1 / the data's local dimension, as Levina and Bickel estimate it, less possible copies."""
-    if distances.shape[1] <= NEIGHBOURS:
+    if len(rows) <= NEIGHBOURS:
         return 1.0
-    inner, outer = np.partition(distances, (FEW_COPIES, NEIGHBOURS), axis=1)[:, [FEW_COPIES, NEIGHBOURS]].T
+    inner, outer = nearest_neighbours(probe, rows, NEIGHBOURS + 1)[1][:, [FEW_COPIES, NEIGHBOURS]].T
     apart = inner > 1e-6 * outer
     steps = np.sum(1 / np.arange(FEW_COPIES + 1, NEIGHBOURS + 1))
     return float(np.median(np.log(outer[apart] / inner[apart]))) / 2 / steps if apart.any() else 1.0

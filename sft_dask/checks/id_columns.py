@@ -4,13 +4,28 @@ from __future__ import annotations
 
 import numpy as np
 
-from sft_dask.numerics.resampling import subsample
+from sft_dask.checks.findings import CheckInputs, Finding
+from sft_dask.numerics.resampling import PROBE_ROWS, some_rows
 
-MIN_PAIRS, PROBE_ROWS = 12, 200
+MIN_PAIRS = 12
 MAX_SHARED = 2
 """More such columns than this are features that both spaces have."""
 DENSE = 20
 """Ids count the objects, so they span at most this many times the number of rows."""
+
+
+def ids_as_features(given: CheckInputs) -> list[Finding]:
+    pairs, (source, target) = given.pairs, given.paired
+    n_rows = pairs.count + sum(given.read[role].kept.moments.count for role in given.references)
+    if (column := shared_id_column(pairs.source, pairs.target, n_rows)) is None:
+        return []
+    names = source.feature_names
+    text = (
+        f"Column {names[column] if names else column!r} of {source.name} looks like ids: it "
+        f"gives each pair a whole number of its own, and {target.name} has the same numbers. It is used "
+        "as a feature. Name it with --id-column (in Python, Input(data, id_column=...)), or leave it out"
+    )
+    return [Finding(text, 1.0)]
 
 
 def shared_id_column(source: np.ndarray, target: np.ndarray, n_rows: int) -> int | None:
@@ -20,7 +35,7 @@ def shared_id_column(source: np.ndarray, target: np.ndarray, n_rows: int) -> int
     """
     if len(source) < MIN_PAIRS:
         return None
-    ours, theirs = (_numberings(side[subsample(len(side), PROBE_ROWS)], n_rows) for side in (source, target))
+    ours, theirs = (_numberings(some_rows(side, PROBE_ROWS), n_rows) for side in (source, target))
     shared = [column for values, column in ours.items() if values in theirs]
     return shared[0] if 0 < len(shared) <= min(MAX_SHARED, source.shape[1] // 3) else None
 

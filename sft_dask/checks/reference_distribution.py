@@ -11,6 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
+from sft_dask.numerics.duplicates import distinct_rows
+from sft_dask.numerics.neighbours import nearest_neighbours
+from sft_dask.numerics.pca import principal_axes, scores_and_residuals
 from sft_dask.numerics.resampling import subsample
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.outliers import Fence
@@ -88,21 +91,19 @@ class ReferenceDistribution:
         with np.errstate(over="ignore", invalid="ignore"):
             scaled = fence.scaled(rows).astype(np.float32, copy=False)
             lengths = np.vecdot(scaled, scaled).astype(np.float64)
-            # A row's own copy would be a nearer neighbour than any new row has.
-            keys = np.vecdot(scaled, np.sqrt(2 + np.arange(rows.shape[1], dtype=np.float32)))
-        distinct = np.sort(np.unique(keys, return_index=True)[1])
+        distinct = distinct_rows(scaled)  # a row's own copy would be a nearer neighbour than any new row has
         if len(distinct) < MIN_ROWS or not np.isfinite(lengths).all():
             return None
         # Rows that shaped the axes lie nearer to them than new ones will, so the others set the sizes.
         shaping = np.zeros(len(distinct), bool)
         shaping[subsample(len(distinct), min(len(distinct) // 2, SHAPING_ROWS))] = True
-        axes = _leading_axes(scaled[distinct[shaping]])
-        along, floor = (scaled @ axes)[distinct].astype(np.float64), NOISE * float(lengths.mean())
-        remainders = np.maximum(lengths[distinct] - np.einsum("ij,ij->i", along, along), 0) + floor
+        axes = principal_axes(scaled[distinct[shaping]], min(AXES, shaping.sum() // 2))[1]
+        along, remainders = scores_and_residuals(scaled[distinct].astype(np.float64), axes)
+        remainders += (floor := NOISE * float(lengths.mean()))
         remainders[shaping] *= np.median(remainders[~shaping]) / np.median(remainders[shaping])
         deviations = np.sqrt(np.mean(along[~shaping] ** 2, axis=0) + floor / rows.shape[1])
         points = (along / deviations).astype(np.float32)
-        near, squares = _neighbours(points, points, _half_squares(points), cls.neighbours + 1)
+        near, squares = nearest_neighbours(points, points, cls.neighbours + 1)
         sizes = np.stack([squares.sum(axis=1) / cls.neighbours + 1e-3 * len(deviations), remainders], axis=1)
         usual = (sizes[near].sum(axis=1) - sizes) / cls.neighbours
         slack = 1 + 20 / len(distinct)  # few rows say little of where the ends are
@@ -126,10 +127,6 @@ class ReferenceDistribution:
         )
 
     @cached_property
-    def _half_squares(self) -> np.ndarray:
-        return _half_squares(self.points)
-
-    @cached_property
     def _wide_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Among thousands of columns, a sound row often sets a record in one."""
         room = 3 * (self.high - self.low)
@@ -137,14 +134,12 @@ class ReferenceDistribution:
 
     def ratios(self, scaled: np.ndarray) -> np.ndarray:
         """Return the three ratios of each scaled row."""
-        scaled = scaled.astype(np.float32, copy=False)
-        along = scaled @ self.axes
-        remainders = np.vecdot(scaled, scaled) - np.vecdot(along, along)
+        along, remainders = scores_and_residuals(scaled.astype(np.float32, copy=False), self.axes)
         points = (along / self.axis_deviations).astype(np.float32)
-        near, squares = _neighbours(points, self.points, self._half_squares, self.neighbours)
+        near, squares = nearest_neighbours(points, self.points, self.neighbours)
         sizes = self.sizes[near].sum(axis=1)
         sizes[:, 0] = squares.sum(axis=1) / sizes[:, 0]
-        sizes[:, 1] = self.neighbours * (np.maximum(remainders, 0) + self.least_remainder) / sizes[:, 1]
+        sizes[:, 1] = self.neighbours * (remainders + self.least_remainder) / sizes[:, 1]
         return _three(sizes)
 
     def stray_columns(self, scaled: np.ndarray) -> np.ndarray:
@@ -159,37 +154,6 @@ class ReferenceDistribution:
 
 def _three(ratios: np.ndarray) -> np.ndarray:
     return np.concatenate([ratios, 1 / ratios[:, 1:]], axis=1)
-
-
-def _half_squares(points: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", points, points) / 2
-
-
-def _neighbours(
-    points: np.ndarray, others: np.ndarray, half_squares: np.ndarray, count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the positions of each point's nearest others, and their squared distances."""
-    closeness = points @ others.T
-    closeness -= half_squares
-    if len(points) == 1:
-        near = closeness.argpartition(-count, axis=1)[:, -count:]
-    else:  # a few passes of argmax are far quicker than a partition of each row
-        near, rows = np.empty((len(points), count), np.intp), np.arange(len(points))
-        for rank in range(count):
-            near[:, rank] = closeness.argmax(axis=1)
-            closeness[rows, near[:, rank]] = -np.inf
-    gaps = others[near] - points[:, None]
-    return near, (gaps * gaps).sum(axis=2)
-
-
-def _leading_axes(rows: np.ndarray) -> np.ndarray:
-    """Return the directions of most energy, by a randomised SVD."""
-    width = rows.shape[1]
-    count = min(AXES, width, len(rows) // 2)
-    basis = np.random.default_rng(0).standard_normal((width, min(count + 4, width)), rows.dtype)
-    for _ in range(2):
-        basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
-    return basis @ np.linalg.svd(rows @ basis, full_matrices=False)[2][:count].T
 
 
 def _narrowest(scaled: np.ndarray) -> np.ndarray:

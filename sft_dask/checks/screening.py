@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,41 +10,30 @@ import numpy as np
 from sft_dask.checks.coverage import Coverage, MissedClasses
 from sft_dask.checks.differences import (
     A_SAMPLE,
-    ANY_PART,
-    PROJECTED,
-    PROJECTIONS_OWN,
-    Difference,
     find_difference,
 )
 from sft_dask.checks.duplicates import first_copies
-from sft_dask.checks.id_columns import shared_id_column
+from sft_dask.checks.findings import CheckInputs, Finding, Reference
+from sft_dask.checks.id_columns import ids_as_features
 from sft_dask.checks.outlier_passes import Sifted
 from sft_dask.checks.reference_distribution import ColumnMoments, ReferenceDistribution
+from sft_dask.checks.units import labelled_unlike_target, pairs_unlike_rows
 from sft_dask.io.readers.base import some
 from sft_dask.io.rows import Rows
-from sft_dask.numerics.resampling import subsample
+from sft_dask.numerics.resampling import PROBE_ROWS, some_rows
 from sft_dask.preprocessing.external import is_projected
 from sft_dask.stats.classes import ClassMeans
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.sampling import Sample
 from sft_dask.stats.summary import Pairs, SufficientStatistics, Summary
 
-PROBE_ROWS = 200
 MANY_REPEATS = 0.1
 """The share of repeated rows from which the user is told. Fewer are left out in silence."""
 SAMPLE_HOLDS = 0.7
 """If a sample of the pairs has a copy of this share of them, it stands in for them all."""
-UNCOVERED = 0.45
+MUCH_UNCOVERED = 0.45
 """The share of the target with no pair near, from which the user is told. Skewed classes give less."""
 NAMED_CLASSES = 20
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A warning, and the share of the target for which held-out pairs therefore do not speak."""
-
-    text: str
-    unchecked: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -67,19 +56,35 @@ class Screening:
         return *(Finding(f"{text}. {ending}", float(outliers_kept)) for text in self.outliers), *self.others
 
 
+def _uncovered_rows(given: CheckInputs) -> list[Finding]:
+    if not given.coverage or (share := given.coverage.uncovered) <= MUCH_UNCOVERED:
+        return []
+    text = (
+        f"About {share:.0%} of the rows of {given.read['target'].name} have no pair near them, so "
+        "the verdict does not speak for those. Add pairs from all of the data"
+    )
+    return [Finding(text, share)]
+
+
+CHECKS: dict[str, Callable[[CheckInputs], list[Finding]]] = {
+    "ids": ids_as_features,
+    "units": pairs_unlike_rows,
+    "coverage": _uncovered_rows,
+    "labelled_target": labelled_unlike_target,
+}
+
+
 def screen(
     pairs: Sifted[Pairs], paired: tuple[Rows, Rows], read: Mapping[str, Sifted[Summary]], thorough: bool
-) -> tuple[
-    SufficientStatistics, SufficientStatistics | None, Screening, list[ReferenceDistribution | ColumnMoments]
-]:
-    """Return the evidence to learn from, the same as given if that differs, the doubts, and both extents.
+) -> tuple[SufficientStatistics, SufficientStatistics | None, Screening, list[Reference]]:
+    """Return the statistics to learn from, those as given if they differ, the findings, and both references.
 
     `read` has any of "labelled", "source", "target" and "labelled_target". A fit that is not `thorough` holds
     no pairs out, and is so quick that it can afford to compare moments only.
     """
     kept = {role: sifted.kept for role, sifted in read.items() if role != "labelled_target"}
     references = {role: _reference(summary, thorough) for role, summary in kept.items()}
-    distinct, findings = (
+    distinct, repeats = (
         _distinct_pairs(pairs.kept, paired, kept, references) if thorough else (pairs.kept, [])
     )
     sufficient, given = _sufficient(distinct, paired, kept, thorough), None
@@ -88,32 +93,18 @@ def screen(
         with_all = {role: replace(kept[role], moments=read[role].given.moments) for role in kept}
         given = _sufficient(pairs.given, paired, with_all, thorough)
 
-    findings += _ids_as_features(distinct, paired, sum(summary.moments.count for summary in kept.values()))
-    for role, reference in references.items():
-        side = int(role == "target")
-        findings += _compare((distinct.source, distinct.target)[side], paired[side], read[role], reference)
-    of_target, coverage = references.get("target") or _reference(sufficient.target, thorough), None
-    if "target" in read and isinstance(of_target, ReferenceDistribution):
-        coverage = Coverage.of(of_target, distinct.target)
-    if coverage and coverage.uncovered > max([UNCOVERED, *(finding.unchecked for finding in findings)]):
-        text = (
-            f"About {coverage.uncovered:.0%} of the rows of {read['target'].name} have no pair near them, so "
-            "the verdict does not speak for those. Add pairs from all of the data"
-        )
-        findings.append(Finding(text, coverage.uncovered))
-    difference = None
-    if (known := read.get("labelled_target")) and known.kept.sample:
-        # These may be of one class, or of a new one, so they need only be a part of the target.
-        rows, whole = known.kept.sample.rows, read["target"].name if "target" in read else paired[1].name
-        bars = PROJECTED if is_projected(paired[1]) else ANY_PART
-        difference = find_difference(
-            rows[subsample(len(rows), PROBE_ROWS)], of_target, paired[1].feature_names, bars
-        )
-        findings += [_unlike(difference, (known.name, whole), difference.share)] if difference else []
     of_source = (
         references.get("source") or references.get("labelled") or _reference(sufficient.source, thorough)
     )
-    screening = Screening(outliers, tuple(findings), coverage, unlike_labels=difference is not None)
+    of_target, coverage = references.get("target") or _reference(sufficient.target, thorough), None
+    if "target" in read and isinstance(of_target, ReferenceDistribution):
+        coverage = Coverage.of(of_target, sufficient.target_sample.rows, distinct.target)
+    inputs = CheckInputs(distinct, paired, read, references, of_target, coverage)
+    found = {name: check(inputs) for name, check in CHECKS.items()}
+    if coverage and any(other.unchecked >= coverage.uncovered for other in (*found["ids"], *found["units"])):
+        del found["coverage"]  # the other fault explains it
+    findings = (*repeats, *(finding for each in found.values() for finding in each))
+    screening = Screening(outliers, findings, coverage, unlike_labels=bool(found["labelled_target"]))
     return sufficient, given, screening, [of_source, of_target]
 
 
@@ -143,14 +134,14 @@ def _distinct_pairs(
     pairs: Pairs,
     paired: tuple[Rows, Rows],
     read: Mapping[str, Summary],
-    references: Mapping[str, ReferenceDistribution | ColumnMoments],
+    references: Mapping[str, Reference],
 ) -> tuple[Pairs, list[Finding]]:
     """Keep the first copy of each pair."""
 
     def others(rows: np.ndarray, role: str) -> np.ndarray | None:
         """Rows that are unlike the pairs are far from them all, so any two pairs would pass for copies."""
         sample = read[role].sample if role in read and not is_projected(paired[role == "target"]) else None
-        probe = rows[subsample(len(rows), PROBE_ROWS)]
+        probe = some_rows(rows, PROBE_ROWS)
         return sample.rows if sample and not find_difference(probe, references[role], bars=A_SAMPLE) else None
 
     of_source = others(pairs.source, "labelled" if "labelled" in read else "source")
@@ -171,52 +162,13 @@ def _distinct_pairs(
     return distinct, [Finding(text)] * (len(repeats) >= MANY_REPEATS * len(first))
 
 
-def _ids_as_features(pairs: Pairs, paired: tuple[Rows, Rows], n_unpaired: int) -> list[Finding]:
-    if (column := shared_id_column(pairs.source, pairs.target, pairs.count + n_unpaired)) is None:
-        return []
-    names = paired[0].feature_names
-    text = (
-        f"Column {names[column] if names else column!r} of {paired[0].name} looks like ids: it "
-        f"gives each pair a whole number of its own, and {paired[1].name} has the same numbers. It is used "
-        "as a feature. Name it with --id-column (in Python, Input(data, id_column=...)), or leave it out"
-    )
-    return [Finding(text, 1.0)]
-
-
-def _reference(summary: Summary, thorough: bool) -> ReferenceDistribution | ColumnMoments:
+def _reference(summary: Summary, thorough: bool) -> Reference:
     reference = (
         ReferenceDistribution.of(summary.sample.rows, summary.moments.count)
         if thorough and summary.sample
         else None
     )
     return reference or ColumnMoments.of(summary.moments)
-
-
-def _compare(
-    pairs: np.ndarray, paired: Rows, other: Sifted[Summary], reference: ReferenceDistribution | ColumnMoments
-) -> list[Finding]:
-    """Compare one side of the pairs with that side's other rows."""
-    names, which, summary = paired.feature_names, (paired.name, other.name), other.kept
-    forward, backward = (PROJECTED, PROJECTIONS_OWN) if is_projected(paired) else (A_SAMPLE, ANY_PART)
-    difference = find_difference(pairs[subsample(len(pairs), PROBE_ROWS)], reference, names, forward)
-    unchecked = difference.share if difference else 0.0
-    # Rows in the wrong units may spread so widely that the pairs lie among them.
-    of_pairs = (
-        ReferenceDistribution.of(pairs[subsample(len(pairs), 2 * PROBE_ROWS)])
-        if isinstance(reference, ReferenceDistribution)
-        else None
-    )
-    if of_pairs and summary.sample:
-        rows = summary.sample.rows
-        if reverse := find_difference(rows[subsample(len(rows), PROBE_ROWS)], of_pairs, names, backward):
-            difference, which, unchecked = reverse, which[::-1], max(unchecked, reverse.share)
-    return [_unlike(difference, which, unchecked)] if difference else []
-
-
-def _unlike(difference: Difference, which: tuple[str, ...], unchecked: float) -> Finding:
-    rows_of = "The rows" if difference.share == 1 else f"About {difference.share:.0%} of the rows"
-    text = f"{rows_of} of {which[0]} are unlike those of {which[1]}, so the answers may be wrong"
-    return Finding(f"{text}: {difference.text}", unchecked)
 
 
 def missed_classes(

@@ -11,11 +11,11 @@ from sklearn.decomposition import PCA
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sft_dask.checks.screening import PROBE_ROWS, Finding
+from sft_dask.checks.findings import Finding
 from sft_dask.errors import InputError
 from sft_dask.io.aligning import spelt_as_numbers
 from sft_dask.io.readers.base import some
-from sft_dask.numerics.resampling import subsample
+from sft_dask.numerics.resampling import PROBE_ROWS, some_rows
 
 FOREIGN = 3.0
 """Rows that usually lie this many standard deviations from a model's training rows are not of their kind."""
@@ -58,7 +58,7 @@ def check_model_input(model: Any, rows: np.ndarray, feature_names: tuple[str, ..
     )
     if place is None:
         return []
-    given = as_model_input(model, rows[subsample(len(rows), PROBE_ROWS)], feature_names)
+    given = as_model_input(model, some_rows(rows, PROBE_ROWS), feature_names)
     scores = _standard_scores(steps[place], model[:place].transform(given) if place else given)
     if not scores.size or (distance := np.median(np.abs(scores))) <= FOREIGN:
         return []

@@ -21,7 +21,7 @@ from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.preprocessing.external import is_projected
 from sft_dask.stats.outliers import Fence
 
-PROBE_ROWS = 64
+WATCHED_ROWS = 64
 """The rows of each block that are compared. Every row is looked at for outliers."""
 
 _told: deque[tuple[int, str]] = deque(maxlen=1000)
@@ -44,7 +44,7 @@ class WatchedRows(Rows):
 
     def _differs(self, block: Block, start: int) -> bool:
         count = block.shape[0]
-        probe = dense(block if count <= PROBE_ROWS else block[_probed(count)])
+        probe = dense(block if count <= WATCHED_ROWS else block[_probed(count)])
         bars = PROJECTED if is_projected(self) else ANY_PART
         if not (difference := find_difference(probe, self.reference, self.feature_names, bars)):
             return False
@@ -78,7 +78,7 @@ class WatchedRows(Rows):
 
 def _probed(count: int) -> np.ndarray:
     """Return positions all through a block, at golden-ratio steps, which share no period with its rows."""
-    return (np.arange(PROBE_ROWS) * 0.6180339887 % 1 * count).astype(int)
+    return (np.arange(WATCHED_ROWS) * 0.6180339887 % 1 * count).astype(int)
 
 
 def _wildest(block: Block, fence: Fence) -> int:

@@ -10,8 +10,10 @@ from scipy.special import expit, logit
 
 from sft_dask.classification.heads import STEP_VALUES
 from sft_dask.classification.target_labels import TargetLabels
-from sft_dask.numerics.resampling import subsample
-from sft_dask.numerics.ridge import Ridge
+from sft_dask.numerics.neighbours import unit_rows
+from sft_dask.numerics.pca import principal_axes
+from sft_dask.numerics.resampling import some_rows, subsample
+from sft_dask.numerics.ridge import RidgePath
 from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.stats.scaling import AffineMap, Scale
 from sft_dask.stats.summary import Labelled, Pairs
@@ -45,7 +47,7 @@ class PrototypeSimilarity:
     nearest: int = 3
 
     def __call__(self, scaled: np.ndarray) -> np.ndarray:
-        rows = _directions(scaled)
+        rows = unit_rows(scaled)
         crowding = np.maximum(_crowding(rows, self.crowd, self.nearest), self.least_crowding)
         return (rows @ self.prototypes.T).max(axis=1) - self.crowd_weight * crowding + rows @ self.trend
 
@@ -100,7 +102,7 @@ def fit_familiarity(
     labelled: Labelled, given: TargetLabels, affine: AffineMap, target: np.ndarray, pairs: Pairs
 ) -> Familiarity:
     """`target` holds sampled target rows, against which the levels are set."""
-    target = target[subsample(len(target), REFERENCE_ROWS)]
+    target = some_rows(target, REFERENCE_ROWS)
     mean, deviation = target.mean(axis=0, dtype=np.float64), target.std(axis=0, dtype=np.float64)
     widest = np.where(deviation > 1e-14 * np.abs(mean), WIDEST_UNIT * deviation, np.inf)
     scale = Scale(mean, np.minimum(affine.target.divisor, widest))
@@ -111,15 +113,13 @@ def fit_familiarity(
 
     centres = _centres(affine.source.apply(labelled.rows), labelled.codes)
     mapped = scale.apply(affine.target.undo(centres @ affine.mapping))
-    prototypes = _directions(np.vstack([mapped, _centres(scale.apply(given.rows), given.codes)]))
+    prototypes = unit_rows(np.vstack([mapped, _centres(scale.apply(given.rows), given.codes)]))
     trend, probe = np.zeros(len(mean)), subsample(len(pairs.source), TREND_PAIRS)
     if not given.new.any():  # the source would call the new classes unfamiliar
-        in_source = (_directions(affine.source.apply(pairs.source[probe])) @ _directions(centres).T).max(
-            axis=1
-        )
-        trend = Ridge(_directions(scale.apply(pairs.target[probe]))).fit(in_source[:, None]).weights[:, 0]
-    crowd = _directions(scaled[subsample(len(scaled), CROWD_ROWS)])
-    least = float(np.quantile(_crowding(_directions(unseen), crowd, PrototypeSimilarity.nearest), 0.25))
+        in_source = (unit_rows(affine.source.apply(pairs.source[probe])) @ unit_rows(centres).T).max(axis=1)
+        trend = RidgePath(unit_rows(scale.apply(pairs.target[probe]))).fit(in_source[:, None]).weights[:, 0]
+    crowd = unit_rows(some_rows(scaled, CROWD_ROWS))
+    least = float(np.quantile(_crowding(unit_rows(unseen), crowd, PrototypeSimilarity.nearest), 0.25))
     similarity = PrototypeSimilarity(prototypes.astype(np.float32), crowd.astype(np.float32), least, trend)
 
     levels, (low, high) = np.quantile(similarity(unseen), list(LEVELS)), logit(list(LEVELS.values()))
@@ -157,16 +157,9 @@ def _metric(scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Probabilistic PCA: each leading axis has its own variance, and all other directions share one."""
     count, width = scaled.shape
     rank = min(AXES, width - 1, count // 4)
-    axes = np.random.default_rng(0).standard_normal((width, rank))
-    for _ in range(3):
-        axes = np.linalg.qr(scaled.T @ (scaled @ axes))[0]
-    variances, turn = np.linalg.eigh((scaled @ axes).T @ (scaled @ axes) / count)
+    squares, axes = principal_axes(scaled, rank)
+    variances = squares / count
     total = float(np.vdot(scaled, scaled)) / count or 1.0
     floor = 0.01 * total / width  # so that a direction in which nothing varied is not all that counts
     rest = max(total - variances.sum(), 0) / (width - rank) + floor
-    return np.ascontiguousarray(axes @ turn), 1 / (np.maximum(variances, 0) + floor) - 1 / rest, 1 / rest
-
-
-def _directions(scaled: np.ndarray) -> np.ndarray:
-    scaled = scaled / (np.abs(scaled).max(axis=1, keepdims=True) + 1e-300)
-    return scaled / (np.linalg.norm(scaled, axis=1, keepdims=True) + 1e-300)
+    return axes, 1 / (variances + floor) - 1 / rest, 1 / rest

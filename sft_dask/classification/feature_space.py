@@ -11,10 +11,11 @@ from scipy.special import log_softmax, softmax
 
 from sft_dask.checks.duplicates import copies_among
 from sft_dask.classification.heads import KernelHead
+from sft_dask.numerics.duplicates import row_hashes
 from sft_dask.numerics.kernels import BANDWIDTH, KernelFeatures
 from sft_dask.numerics.precision import product, working
 from sft_dask.numerics.resampling import subsample
-from sft_dask.numerics.ridge import Ridge
+from sft_dask.numerics.ridge import RidgePath
 from sft_dask.numerics.stacking import stacking_weights, weighted
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.sampling import Sample
@@ -105,7 +106,7 @@ def mixed_scale(moments: Moments, pairs: np.ndarray, labels: np.ndarray, scaling
     likelihoods = []
     for scale in scales:
         rows = scale.apply(pairs[probe])
-        scores = Ridge(KernelFeatures(rows)(rows)).fit(labels[probe]).left_out
+        scores = RidgePath(KernelFeatures(rows)(rows)).fit(labels[probe]).left_out
         scores *= stacking_weights([scores], labels[probe])[0]
         likelihoods.append(np.vdot(labels[probe], log_softmax(scores, axis=1)))
     shares = softmax(np.array(likelihoods) / TEMPER)
@@ -117,8 +118,7 @@ def unseen_rows(sample: Sample | None, taught: np.ndarray) -> np.ndarray:
     """Return the sampled rows not among `taught`, which would hand their labels back to themselves."""
     if sample is None:
         return taught[:0]
-    seen = {row.tobytes() for row in taught.astype(sample.rows.dtype)}
-    rows = sample.rows[[row.tobytes() not in seen for row in sample.rows]]
+    rows = sample.rows[~np.isin(row_hashes(sample.rows), row_hashes(taught))]
     copies = copies_among(rows, taught)
     # A few rows are close to a pair by nature, and hardly flatter the verdict.
     return rows[~copies] if copies.sum() >= len(taught) / 10 else rows

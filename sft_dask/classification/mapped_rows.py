@@ -12,11 +12,10 @@ from sft_dask.classification.heads import Head, LinearHead
 from sft_dask.classification.target_labels import TargetLabels
 from sft_dask.classification.user_classifiers import train_given
 from sft_dask.numerics.plain_maps import FactoredMap
+from sft_dask.numerics.resampling import ESTIMATE_ROWS
 from sft_dask.stats.scaling import AffineMap, Scale
 from sft_dask.stats.summary import Labelled
 
-TRIAL_ROWS = 1000
-"""Labelled rows on which the user's classifier is retrained for each fold of the verdict."""
 MAPPED_WORTH, MAX_REPEATS = 5.0, 100
 """Labelled target rows are repeated until so many of them weigh as much as a class of mapped rows."""
 
@@ -44,14 +43,14 @@ class MappedTraining:
 
     def head_of_guesses(self, rows: np.ndarray, codes: np.ndarray) -> Head:
         """Train on target rows with guessed classes, and on mapped rows of the classes that those skip."""
-        labels, source = self.given.classes[codes], self.labelled.thinned(TRIAL_ROWS)
+        labels, source = self.given.classes[codes], self.labelled.thinned(ESTIMATE_ROWS)
         missing = ~np.isin(source.labels, labels)
         scaled = self.affine.target.apply(np.vstack([rows, self.affine(source.rows[missing])]))
         return self._trained(scaled, np.concatenate([labels, source.labels[missing]]))
 
     def without(self, held: np.ndarray) -> MappedTraining:
         """Return the training of one fold, which lacks the labelled target rows that `held` marks."""
-        labelled = self.labelled if self.classifier is None else self.labelled.thinned(TRIAL_ROWS)
+        labelled = self.labelled if self.classifier is None else self.labelled.thinned(ESTIMATE_ROWS)
         given = replace(self.given, rows=self.given.rows[~held], codes=self.given.codes[~held])
         return replace(self, labelled=labelled, given=given)
 

@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from sft_dask.classification.base_learners import Classes, MappedVectors, linear_learners, map_learners
+from sft_dask.classification.base_learners.inputs import Classes, MappedVectors
+from sft_dask.classification.base_learners.registry import base_learners
 from sft_dask.classification.heads import STEP_VALUES, KernelHead, Trained
 from sft_dask.classification.refinement_steps import Refinement
 from sft_dask.classification.self_training import Smoothers, guess
@@ -63,10 +64,8 @@ def refine(
         ),
         key=len,
     )
-    learners = [
-        Task(STAGE, linear_learners, sufficient, classes, pseudo_labels, scaling) for scaling in scalings
-    ]
-    learners.append(Task(STAGE, map_learners, sufficient, classes))
+    given_to_all = sufficient, classes, pseudo_labels
+    learners = [Task(STAGE, base_learners, *given_to_all, name, name == scalings[0]) for name in scalings]
     begun = Task(
         STAGE, Refinement.begin, smoothers, pseudo_labels, classes.proportions, given, forced, *learners
     )

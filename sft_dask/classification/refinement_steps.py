@@ -8,11 +8,12 @@ from itertools import chain
 
 import numpy as np
 
-from sft_dask.classification.base_learners import LinearScores, stack
+from sft_dask.classification.base_learners.inputs import LinearScores
 from sft_dask.classification.feature_space import Learner, combine
 from sft_dask.classification.heads import KernelHead, Trained
 from sft_dask.classification.self_training import SelfTraining, Smoothers, guess
 from sft_dask.classification.source_classifier import PseudoLabels
+from sft_dask.classification.stacking import stack
 from sft_dask.classification.target_labels import TargetLabels, with_new_classes, with_own_learners
 from sft_dask.numerics.stacking import stacking_weights
 

@@ -11,8 +11,9 @@ from sft_dask.classification.discriminant import Discriminant, Precision
 from sft_dask.classification.feature_space import FeatureSpace, Learner, combine, mixed_scale, unseen_rows
 from sft_dask.classification.neighbour_graph import NeighbourGraph
 from sft_dask.classification.source_classifier import PseudoLabels, distinct_scalings
+from sft_dask.numerics.neighbours import unit_rows
 from sft_dask.numerics.precision import product
-from sft_dask.numerics.ridge import FixedRidge
+from sft_dask.numerics.ridge import RidgePath
 from sft_dask.numerics.stacking import stacking_weights
 from sft_dask.stats.sampling import priorities
 from sft_dask.stats.summary import Summary
@@ -48,11 +49,11 @@ class Smoothers:
     def __init__(self, space: FeatureSpace, target: Summary) -> None:
         self.space = space
         self._precision = Precision(target, space.scale, SHRINKAGE)
-        self._ridge = FixedRidge(space.features, PENALTY)
+        self._ridge = RidgePath(space.features)
         rows = space.rows
         if rows.shape[1] > LOW_WIDTH:  # by angle, or short rows would be near to all
             rows = min(rows, space.features, key=np.size)
-            rows = rows / (np.linalg.norm(rows, axis=1)[:, None] + 1e-12)
+            rows = unit_rows(rows)
         self.graph = NeighbourGraph(rows.astype(space.features.dtype, copy=False))
 
     def discriminant(self, counts: np.ndarray, sums: np.ndarray) -> Learner:
@@ -77,7 +78,7 @@ class Smoothers:
         if streamed:
             counts, sums = counts + streamed[0], sums + streamed[1]
         # Left out, a row's own guess cannot confirm itself.
-        fit = self._ridge.fit(guesses - guesses.mean(axis=0))
+        fit = self._ridge.fit(guesses - guesses.mean(axis=0), np.array([PENALTY]))
         return [self.discriminant(counts, sums), space.nonlinear(fit.weights, fit.bias, fit.left_out)]
 
 

@@ -14,8 +14,8 @@ from sft_dask.classification.discriminant import Discriminant, Precision
 from sft_dask.numerics.kernels import KernelFeatures
 from sft_dask.numerics.logistic import logistic
 from sft_dask.numerics.precision import product, working
-from sft_dask.numerics.resampling import subsample
-from sft_dask.numerics.ridge import Ridge
+from sft_dask.numerics.resampling import some_rows
+from sft_dask.numerics.ridge import RidgePath
 from sft_dask.numerics.stacking import stacking_weights, weighted
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.scaling import Scale
@@ -26,6 +26,8 @@ ALIKE = 0.2
 """The spread of the features' log deviations under which the two scalings are as good as one."""
 SHRINKAGES = (0.1, 0.6)
 LANDMARKS, MAX_LABELLED_ROWS = 1024, 3000
+LOGISTIC_COST, LOGISTIC_STEPS = 3.0, 25
+"""C for rows of unit mean length, and steps after which the weights no longer turn."""
 UNCHECKED_WEIGHT = 3.0
 """The spread of the scores when every class has one row, so that none can be left out."""
 
@@ -134,14 +136,19 @@ def _kernel_ridge(labelled: Labelled, pairs: np.ndarray, scale: Scale) -> list[t
     rows, truth = scale.apply(labelled.rows), np.eye(len(labelled.classes.labels))[labelled.codes]
     # Rounded first, the landmarks do not depend on the last digits of the scale, which vary with the chunks.
     rows = working(rows, min(len(rows), LANDMARKS))
-    features = KernelFeatures(rows[subsample(len(rows), LANDMARKS)].astype(np.float64))
-    fit = Ridge(features(rows)).fit(truth - truth.mean(axis=0))
+    features = KernelFeatures(some_rows(rows, LANDMARKS).astype(np.float64))
+    fit = RidgePath(features(rows)).fit(truth - truth.mean(axis=0))
     return [(fit.left_out, product(features(scale.apply(pairs)), fit.weights) + fit.bias)]
 
 
 def _boundaries(labelled: Labelled, scale: Scale) -> Boundaries:
-    truth = np.eye(len(labelled.classes.labels))[labelled.codes]
-    return Boundaries(scale, *logistic(working(scale.apply(labelled.rows)), truth))
+    """Logistic weights survive a rough map better than a discriminant's do."""
+    length = np.sqrt(len(scale.offset))
+    cost = LOGISTIC_COST * (2 if len(labelled.classes.labels) == 2 else 1)  # one score stands for two
+    weights, bias = logistic(
+        working(scale.apply(labelled.rows) / length), labelled.codes, cost, LOGISTIC_STEPS
+    )
+    return Boundaries(scale, weights / length, bias)
 
 
 def _check(found: np.ndarray, truth: np.ndarray, right: np.ndarray) -> SourceValidation:

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sft_dask.numerics.resampling import subsample
+from sft_dask.numerics.resampling import ESTIMATE_ROWS, some_rows
 from sft_dask.stats.moments import moments_of
 from sft_dask.stats.summary import Labelled, SufficientStatistics, Summary
 
 SKEWED = 1.0
-PROBE_ROWS = 1000
 
 
 def signed_sqrt(rows: np.ndarray) -> np.ndarray:
@@ -23,7 +22,7 @@ def wants_sqrt(rows: np.ndarray) -> bool:
     """Say whether no value is negative, and most features have a long tail of large values."""
     if rows.min() < 0:
         return False
-    probe = rows[subsample(len(rows), PROBE_ROWS)].astype(np.float64)
+    probe = some_rows(rows, ESTIMATE_ROWS).astype(np.float64)
     probe = probe[:, np.ptp(probe, axis=0) > 0]
     if not probe.size:
         return False

@@ -68,6 +68,7 @@ def _choose_cost(
     gram: np.ndarray, spectrum: tuple[np.ndarray, np.ndarray], signs: np.ndarray, seed: int
 ) -> tuple[float, float]:
     codes = signs.argmax(axis=1)
+    # scikit-learn's folds, so that the choice is that of a grid search over LinearSVC.
     folds = StratifiedKFold(min(5, int(np.bincount(codes).min())), shuffle=True, random_state=seed)
     tests = [test for _, test in folds.split(gram, codes)]
     training = np.array([~np.isin(np.arange(len(gram)), test) for test in tests]).T

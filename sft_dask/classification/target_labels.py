@@ -11,7 +11,8 @@ from sft_dask.classification.discriminant import Discriminant, Precision
 from sft_dask.classification.feature_space import FeatureSpace, Learner, combine
 from sft_dask.classification.self_training import SelfTraining, guess, with_truth
 from sft_dask.numerics.precision import product
-from sft_dask.numerics.ridge import Ridge
+from sft_dask.numerics.resampling import split_folds
+from sft_dask.numerics.ridge import RidgePath
 from sft_dask.numerics.stacking import stacking_weights
 from sft_dask.stats.moments import moments_of
 from sft_dask.stats.sampling import Sample
@@ -50,7 +51,8 @@ class TargetLabels:
     def folds(self, count: int = FOLDS) -> np.ndarray:
         """Deal the rows out class by class. The only row of a new class is in no fold: its number is -1."""
         folds = np.empty(len(self.codes), int)
-        folds[np.argsort(self.codes, kind="stable")] = np.arange(len(self.codes)) % count
+        for number, held in enumerate(split_folds(len(folds), count, 0, self.codes)):
+            folds[held] = number
         alone = self.new & (np.bincount(self.codes, minlength=len(self.new)) == 1)
         return np.where(alone[self.codes], -1, folds)
 
@@ -111,7 +113,7 @@ def _own_learners(space: FeatureSpace, given: TargetLabels, counts: np.ndarray) 
     # Scores are centred over the classes that have rows, and say nothing of the others.
     placing = (np.eye(len(present)) - 1 / len(present)) @ np.eye(len(counts))[present]
 
-    fit = Ridge(space.features[space.labelled]).fit(truth - truth.mean(axis=0))
+    fit = RidgePath(space.features[space.labelled]).fit(truth - truth.mean(axis=0))
     learner = space.nonlinear(fit.weights @ placing, fit.bias @ placing)
     yield space.with_labelled_left_out(learner, fit.left_out @ placing)
 

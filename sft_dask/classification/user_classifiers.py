@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression
 
 from sft_dask.classification.heads import Head, LinearHead
 from sft_dask.classification.svm import train_svm
 from sft_dask.errors import InputError
+from sft_dask.numerics.logistic import for_each_class, logistic
 from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.stats.scaling import Scale
 
@@ -78,25 +78,12 @@ def train_given(classifier: Any, scaled: np.ndarray, labels: np.ndarray, scale: 
     classes = np.unique(labels)
     if classifier == "svm":
         svm = train_svm(scaled, labels, seed)
-        return _linear_head(scale, svm.weights, svm.bias)
+        return LinearHead(scale, svm.weights, svm.bias)
     if classifier == "logistic":
-        fitted = _logistic(scaled, labels)
-        return _linear_head(scale, fitted.coef_.T, fitted.intercept_)
+        cost = 0.1 / (float(scaled.var(axis=0).mean()) or 1.0)
+        return LinearHead(scale, *logistic(scaled, labels, cost, 2000))
     fitted = clone(classifier, safe=False).fit(scaled, labels)
     return ExternalHead(scale, fitted, classes, _proved_linear(fitted, scale, scaled, classes))
-
-
-def _logistic(rows: np.ndarray, labels: np.ndarray) -> Any:
-    cost, model = 0.1 / (float(rows.var(axis=0).mean()) or 1.0), LogisticRegression(max_iter=2000)
-    # From scikit-learn 1.10, alpha replaces C.
-    strength = {"alpha": 1 / cost} if hasattr(model, "alpha") else {"C": cost}
-    return model.set_params(**strength).fit(rows, labels)
-
-
-def _linear_head(scale: Scale, weights: np.ndarray, bias: np.ndarray) -> LinearHead:
-    if weights.shape[1] == 1:  # scikit-learn gives two classes one score
-        weights, bias = np.hstack([-weights, weights]) / 2, np.concatenate([-bias, bias]) / 2
-    return LinearHead(scale, weights.astype(np.float64), bias)
 
 
 def _proved_linear(fitted: Any, scale: Scale, scaled: np.ndarray, classes: np.ndarray) -> LinearHead | None:
@@ -108,7 +95,7 @@ def _proved_linear(fitted: Any, scale: Scale, scaled: np.ndarray, classes: np.nd
     values = fitted.decision_function(np.vstack([np.zeros(width), size * np.eye(width)])).reshape(
         width + 1, -1
     )
-    linear = _linear_head(scale, (values[1:] - values[0]) / size, values[0])
+    linear = LinearHead(scale, *for_each_class((values[1:] - values[0]) / size, values[0]))
     probes = np.vstack([scaled[:200], 3 * size * np.random.default_rng(0).standard_normal((200, width))])
     rows, expected = scale.undo(probes), fitted.decision_function(probes).reshape(len(probes), -1)
     same = (

@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from sft_dask.classification.calibration import factor_for
 from sft_dask.classification.source_classifier import Boundaries, PseudoLabels, distinct_scalings
-from sft_dask.numerics.ridge import Ridge
+from sft_dask.numerics.ridge import RidgePath
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.scaling import Scale
 from sft_dask.stats.summary import Labelled
@@ -29,7 +29,7 @@ def user_pseudo_labels(
     boundaries = {}
     for scaling in distinct_scalings(moments, scalings):
         scale = Scale.of(moments, scaling)
-        fit = Ridge(scale.apply(rows)).fit(scores)
+        fit = RidgePath(scale.apply(rows)).fit(scores)
         boundaries[scaling] = Boundaries(scale, fit.weights, fit.bias)
     return PseudoLabels(softmax(scores[:n_pairs], axis=1), boundaries, None)
 

@@ -21,7 +21,7 @@ from sft_dask.mapping.solving import solve_here_or_on_workers
 from sft_dask.numerics.linalg import inner
 from sft_dask.numerics.plain_maps import FactoredMap, plain_maps
 from sft_dask.numerics.resampling import split_folds, subsample
-from sft_dask.numerics.ridge import Ridge
+from sft_dask.numerics.ridge import RidgePath
 from sft_dask.progress import report
 from sft_dask.settings.fit import MapSettings
 from sft_dask.solver.problem import Problem
@@ -132,7 +132,7 @@ class BandedFit:
                 replace(settings, **ROUGH, max_iter=ROUGH_ITERATIONS),
                 self.band.prior.distances(),
             )
-            penalty = Ridge(self.source).fit(self.target).penalty
+            penalty = RidgePath(self.source).fit(self.target).penalty
             for number, held in enumerate(split_folds(count, N_FOLDS, settings.random_state), 1):
                 kept = np.delete(np.arange(count), held)
                 problem, stage = (
@@ -159,7 +159,7 @@ class BandedFit:
         is a rotation, which no band holds and unpaired rows reveal. Such spaces are judged `strictly`.
         """
         columns = subsample(self.target.shape[1], PROBE_COLUMNS)
-        target, missed, ridge = self.target[:, columns], self.missed[:, columns], Ridge(self.source)
+        target, missed, ridge = self.target[:, columns], self.missed[:, columns], RidgePath(self.source)
         with_prior, without = (
             ((rows - ridge.fit(rows).left_out) ** 2).sum(axis=0) for rows in (missed, target)
         )

@@ -15,7 +15,7 @@ from sft_dask.mapping.solving import solve_here_or_on_workers
 from sft_dask.mapping.validation import line_ups, partner_ranks
 from sft_dask.numerics.plain_maps import FactoredMap, plain_maps
 from sft_dask.numerics.resampling import split_folds
-from sft_dask.numerics.ridge import Ridge
+from sft_dask.numerics.ridge import RidgePath
 from sft_dask.progress import Progress, report, reporting_to
 from sft_dask.settings.fit import MapSettings
 from sft_dask.stats.scaling import AffineMap
@@ -95,7 +95,7 @@ def _folds_to_spread(n_folds: int, source_width: int, target_width: int) -> int:
 
 
 def _ridge_penalty(source: np.ndarray, target: np.ndarray) -> float:
-    return Ridge(source).fit(target).penalty
+    return RidgePath(source).fit(target).penalty
 
 
 def _fold(

@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from sft_dask.numerics.resampling import subsample
+from sft_dask.numerics.resampling import PROBE_ROWS, some_rows, subsample
+from sft_dask.numerics.ridge import RidgePath
 from sft_dask.preprocessing.spectra import wavelengths
 
 Names = tuple[str, ...] | None
 
-MIN_PAIRS, MAX_PAIRS = 3, 200
+MIN_PAIRS = 3
 PROBE_FEATURES = 128
 MIN_FEATURES = 8
 """Fewer features cannot be ranked against each other, so they correspond only if their names do."""
@@ -89,7 +90,7 @@ def find_prior(
     """Return the correspondence that the paired rows bear out best, or None if they bear out none."""
     if len(source) < MIN_PAIRS:
         return None
-    rows = subsample(len(source), MAX_PAIRS)
+    rows = subsample(len(source), PROBE_ROWS)
     source, target = (_centred(side[rows]) for side in (source, target))
     best, best_rank = None, WORST_RANK
     for kind, *places in _proposals(source.shape[1], target.shape[1], source_names, target_names):
@@ -131,16 +132,15 @@ def _partner_rank(prior: Prior, source: np.ndarray, target: np.ndarray) -> float
     columns = np.flatnonzero(shared & target.any(axis=0))
     if not columns.size:
         return 1.0
-    columns = columns[subsample(len(columns), PROBE_FEATURES)]
+    columns = some_rows(columns, PROBE_FEATURES)
     expected, found = _unit_columns(source @ prior.forward()[:, columns]), _unit_columns(target[:, columns])
     correlation = np.median((expected * found).sum(axis=0))
     if abs(correlation) < MIN_CORRELATION:
         return 1.0
     if len(columns) < MIN_FEATURES:
         return 0.0 if prior.kind == "names" else 1.0
-    kernel = expected @ expected.T + found @ found.T
-    spare = np.linalg.inv(np.eye(len(kernel)) + kernel * (len(kernel) / kernel.trace())) - 1 / len(kernel)
-    held_out = (spare @ side / spare.diagonal()[:, None] for side in (expected, found))
+    both = np.hstack([expected, found])
+    held_out = np.hsplit(both - RidgePath(both).fit(both, np.ones(1)).left_out, 2)
     expected, found = (_unit_columns(side - side.mean(axis=1, keepdims=True)) for side in held_out)
     similarity = np.sign(correlation) * found.T @ expected
     ahead = (similarity >= similarity.diagonal()[:, None] - 1e-9).sum(axis=1) - 1

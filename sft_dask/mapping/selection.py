@@ -12,7 +12,7 @@ from sft_dask.mapping.folds import MIN_PAIRS, hold_out
 from sft_dask.mapping.validation import line_ups, partner_ranks
 from sft_dask.numerics.linalg import ridge_map
 from sft_dask.numerics.resampling import split_folds, subsample
-from sft_dask.numerics.ridge import Ridge, RidgeFit
+from sft_dask.numerics.ridge import RidgeFit, RidgePath
 from sft_dask.progress import report
 from sft_dask.settings.fit import MapSettings
 from sft_dask.solver.problem import Problem
@@ -60,7 +60,7 @@ def choose(sufficient: SufficientStatistics, settings: MapSettings) -> Choice:
 
 def _ridge(pairs: Pairs, source: Scale, target: Scale) -> tuple[RidgeFit, np.ndarray]:
     actual = target.apply(pairs.target)
-    return Ridge(source.apply(pairs.source)).fit(actual), actual
+    return RidgePath(source.apply(pairs.source)).fit(actual), actual
 
 
 def _scaling(sufficient: SufficientStatistics) -> str:

@@ -5,19 +5,18 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from sft_dask.numerics.kernels import squared_distances
-from sft_dask.numerics.pca import row_axes
-from sft_dask.numerics.resampling import subsample
+from sft_dask.numerics.neighbours import nearest_neighbours, squared_distances
+from sft_dask.numerics.pca import principal_axes
+from sft_dask.numerics.resampling import ESTIMATE_ROWS, some_rows
 
-DIMENSIONS, AXIS_ROWS = 48, 1000
+DIMENSIONS = 48
 MIXED_UNITS = 30.0
 """Features whose spreads differ by more than this ratio are taken to be in different units."""
-NEIGHBOURS, REFERENCE_ROWS = 5, 1000
+NEIGHBOURS = 5
 MAX_OUTLIERS = 0.1
 STARTS, ROUNDS = 3, 25
 QUICK_WORK = 2e6
 """Up to this many distances between rows and centres, k-means is started several times."""
-BLOCK_DISTANCES = 2**22
 
 
 def pick_typical(rows: np.ndarray, taken: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -25,7 +24,8 @@ def pick_typical(rows: np.ndarray, taken: np.ndarray, count: int, seed: int) -> 
     scaled = _scaled(np.vstack([rows, taken]))
     rows, taken = scaled[: len(rows)], scaled[len(rows) :]
     usual = _usual(rows, count)
-    directions = row_axes(_centred(rows[usual[subsample(len(usual), AXIS_ROWS)]]))[1][:, -DIMENSIONS:]
+    shaping = rows[some_rows(usual, ESTIMATE_ROWS)]
+    directions = principal_axes(shaping - shaping.mean(axis=0))[1][:, :DIMENSIONS]
     rows, taken = rows[usual] @ directions, taken @ directions
     rng = np.random.default_rng(seed)
     starts = STARTS if len(rows) * (count + len(taken)) <= QUICK_WORK else 1
@@ -39,7 +39,7 @@ def pick_typical(rows: np.ndarray, taken: np.ndarray, count: int, seed: int) -> 
 
 def _scaled(rows: np.ndarray) -> np.ndarray:
     """Centre the rows, and standardise them if their units differ. Outliers set neither."""
-    trimmed = np.clip(rows, *np.quantile(rows[subsample(len(rows), AXIS_ROWS)], [0.025, 0.975], axis=0))
+    trimmed = np.clip(rows, *np.quantile(some_rows(rows, ESTIMATE_ROWS), [0.025, 0.975], axis=0))
     spreads = np.where(np.ptp(trimmed, axis=0) > 0, trimmed.std(axis=0), 0)
     varying = spreads[spreads > 0]
     centred = rows - trimmed.mean(axis=0)
@@ -50,10 +50,7 @@ def _scaled(rows: np.ndarray) -> np.ndarray:
 
 def _usual(rows: np.ndarray, count: int) -> np.ndarray:
     """Return the positions of rows with near neighbours. A small group far away is a class, and stays."""
-    reference = rows[subsample(len(rows), REFERENCE_ROWS)]
-    rank = min(NEIGHBOURS, len(reference) - 1)
-    blocks = (squared_distances(block, reference) for block in _blocks(rows, len(reference)))
-    loneliness = np.sqrt(np.concatenate([np.partition(block, rank)[:, rank] for block in blocks]))
+    loneliness = np.sqrt(nearest_neighbours(rows, some_rows(rows, ESTIMATE_ROWS), NEIGHBOURS + 1)[1][:, -1])
     middle, upper = np.quantile(loneliness, [0.5, 0.75])
     n_usual = np.sum(loneliness <= max(1.5 * middle, middle + 6 * (upper - middle)))
     n_kept = max(n_usual, count, round((1 - MAX_OUTLIERS) * len(rows)))
@@ -64,10 +61,10 @@ def _k_means(
     rows: np.ndarray, fixed: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
     """Return `count` centres beside the fixed ones, and the rows' total squared distance to the nearest."""
-    to_fixed = _nearest(rows, fixed)[1] if len(fixed) else np.full(len(rows), np.inf)
+    to_fixed = nearest_neighbours(rows, fixed, 1)[1][:, 0] if len(fixed) else np.full(len(rows), np.inf)
     centres = _seeds(rows, to_fixed, count, rng)
     for _ in range(ROUNDS):
-        nearest, distances = _nearest(rows, centres)
+        nearest, distances = (found[:, 0] for found in nearest_neighbours(rows, centres, 1))
         own = np.flatnonzero(distances < to_fixed)
         members = sparse.csr_array((np.ones(len(own)), (nearest[own], own)), shape=(count, len(rows)))
         sizes = members.sum(axis=1)[:, None]
@@ -89,17 +86,3 @@ def _seeds(rows: np.ndarray, distances: np.ndarray, count: int, rng: np.random.G
         distances = trials[best]
         chosen.append(drawn[best])
     return rows[chosen]
-
-
-def _nearest(rows: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    blocks = (squared_distances(block, centres) for block in _blocks(rows, len(centres)))
-    found = [(block.argmin(axis=1), block.min(axis=1)) for block in blocks]
-    return np.concatenate([part[0] for part in found]), np.concatenate([part[1] for part in found])
-
-
-def _blocks(rows: np.ndarray, n_others: int) -> list[np.ndarray]:
-    return np.array_split(rows, -(-len(rows) * n_others // BLOCK_DISTANCES))
-
-
-def _centred(rows: np.ndarray) -> np.ndarray:
-    return rows - rows.mean(axis=0)

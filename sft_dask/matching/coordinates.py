@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sft_dask.numerics.pca import principal_axes
 from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.scaling import Scale
@@ -27,13 +28,11 @@ class Coordinates:
         variance = float(covariance.diagonal().mean()) or 1.0
         if len(covariance) <= 2 * most:
             variances, axes = np.linalg.eigh(covariance / variance)
-        else:  # two steps of subspace iteration
-            start = np.random.default_rng(0).standard_normal((len(covariance), most))
-            basis = np.linalg.qr(covariance @ np.linalg.qr(covariance @ start)[0])[0]
-            variances, axes = np.linalg.eigh(basis.T @ (covariance @ basis) / variance)
-            axes = basis @ axes
-        kept = np.arange(len(variances))[::-1][:most]
-        return cls(scale, variance**0.5, axes[:, kept].astype(np.float32), variances[kept].astype(np.float32))
+            variances, axes = variances[::-1][:most], axes[:, ::-1][:, :most]
+        else:
+            squares, axes = principal_axes(covariance / variance, most)
+            variances = np.sqrt(squares)
+        return cls(scale, variance**0.5, axes.astype(np.float32), variances.astype(np.float32))
 
     def __call__(self, block: Block) -> np.ndarray:
         rows = dense(block) - self.scale.offset.astype(block.dtype)

@@ -9,6 +9,7 @@ import numpy as np
 from sft_dask.matching.coordinates import Coordinates
 from sft_dask.matching.self_learning import PAIR_WEIGHT, CrossProducts, self_learn, unblurred_map
 from sft_dask.numerics.linalg import inner, row_squares
+from sft_dask.numerics.ridge import ridge_weights
 
 COARSE_WIDTH, FINE_WIDTH = 128, 768
 """The principal axes that are used: few while the map is rough, as that is cheaper."""
@@ -63,10 +64,7 @@ def matches_weight(source: Coordinates) -> float:
 
 def corrected(matched: np.ndarray, source: np.ndarray, target: np.ndarray, weight: float) -> np.ndarray:
     """Minimise |source A - target|^2 + weight |A - matched|^2."""
-    missed = target - source @ matched
-    if len(source) < source.shape[1]:
-        return matched + source.T @ np.linalg.solve(source @ source.T + weight * np.eye(len(source)), missed)
-    return matched + np.linalg.solve(source.T @ source + weight * np.eye(source.shape[1]), source.T @ missed)
+    return matched + ridge_weights(source, target - source @ matched, weight)
 
 
 def thresholded(mapping: np.ndarray, level: float) -> np.ndarray:

@@ -29,7 +29,7 @@ from sft_dask.matching.maps import COARSE_ROUNDS, COARSE_ROWS, COARSE_WIDTH, FIN
 from sft_dask.matching.objective import MatchedObjective
 from sft_dask.matching.self_learning import TURNS, CrossProducts
 from sft_dask.matching.streamed import Pool, match_all
-from sft_dask.numerics.duplicates import matchable, unmatchable
+from sft_dask.numerics.duplicates import distinct_rows, unmatchable
 from sft_dask.numerics.linalg import inner
 from sft_dask.progress import report
 from sft_dask.settings.fit import MIN_MATCHED, MapSettings
@@ -122,7 +122,9 @@ def _unpaired_samples(sufficient: SufficientStatistics, settings: MapSettings) -
         (sufficient.target, sufficient.pairs.target),
     ):
         rows = side.sample.rows if side.sample else paired
-        order = np.random.default_rng(settings.random_state).permutation(matchable(rows, unmatchable(paired)))
+        order = np.random.default_rng(settings.random_state).permutation(
+            distinct_rows(rows, unmatchable(paired))
+        )
         found.append(rows[order[: settings.most_matched]])
     return tuple(found)
 

@@ -12,9 +12,10 @@ from sft_dask.execution.row_map import RowMap
 from sft_dask.inputs.domain import Domain
 from sft_dask.io.rows import Rows
 from sft_dask.mapping.bands import Band
-from sft_dask.mapping.inverse import damped_inverse
 from sft_dask.mapping.selection import Choice
 from sft_dask.models.projection import Projection
+from sft_dask.numerics.linalg import inner
+from sft_dask.numerics.ridge import ridge_weights
 from sft_dask.settings.fit import MapSettings
 from sft_dask.solver.state import Solution
 from sft_dask.stats.scaling import AffineMap, PlacedMap
@@ -63,7 +64,10 @@ class FittedMap:
         mapping, score = self.inverse, self.verdict and self.verdict.sparse
         if mapping is None:
             noise = max(1 - max(score.r2, 0), self.least_noise) if score else self.unknown_noise
-            mapping = damped_inverse(self.affine.mapping, noise)
+            # Directions that the map keeps less well than its errors blur them are damped.
+            forward = self.affine.mapping
+            shift = noise * (inner(forward, forward) / min(forward.shape) or 1.0)
+            mapping = ridge_weights(forward, np.eye(len(forward)), shift)
         return AffineMap(self.affine.target, mapping, self.affine.source)
 
     def inverse_row_map(self) -> RowMap:

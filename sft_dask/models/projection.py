@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sft_dask.numerics.pca import principal_axes
+from sft_dask.numerics.resampling import ESTIMATE_ROWS
 from sft_dask.stats.sampling import priorities
 from sft_dask.stats.scaling import AffineMap
 from sft_dask.stats.summary import Labelled, SufficientStatistics
-
-POINTS = 1000
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ def project(
     target = _points(sufficient.target_sample.rows)
     scaled = affine.target.apply(target)
     centred = scaled - scaled.mean(axis=0)
-    axes = _principal_axes(centred)
+    axes = principal_axes(centred / (np.abs(centred).max() or 1.0), 2)[1]
+    axes = np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
     return Projection(
         (affine.source.apply(source) @ (affine.mapping @ axes)).astype(np.float32),
         (scaled @ axes).astype(np.float32),
@@ -53,14 +54,4 @@ def project(
 
 
 def _points(rows: np.ndarray) -> np.ndarray:
-    return rows[priorities(np.arange(len(rows)), 0).argsort()[:POINTS]]
-
-
-def _principal_axes(centred: np.ndarray) -> np.ndarray:
-    """A few subspace iterations are enough for a picture, and cost next to nothing."""
-    basis = np.random.default_rng(0).standard_normal((centred.shape[1], 6))
-    centred = centred / (np.abs(centred).max() or 1.0)
-    for _ in range(3):
-        basis = np.linalg.qr(centred.T @ (centred @ basis))[0]
-    axes = basis @ np.linalg.svd(centred @ basis, full_matrices=False)[2][:2].T
-    return np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
+    return rows[priorities(np.arange(len(rows)), 0).argsort()[:ESTIMATE_ROWS]]

@@ -21,7 +21,7 @@ def unmatchable(paired: np.ndarray) -> np.ndarray:
     return np.append(row_hashes(paired), np.uint64(0))
 
 
-def matchable(rows: np.ndarray, barred: np.ndarray) -> np.ndarray:
-    """Return the positions of the distinct rows whose marks are not `barred`."""
-    marks, first = np.unique(row_hashes(rows), return_index=True)
-    return np.sort(first[~np.isin(marks, barred)])
+def distinct_rows(rows: np.ndarray, barred: np.ndarray | None = None) -> np.ndarray:
+    """Return the position of the first copy of each row, unless its hash is among the `barred`."""
+    hashes, first = np.unique(row_hashes(rows), return_index=True)
+    return np.sort(first if barred is None else first[~np.isin(hashes, barred)])

@@ -5,16 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from sft_dask.numerics.neighbours import squared_distances
+
 BANDWIDTH = 0.7
 """The kernel is exp(-distance^2 / (BANDWIDTH * mean distance^2))."""
-
-
-def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    distances = rows @ others.T
-    distances *= -2
-    distances += np.einsum("ij,ij->i", rows, rows)[:, None]
-    distances += np.einsum("ij,ij->i", others, others)
-    return np.maximum(distances, 0, out=distances)
 
 
 def gaussian(rows: np.ndarray, landmarks: np.ndarray) -> np.ndarray:

@@ -152,7 +152,7 @@ class Inverse:
 
 def ridge_map(gram: np.ndarray, cross: np.ndarray, penalty: float, rank: int | None = None) -> np.ndarray:
     """Return (gram + penalty I)^-1 cross. `rank` bounds that of `gram`."""
-    shift, pairs = np.full(len(gram), max(penalty, 1e-12 * gram.trace())), Gram.of(gram, rank)
-    if pairs.thin:
-        return Inverse.of(pairs, shift).times(cross)
+    shift, factored = np.full(len(gram), max(penalty, 1e-12 * gram.trace())), Gram.of(gram, rank)
+    if factored.thin:
+        return Inverse.of(factored, shift).times(cross)
     return np.linalg.solve(gram + np.diag(shift), cross)

@@ -1,29 +1,26 @@
-"""Logistic regression in a few steps. Its weights survive a rough map better than a discriminant's do."""
+"""scikit-learn's logistic regression, as plain weights."""
 
 from __future__ import annotations
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 
-from sft_dask.numerics.precision import product
-
-COST = 3.0
-"""The weight of the summed loss against half the squared weights, for rows of unit mean length."""
-STEPS = 25
+from sft_dask.silencing import ignoring
 
 
-def logistic(rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return weights and biases. The rows are centred, with a mean variance of 1, and labels may be soft."""
-    shape, length = (rows.shape[1] + 1, labels.shape[1]), np.sqrt(rows.shape[1])
+def logistic(rows: np.ndarray, labels: np.ndarray, cost: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return weights, (d, k), and biases, (k,), after at most `steps` of L-BFGS. `cost` is C."""
+    model = LogisticRegression(max_iter=steps)
+    # From scikit-learn 1.10, alpha replaces C.
+    strength = {"alpha": 1 / cost} if hasattr(model, "alpha") else {"C": cost}
+    with ignoring(ConvergenceWarning):
+        model.set_params(**strength).fit(rows, labels)
+    return for_each_class(model.coef_.T, model.intercept_)
 
-    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, bias = flat.reshape(shape)[:-1], flat.reshape(shape)[-1] / 4  # for a like curvature
-        logs = log_softmax(product(rows, weights / length) + bias, axis=1)
-        errors = np.exp(logs) - labels
-        gradient = np.vstack([product(rows.T, errors) / length + weights / COST, errors.sum(axis=0) / 4])
-        return np.vdot(weights, weights) / (2 * COST) - np.vdot(labels, logs), gradient.ravel()
 
-    options = {"maxiter": STEPS, "maxcor": 5, "ftol": 1e-13}
-    found = minimize(loss, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", options=options).x
-    return found.reshape(shape)[:-1] / length, found.reshape(shape)[-1] / 4
+def for_each_class(weights: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """scikit-learn gives two classes one score. Split it into two, with the same softmax."""
+    if weights.shape[1] == 1:
+        weights, bias = np.hstack([-weights, weights]) / 2, np.concatenate([-bias, bias]) / 2
+    return weights.astype(np.float64), bias.astype(np.float64)

@@ -1,4 +1,9 @@
-"""The two plain maps that the verdict compares the sparse one with: ridge and Procrustes."""
+"""The two plain maps that the sparse one is compared with: ridge and orthogonal Procrustes.
+
+References
+----------
+Schönemann (1966), "A generalized solution of the orthogonal Procrustes problem", Psychometrika 31(1).
+"""
 
 from __future__ import annotations
 
@@ -7,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sft_dask.numerics.linalg import ridge_map
+from sft_dask.numerics.pca import principal_axes
 
 
 @dataclass(frozen=True)
@@ -29,17 +35,16 @@ def plain_maps(
         basis = np.linalg.qr(targets.T)[0]
         cross = cross @ basis
     ridge = ridge_map(gram, cross, penalty, count)
-    return FactoredMap(ridge, basis), FactoredMap(procrustes_map(gram, cross, count), basis)
+    return FactoredMap(ridge, basis), FactoredMap(scaled_procrustes(gram, cross), basis)
 
 
-def procrustes_map(gram: np.ndarray, cross: np.ndarray, rank: int) -> np.ndarray:
-    """Return the best rotation, times the best single factor. `rank` bounds that of `cross`."""
-    if 2 * rank < min(cross.shape):
-        basis = np.linalg.qr(cross @ np.random.default_rng(0).standard_normal((cross.shape[1], rank + 5)))[0]
-        left, values, right = np.linalg.svd(basis.T @ cross, full_matrices=False)
-        left = basis @ left
-    else:
-        left, values, right = np.linalg.svd(cross, full_matrices=False)
-    kept = values > 1e-9 * values[0]
-    left, right = left[:, kept], right[kept]
-    return left @ right * (values.sum() / (np.vdot(left, gram @ left) or 1.0))
+def procrustes(cross: np.ndarray) -> np.ndarray:
+    """Return the rotation R that best takes X to Y, given X'Y. It is 0 where the pairs say nothing."""
+    squares, axes = principal_axes(cross)
+    return cross @ (axes / np.sqrt(squares)) @ axes.T
+
+
+def scaled_procrustes(gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
+    """Return that rotation times the best single factor, given X'X too."""
+    rotation = procrustes(cross)
+    return rotation * (np.vdot(rotation, cross) / (np.vdot(rotation, gram @ rotation) or 1.0))

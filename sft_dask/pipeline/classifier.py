@@ -19,7 +19,7 @@ from sft_dask.inputs.statistics import LabelledStatistics, Statistics
 from sft_dask.models.classifier import FittedClassifier
 from sft_dask.models.map import FittedMap
 from sft_dask.models.projection import project
-from sft_dask.numerics.resampling import subsample
+from sft_dask.numerics.resampling import some_rows
 from sft_dask.pipeline.map import JudgedMap
 from sft_dask.progress import report
 from sft_dask.settings.fit import ClassifierSettings
@@ -61,7 +61,7 @@ def fit_head(
     familiarity = Task(STAGE, fit_familiarity, *known, judged.map.affine, sample, sufficient.pairs)
     if supervision.pseudo_labels is None or not judged.folds:
         return ClassifierHead(training.head(), familiarity)
-    probe = sample[subsample(len(sample), JUDGED_ROWS)]
+    probe = some_rows(sample, JUDGED_ROWS)
     checked = (given.folds() >= 0) & (not statistics.screening.unlike_labels)
     if supervision.smoothers is None:
         folds, head = _fold_scores(training, supervision, judged, "sparse", paired), training.head()

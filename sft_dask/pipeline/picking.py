@@ -15,6 +15,7 @@ from sft_dask.io.ids import with_text_ids
 from sft_dask.io.inputs import open_rows
 from sft_dask.io.rows import Column, Rows
 from sft_dask.mapping.typical_rows import pick_typical
+from sft_dask.numerics.duplicates import distinct_rows, row_hashes
 from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.settings.allowed import Allowed
 from sft_dask.settings.fit import ALLOWED
@@ -68,14 +69,12 @@ def pick_rows(rows: Rows, count: int, already: np.ndarray, seed: int) -> np.ndar
     sample, taken = drawn.sampler.finish(), np.concatenate(drawn.taken)
 
     # A copy of a row teaches nothing new, so only the first of each is a candidate.
-    values = np.vstack([taken, sample.rows]).astype(np.float64) + 0.0
-    first = np.unique(values.view(f"V{values[0].nbytes}"), return_index=True)[1]
-    first = np.sort(first[first >= len(taken)])
+    first = distinct_rows(sample.rows, row_hashes(taken))
     if len(first) < count:
         among = f" among the {len(sample.rows):,} sampled" if len(sample.rows) < rows.n_rows else ""
         raise InputError(f"count is {count:,}, but {rows.name} has only {len(first):,} distinct rows{among}")
-    picked = pick_typical(values[first], values[: len(taken)], count, seed)
-    return sample.index[first[picked] - len(taken)]
+    picked = pick_typical(sample.rows[first].astype(np.float64), taken.astype(np.float64), count, seed)
+    return sample.index[first[picked]]
 
 
 def checked_positions(given: np.ndarray, rows: Rows, name: str) -> np.ndarray:

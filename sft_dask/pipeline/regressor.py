@@ -8,14 +8,14 @@ import numpy as np
 
 from sft_dask.checks.calibrated_range import MAX_ROWS, CalibratedRange
 from sft_dask.checks.duplicate_labels import distinct_measured
-from sft_dask.checks.screening import Finding
+from sft_dask.checks.findings import Finding
 from sft_dask.checks.source_models import check_model_input
 from sft_dask.errors import InputError
 from sft_dask.inputs.statistics import MeasuredStatistics
 from sft_dask.mapping.bands import confirmed_prior
 from sft_dask.mapping.prior import Prior
 from sft_dask.models.regressor import FittedRegressor, HeldOutValues, is_outside
-from sft_dask.numerics.resampling import subsample
+from sft_dask.numerics.resampling import some_rows, subsample
 from sft_dask.pipeline.map import JudgedMap
 from sft_dask.progress import report
 from sft_dask.regression import routes
@@ -165,8 +165,8 @@ def _range(
     """Return the calibration's range, and the share of the target's rows that lie outside it."""
     sample, source, known = sufficient.target_sample.rows, source_model.measured.rows, anchors.value_moments
     sample, mapped = (
-        sample[subsample(len(sample), MAX_PAIRS)],
-        affine(source[subsample(len(source), MAX_ROWS)]),
+        some_rows(sample, MAX_PAIRS),
+        affine(some_rows(source, MAX_ROWS)),
     )
     low, high = (
         np.minimum(source_model.limits[0], known.lowest),

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from sft_dask.numerics.pca import principal_axes, row_axes
+from sft_dask.numerics.ridge import RidgePath
 from sft_dask.stats.values import Measured
 
 
@@ -62,47 +62,40 @@ class Trials:
         return LinearFit(shares @ self.weights, float(shares @ self.biases), errors)
 
 
-class RidgePath:
-    """Ridge regression at many penalties from one decomposition, with exact leave-one-out errors.
+class RidgeTrials:
+    """Ridge regressions of each column of values, on all the rows that the moments cover.
 
     The penalty is on the weights of `rows @ view`, where a 1-D `view` stands for a diagonal matrix.
-    The fit is to all the rows that the moments cover, and those of the sample are left out in turn.
+    The rows of the sample are left out in turn.
     """
 
     def __init__(self, measured: Measured, view: np.ndarray) -> None:
-        moments, of_values = measured.moments, measured.value_moments
-        self.view, self.count, self.row_mean = view, moments.count, moments.mean
-        self.mean, self.value_squares = of_values.mean, of_values.squares
-        self.values = measured.values - self.mean
+        moments, self.of_values = measured.moments, measured.value_moments
+        self.view, self.row_mean, self.values = view, moments.mean, measured.values - self.of_values.mean
         features = self._seen(measured.rows - self.row_mean)
         if measured.sampled:
-            scatter = (self.count - 1) * self._seen(self._seen(moments.covariance).T)
-            self.squares, self.directions = principal_axes(scatter, self.count)
-            cross = self._seen(of_values.products.T).T
+            scatter = (moments.count - 1) * self._seen(self._seen(moments.covariance).T)
+            self.path = path = RidgePath(features, (moments.count, np.zeros(len(scatter)), scatter))
+            self.projected = (self._seen(self.of_values.products.T) @ path.axes / np.sqrt(path.squares)).T
         else:
-            self.squares, self.directions = row_axes(features)
-            cross = features.T @ self.values
-        self.basis = features @ self.directions / np.sqrt(self.squares)
-        self.projected = self.directions.T @ cross / np.sqrt(self.squares)[:, None]
-        self.unit = float(self.squares.sum()) / self.count or 1.0
-        """The mean squared length of a centred row, in which penalties are given."""
+            self.path = RidgePath(features)
+            self.projected = self.path.basis.T @ self.values
 
     def trials(self, column: int, penalties: np.ndarray, marginal: float = 0.0) -> Trials:
         """`marginal` is the share of the score that comes from the marginal likelihood."""
-        kept = self.squares / (self.squares + self.unit * penalties[:, None])
+        kept, spare = self.path.shrinkage(penalties)
         projected = kept * self.projected[:, column]
-        spare = np.maximum(1 - 1 / self.count - kept @ (self.basis**2).T, 1e-12)
-        errors = (projected @ self.basis.T - self.values[:, column]) / spare
-        weights = (projected / np.sqrt(self.squares)) @ self.directions.T
+        errors = (projected @ self.path.basis.T - self.values[:, column]) / spare
+        weights = self.path.weights(projected.T).T
         weights = weights * self.view if self.view.ndim == 1 else weights @ self.view.T
         scores = _scores((errors**2).sum(axis=1), errors**2, errors.shape[1])
         if marginal:
-            unexplained = self.value_squares[column] - projected @ self.projected[:, column]
-            likelihood = _scores(unexplained, errors**2 * spare, self.count - 1)
+            unexplained = self.of_values.squares[column] - projected @ self.projected[:, column]
+            likelihood = _scores(unexplained, errors**2 * spare, self.path.count - 1)
             likelihood += np.log1p(-kept).sum(axis=1, keepdims=True) / 2
             likelihood[:, :-1] -= np.log(spare) / 2
             scores += marginal * (likelihood - scores)
-        return Trials(weights, self.mean[column] - weights @ self.row_mean, errors, scores)
+        return Trials(weights, self.of_values.mean[column] - weights @ self.row_mean, errors, scores)
 
     def _seen(self, rows: np.ndarray) -> np.ndarray:
         return rows * self.view if self.view.ndim == 1 else rows @ self.view

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from sft_dask.mapping.prior import Prior
-from sft_dask.numerics.pca import principal_axes, row_axes
+from sft_dask.numerics.pca import eigenpairs, principal_axes
 from sft_dask.numerics.resampling import split_folds
-from sft_dask.regression.model_averaging import LinearFit, RidgePath, Trials
+from sft_dask.numerics.ridge import RidgePath
+from sft_dask.regression.model_averaging import LinearFit, RidgeTrials, Trials
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.scaling import Scale
 from sft_dask.stats.values import Measured
@@ -67,11 +68,13 @@ class MappedCovariance:
 def calibrate(measured: Measured) -> tuple[list[LinearFit], list[RidgeCalibration]]:
     """Fit each column of values on the labelled source rows."""
     views = [1 / divisor for divisor in _divisors(measured.moments)]
-    paths = [RidgePath(measured, view) for view in views]
-    penalties = np.concatenate([np.outer(path.unit * SOURCE_PENALTIES, path.view**-2.0) for path in paths])
+    ridges = [RidgeTrials(measured, view) for view in views]
+    penalties = np.concatenate(
+        [np.outer(ridge.path.unit * SOURCE_PENALTIES, ridge.view**-2.0) for ridge in ridges]
+    )
     fits, calibrations = [], []
     for column in range(measured.values.shape[1]):
-        trials = Trials.joined([path.trials(column, SOURCE_PENALTIES) for path in paths])
+        trials = Trials.joined([ridge.trials(column, SOURCE_PENALTIES) for ridge in ridges])
         fits.append(trials.average())
         calibrations.append(
             RidgeCalibration(fits[-1].weights, np.exp(trials.shares() @ np.log(penalties))[None])
@@ -92,7 +95,7 @@ class TargetAxes:
         self.scalings = []
         for divisor in _divisors(moments):
             covariance = moments.covariance / divisor / divisor[:, None]
-            variances, directions = principal_axes(covariance, moments.count)
+            variances, directions = eigenpairs(covariance, moments.count)
             self.scalings.append((variances, directions / divisor[:, None]))
 
 
@@ -103,7 +106,7 @@ def from_anchors(anchors: Measured, axes: TargetAxes) -> list[LinearFit]:
     for variances, directions in axes.scalings:
         for power in POWERS:
             view = directions * variances ** (power / 2)
-            path = RidgePath(anchors, view)
+            path = RidgeTrials(anchors, view)
             for column in columns:
                 trials[column].append(path.trials(column, ANCHOR_PENALTIES, marginal=0.5))
     return [Trials.joined(parts).average() for parts in trials]
@@ -123,7 +126,7 @@ def through_map(anchors: Measured, axes: TargetAxes, carried: MappedCovariance) 
                 held_out[fold] = rows[fold] @ (inverse * covariance)
             weights = directions @ (inverse * whole)
             for column, values in enumerate(anchors.values.T):
-                line = RidgePath(Measured.of(held_out[:, [column]], values[:, None]), np.ones(1))
+                line = RidgeTrials(Measured.of(held_out[:, [column]], values[:, None]), np.ones(1))
                 fit = line.trials(0, np.array([0.1])).average()
                 sloped = fit.weights[0] * weights[:, column]
                 bias = float(np.mean(values - anchors.rows @ sloped))
@@ -154,16 +157,16 @@ def through_prior(
 
     def fitted(training: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the weights, (k, trials, d_t), and the biases, (k, trials), from these anchors."""
-        rows, correction = anchors.rows[training], _Correction(anchors.rows[training] / divisor)
+        rows, correction = anchors.rows[training], RidgePath(anchors.rows[training] / divisor)
+        kept = correction.shrinkage(CORRECTION_PENALTIES)[0]
         noise = _noise(differences[training[training < len(differences)]], nearness)
         stiffness, weights = scatter[:, shared] + source.count * noise, []
         for calibration, values in zip(calibrations, anchors.values[training].T, strict=True):
             for penalty in calibration.penalties[:, shared]:
                 pull = scatter @ calibration.weights + penalty * calibration.weights[shared]
                 base = np.linalg.solve(stiffness + np.diag(penalty), pull)
-                weights.append(
-                    backward @ base + correction.weights(values - moved[training] @ base) / divisor
-                )
+                missed = kept * ((values - moved[training] @ base) @ correction.basis)
+                weights.append(backward @ base + correction.weights(missed.T).T / divisor)
         stacked = np.reshape(weights, (len(calibrations), -1, rows.shape[1]))
         return stacked, anchors.values[training].mean(axis=0)[:, None] - stacked @ rows.mean(axis=0)
 
@@ -195,19 +198,6 @@ def drift(misses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return kept * mean, kept
 
 
-class _Correction:
-    """Ridge regression on the same rows at each of `CORRECTION_PENALTIES`."""
-
-    def __init__(self, rows: np.ndarray) -> None:
-        centred = rows - rows.mean(axis=0)
-        squares, self.directions = row_axes(centred)
-        self.scores = centred @ self.directions
-        self.inverse = 1 / (squares + CORRECTION_PENALTIES[:, None] * squares.sum() / len(rows))
-
-    def weights(self, values: np.ndarray) -> np.ndarray:
-        return (self.inverse * (values @ self.scores)) @ self.directions.T
-
-
 def _noise(differences: np.ndarray, nearness: np.ndarray) -> np.ndarray:
     """Estimate the covariance of the differences between the two spaces.
 
@@ -217,9 +207,9 @@ def _noise(differences: np.ndarray, nearness: np.ndarray) -> np.ndarray:
     count = len(differences)
     if count < 2:
         return np.zeros_like(nearness)
-    squares, directions = row_axes(differences - differences.mean(axis=0))
-    patterns = directions * np.sqrt(squares / (count - 1))  # in ascending order of size
-    local, own = (patterns[:, : max(len(squares) - largest, 0)] for largest in (count // 7, count // 3))
+    squares, directions = principal_axes(differences - differences.mean(axis=0))
+    patterns = directions * np.sqrt(squares / (count - 1))
+    local, own = (patterns[:, largest:] for largest in (count // 7, count // 3))
     unseen = LOCAL_NOISE * (local @ local.T) * nearness + np.diag(OWN_NOISE * (own**2).sum(axis=1))
     return patterns @ patterns.T + min(TYPICAL_PAIRS / count, 1) * unseen
 

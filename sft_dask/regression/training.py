@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from sft_dask.mapping.folds import CrossFittedMap, Fold
 from sft_dask.mapping.prior import Prior
 from sft_dask.regression import routes
 from sft_dask.regression.heads import LinearValues, ValueHead
+from sft_dask.regression.model_averaging import LinearFit
 from sft_dask.regression.source_calibration import SourceCalibration
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.scaling import AffineMap, Scale
@@ -39,6 +40,41 @@ def pseudo_labelled_pairs(pairs: Pairs, source_model: SourceCalibration) -> Meas
     return anchors
 
 
+@dataclass(frozen=True)
+class RouteInputs:
+    """`anchors` are the target rows that have values: the pairs, and then any that the user labelled."""
+
+    sufficient: SufficientStatistics
+    maps: CrossFittedMap
+    source_model: SourceCalibration
+    anchors: Measured
+    prior: Prior | None
+    axes: Task[routes.TargetAxes]
+
+
+def _from_anchors(given: RouteInputs) -> Task[list[LinearFit]] | None:
+    return Task(STAGE, routes.from_anchors, given.anchors, given.axes)
+
+
+def _through_prior(given: RouteInputs) -> Task[list[LinearFit]] | None:
+    if (prior := given.prior) is None:
+        return None
+    model, paired = given.source_model, given.sufficient.pairs.source
+    source = model.measured.moments if model.fitted else _like_the_source(given.sufficient, prior)
+    return Task(STAGE, routes.through_prior, given.anchors, paired, prior, model.calibrations(), source)
+
+
+def _through_map(given: RouteInputs) -> Task[list[LinearFit]] | None:
+    if given.maps.has_prior:  # a band says nothing that the route through its prior does not
+        return None
+    carried = _carried(given.source_model.measured.value_moments, given.maps)
+    return Task(STAGE, routes.through_map, given.anchors, given.axes, carried)
+
+
+ROUTES = {"anchors": _from_anchors, "prior": _through_prior, "map": _through_map}
+"""Each begins a linear model of every column of values, or returns None if it does not apply."""
+
+
 def train_by_routes(
     sufficient: SufficientStatistics,
     maps: CrossFittedMap,
@@ -47,19 +83,13 @@ def train_by_routes(
     prior: Prior | None,
 ) -> tuple[ValueHead, np.ndarray]:
     """Return the average of the routes' linear models, and its held-out errors on the anchors."""
-    pairs, target = sufficient.pairs, sufficient.target.moments
-    unpaired = _has_other_rows(target, pairs.target_moments())
+    target = sufficient.target.moments
+    unpaired = _has_other_rows(target, sufficient.pairs.target_moments())
     axes = Task(STAGE, routes.TargetAxes, target + anchors.moments if unpaired else anchors.moments)
-    found_routes = {"anchors": Task(STAGE, routes.from_anchors, anchors, axes)}
-    if prior is not None:
-        source = source_model.measured.moments if source_model.fitted else _like_the_source(sufficient, prior)
-        known = anchors, pairs.source, prior, source_model.calibrations(), source
-        found_routes["prior"] = Task(STAGE, routes.through_prior, *known)
-    if not maps.has_prior:  # a band says nothing that the route through its prior does not
-        carried = _carried(source_model.measured.value_moments, maps)
-        found_routes["map"] = Task(STAGE, routes.through_map, anchors, axes, carried)
-    by_column = zip(*(route.result() for route in found_routes.values()), strict=True)
-    fits = [routes.average_routes(dict(zip(found_routes, found, strict=True))) for found in by_column]
+    given = RouteInputs(sufficient, maps, source_model, anchors, prior, axes)
+    begun = {name: task for name, route in ROUTES.items() if (task := route(given))}
+    by_column = zip(*(task.result() for task in begun.values()), strict=True)
+    fits = [routes.average_routes(dict(zip(begun, found, strict=True))) for found in by_column]
     return LinearValues.of(fits, anchors.moments.mean), np.column_stack([fit.errors for fit in fits])
 
 

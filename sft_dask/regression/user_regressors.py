@@ -9,14 +9,12 @@ import numpy as np
 from sklearn.base import clone
 
 from sft_dask.errors import InputError
-from sft_dask.numerics.resampling import split_folds, subsample
+from sft_dask.numerics.resampling import ESTIMATE_ROWS, split_folds, subsample
 from sft_dask.regression.heads import GivenValues, LinearValues, ValueHead
 from sft_dask.stats.scaling import Scale
 from sft_dask.stats.values import Measured
 
 ENOUGH_HELD_OUT = 300
-TRIAL_ROWS = 1000
-"""Labelled rows on which the regressor is retrained for each fold of the verdict."""
 FEW_ROWS = 5000
 """Up to this many mapped rows are each used twice, with the map's error added and subtracted."""
 
@@ -77,6 +75,6 @@ def train_on_target(
     everything, errors = np.arange(len(anchors.rows)), np.zeros_like(anchors.values)
     for number, (pairs, moved) in enumerate(folds):
         held = np.concatenate([pairs, everything[len(misses) + number :: len(folds)]])
-        model = fit(moved, subsample(len(source.rows), TRIAL_ROWS), np.delete(everything, held))
+        model = fit(moved, subsample(len(source.rows), ESTIMATE_ROWS), np.delete(everything, held))
         errors[held] = model(anchors.rows[held]) - anchors.values[held]
     return fit(move, np.arange(len(source.rows)), everything).simplified(anchors.rows), errors

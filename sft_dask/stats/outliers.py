@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sft_dask.numerics.resampling import subsample
+from sft_dask.numerics.resampling import PROBE_ROWS, some_rows
 from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.stats.moments import Moments
 
-PROBE_ROWS = 256
 MIN_ROWS = 8
 MIN_GAP = 8.0
 """An outlier is at least this many times as far from the centre as the farthest ordinary row."""
@@ -45,7 +44,7 @@ class Fence:
     @classmethod
     def around(cls, sample: np.ndarray) -> Fence:
         """Return a centre and units that no outlier moves, with no limit yet."""
-        probe = sample[subsample(len(sample), PROBE_ROWS)] if len(sample) > PROBE_ROWS else sample
+        probe = some_rows(sample, PROBE_ROWS)
         columns = np.array(probe.T, np.result_type(probe, np.float32), order="C")
         columns.sort()
         centre = columns[:, len(probe) // 2].copy()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from sft_dask.mapping.folds import HeldOut
 from sft_dask.mapping.recall import MAX_QUERIES, MIN_INDEX, Recall, recall_shares
 from sft_dask.matching.trial import Matching
-from sft_dask.numerics.duplicates import matchable, unmatchable
+from sft_dask.numerics.duplicates import distinct_rows, unmatchable
 from sft_dask.stats.scaling import Scale
 from sft_dask.stats.summary import SufficientStatistics
 
@@ -27,7 +27,7 @@ def sampled_recall(sufficient: SufficientStatistics, target: Scale, held: HeldOu
     if sufficient.target.sample is None or not held.folds:
         return None
     index, paired = sufficient.target.sample.rows, sufficient.pairs.target
-    if len(kept := matchable(index, unmatchable(paired))) < MIN_INDEX:
+    if len(kept := distinct_rows(index, unmatchable(paired))) < MIN_INDEX:
         return None
     mapped = target.undo(held.predicted("sparse")[:MAX_QUERIES])
     return Recall.of(recall_shares(index[kept], paired[:MAX_QUERIES], mapped)[0], len(kept))

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+from scipy.stats import binomtest
 
-from sft_dask.checks.screening import NAMED_CLASSES, Finding
+from sft_dask.checks.findings import Finding
+from sft_dask.checks.screening import NAMED_CLASSES
 from sft_dask.io.readers.base import some
 from sft_dask.mapping.folds import HeldOut
 from sft_dask.mapping.recall import Recall
@@ -28,7 +30,6 @@ ALIGNED_PER_ROOT_PAIR = 0.15
 CLEARLY_MAPPED = 0.5
 """An R2 that clears the pairs, as the folds of a few pairs are too small to reach `ALIGNED`."""
 SKILLED = 3.0
-Z_95 = 1.96
 OUTLOOK = "Verdict"
 """The label of the sentence that leads a summary."""
 
@@ -197,11 +198,8 @@ def measure_agreement(
     """Compare codes of classes: the source classifier's, and those from the target side."""
     count, size = len(expected), max(expected.max(), found.max()) + 1
     rate, ridge_rate, procrustes_rate = (float(np.mean(c == expected)) for c in (found, ridge, procrustes))
-    pseudo = Z_95**2 / count
-    centre = (rate + pseudo / 2) / (1 + pseudo)
-    half = (pseudo * rate * (1 - rate) + pseudo**2 / 4) ** 0.5 / (1 + pseudo)
+    low, high = map(float, binomtest(round(rate * count), count).proportion_ci(method="wilson"))
     chance = float(np.bincount(expected, minlength=size) @ np.bincount(found, minlength=size)) / count**2
-    low, high = max(min(centre - half, rate), 0.0), min(max(centre + half, rate), 1.0)
     return Agreement(rate, low, high, chance, source_accuracy, ridge_rate, procrustes_rate)
 
 

@@ -8,11 +8,11 @@ from scipy.linalg import orthogonal_procrustes
 from sklearn import linear_model
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from sft_dask.classification import base_learners as distillation
+from sft_dask.classification.base_learners import class_means
 from sft_dask.classification.discriminant import Discriminant, Precision, mapped_discriminant
 from sft_dask.numerics.kernels import KernelFeatures, gaussian
-from sft_dask.numerics.plain_maps import FactoredMap, plain_maps, procrustes_map
-from sft_dask.numerics.ridge import FixedRidge, Ridge
+from sft_dask.numerics.plain_maps import FactoredMap, plain_maps, scaled_procrustes
+from sft_dask.numerics.ridge import RidgePath
 from sft_dask.numerics.stacking import stacking_weights
 from sft_dask.stats.classes import ClassMeans
 from sft_dask.stats.moments import moments_of
@@ -45,7 +45,7 @@ def centred(scores):
 def test_left_out_ridge_predictions_equal_refits(width, fixed):
     X, y, _ = labelled(width)
     X, outputs = X + 3, np.eye(3)[y]
-    fit = FixedRidge(X, 0.5).fit(outputs) if fixed else Ridge(X).fit(outputs)
+    fit = RidgePath(X).fit(outputs, np.array([0.5])) if fixed else RidgePath(X).fit(outputs)
     oracle = linear_model.Ridge(fit.penalty)
     np.testing.assert_allclose(X @ fit.weights + fit.bias, oracle.fit(X, outputs).predict(X), atol=1e-8)
     for row in (0, 17):
@@ -58,10 +58,10 @@ def test_left_out_directions_equal_those_of_a_map_refitted_without_the_pair(widt
     X, _, summary = labelled(width)
     rng = np.random.default_rng(0)
     source, queries = X @ rng.standard_normal((width, 8)), rng.standard_normal((3, 8))
-    precision, ridge = Precision(summary, unscaled(width), 0.5), Ridge(source)
+    precision, ridge = Precision(summary, unscaled(width), 0.5), RidgePath(source)
     fit, even = ridge.fit(X), np.full(3, 1 / 3)
     influence = centred(ridge.influence(queries, fit.penalty))
-    held_out = distillation._left_out(precision, X, influence, X - fit.left_out)[1]
+    held_out = class_means._left_out(precision, X, influence, X - fit.left_out)[1]
     means = linear_model.Ridge(fit.penalty).fit(source[1:], X[1:]).predict(queries)
     np.testing.assert_allclose(
         held_out[0], distillation._directions(precision, means, even) @ X[0], rtol=1e-5
@@ -128,13 +128,11 @@ def test_blending_recovers_the_scale_of_true_scores_and_ignores_noise():
     np.testing.assert_allclose(weights / [50, 1, 1], [1, 0, 0], atol=0.06)
 
 
-def test_procrustes_is_scipys_and_its_thin_form_is_the_same():
+def test_procrustes_is_scipys():
     source, target = np.random.default_rng(0).standard_normal((2, 60, 30))
     rotation, total = orthogonal_procrustes(source, target)
-    found = procrustes_map(source.T @ source, source.T @ target, 60)
+    found = scaled_procrustes(source.T @ source, source.T @ target)
     np.testing.assert_allclose(found, rotation * total / (source**2).sum(), atol=1e-10)
-    few = source[:6].T @ source[:6], source[:6].T @ target[:6]
-    np.testing.assert_allclose(procrustes_map(*few, 6), procrustes_map(*few, 60), atol=1e-10)
 
 
 def test_plain_maps_are_the_same_in_the_span_of_few_pairs():

@@ -41,17 +41,14 @@ def test_the_blend_minimises_its_loss(seed):
     np.testing.assert_allclose(stacking_weights(list(learners), labels, 0.3, offset), expected, atol=1e-4)
 
 
-def test_the_logistic_weights_are_those_of_scikit_learn():
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_logistic_weights_give_scikit_learns_probabilities(n_classes):
     rng = np.random.default_rng(0)
-    codes = rng.integers(3, size=200)
+    codes = rng.integers(n_classes, size=200)
     rows = np.eye(3, 8)[codes] + rng.standard_normal((200, 8))
-    # Scaled rows give the default penalty the strength that is wanted.
-    factor = np.sqrt(logistic.COST / 8)
-    expected = LogisticRegression(tol=1e-10).fit(rows * factor, codes)
-    weights, bias = logistic.logistic(rows, np.eye(3)[codes])
-    np.testing.assert_allclose(
-        softmax(rows @ weights + bias, axis=1), expected.predict_proba(rows * factor), atol=1e-3
-    )
+    weights, bias = logistic.logistic(rows, codes, 1.0, 100)
+    expected = LogisticRegression().fit(rows, codes).predict_proba(rows)
+    np.testing.assert_allclose(softmax(rows @ weights + bias, axis=1), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("coverage", [0.7, 0.9, 0.98])

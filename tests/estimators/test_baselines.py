@@ -48,7 +48,7 @@ def test_cca_finds_the_canonical_correlations_above_the_threshold():
 
 def test_procrustes_recovers_a_scaled_rotation():
     source, rotation = TASK["paired_source"], ortho_group.rvs(12, random_state=0)
-    of_source, _ = baselines.procrustes(source, 3 * source @ rotation + 5, 0, 0)
+    of_source, _ = baselines.rotation(source, 3 * source @ rotation + 5, 0, 0)
     np.testing.assert_allclose(of_source(TASK["source"]), 3 * TASK["source"] @ rotation + 5, atol=1e-8)
 
 

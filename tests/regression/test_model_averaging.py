@@ -5,7 +5,7 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
-from sft_dask.regression.model_averaging import LinearFit, RidgePath, Trials
+from sft_dask.regression.model_averaging import LinearFit, RidgeTrials, Trials
 from sft_dask.stats.moments import Centred
 from sft_dask.stats.values import Measured, ValueMoments
 
@@ -15,8 +15,8 @@ def test_the_path_is_ridge_regression_with_exact_left_out_errors(width, sample):
     rng = np.random.default_rng(0)
     rows, values, view = 3 + rng.normal(size=(20, width)), rng.normal(size=(20, 2)), rng.uniform(1, 2, width)
     measured = replace(Measured.of(rows, values), rows=rows[:sample], values=values[:sample])
-    path = RidgePath(measured, view)
-    trials, ridge = path.trials(1, np.array([0.3])), Ridge(0.3 * path.unit)
+    path = RidgeTrials(measured, view)
+    trials, ridge = path.trials(1, np.array([0.3])), Ridge(0.3 * path.path.unit)
     left_out = cross_val_predict(ridge, rows * view, values[:, 1], cv=LeaveOneOut())
     ridge.fit(rows * view, values[:, 1])
     np.testing.assert_allclose(trials.weights[0], ridge.coef_ * view, atol=1e-9)

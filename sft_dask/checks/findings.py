@@ -1,0 +1,38 @@
+"""What a check of the inputs is given, and what it finds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sft_dask.checks.coverage import Coverage
+from sft_dask.checks.outlier_passes import Sifted
+from sft_dask.checks.reference_distribution import ColumnMoments, ReferenceDistribution
+from sft_dask.io.rows import Rows
+from sft_dask.stats.summary import Pairs, Summary
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A warning, and the share of the target for which held-out pairs therefore do not speak."""
+
+    text: str
+    unchecked: float = 0.0
+
+
+Reference = ReferenceDistribution | ColumnMoments
+
+
+@dataclass(frozen=True)
+class CheckInputs:
+    """`read` and `references` have any of "labelled", "source" and "target", and `read` "labelled_target".
+
+    `pairs` are the distinct ones without outliers, and `paired` the rows that they were read from.
+    """
+
+    pairs: Pairs
+    paired: tuple[Rows, Rows]
+    read: Mapping[str, Sifted[Summary]]
+    references: Mapping[str, Reference]
+    of_target: Reference  # of the target's rows, or else of the pairs
+    coverage: Coverage | None

@@ -1,0 +1,82 @@
+"""What a base learner is given, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sft_dask.classification.discriminant import Precision
+from sft_dask.classification.source_classifier import Boundaries, PseudoLabels
+from sft_dask.stats.scaling import Scale
+from sft_dask.stats.summary import SufficientStatistics
+
+
+@dataclass(frozen=True)
+class MappedVectors:
+    """A vector for each class, taken through the map into the target: by all pairs, and without each fold."""
+
+    vectors: np.ndarray
+    folds: Sequence[tuple[np.ndarray, np.ndarray]]  # the positions of the held-out pairs, and the vectors
+
+
+@dataclass(frozen=True)
+class Classes:
+    """What is known of the classes beside the pairs' labels. Means are None without unpaired source rows."""
+
+    proportions: np.ndarray
+    means: np.ndarray | None  # in the source's units
+    mapped_means: MappedVectors | None  # in the target's units, less its mean
+    mapped_boundaries: MappedVectors | None  # weights on the target's units
+
+
+@dataclass(frozen=True)
+class LinearScores:
+    """Scores of scaled target rows: rows @ weights, (d_t, k), + bias, (k,).
+
+    `held_out`, (pairs, k), scores each pair as if it had been left out. The stack is weighted by those.
+    """
+
+    weights: np.ndarray
+    bias: np.ndarray
+    held_out: np.ndarray
+
+
+SHRINKAGE = 0.9
+"""Class means from few pairs are noisy, so the target's covariance is trusted only a little."""
+
+
+@dataclass(frozen=True)
+class LearnerInputs:
+    """All that is known under one `scaling`. Each learner runs once for each scaling of the fit."""
+
+    sufficient: SufficientStatistics
+    classes: Classes
+    pseudo_labels: PseudoLabels
+    scaling: str
+    is_first: bool  # for a learner that no scaling changes
+
+    @cached_property
+    def scales(self) -> tuple[Scale, Scale]:
+        return self.sufficient.scales(self.scaling)
+
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        """The pairs' scaled target rows, (pairs, d_t)."""
+        return self.scales[1].apply(self.sufficient.pairs.target)
+
+    @cached_property
+    def precision(self) -> Precision:
+        return Precision(self.sufficient.target, self.scales[1], SHRINKAGE)
+
+    @property
+    def boundaries(self) -> Boundaries:
+        return self.pseudo_labels.boundaries_under(self.scaling)
+
+    @property
+    def source_scores(self) -> np.ndarray:
+        """The linear source model's scores of the pairs, without the priors, (pairs, k)."""
+        source = self.boundaries.scale.apply(self.sufficient.pairs.source)
+        return source @ self.boundaries.weights + self.boundaries.bias - np.log(self.classes.proportions)

@@ -1,0 +1,35 @@
+"""The base learners of the stack. Each takes `LearnerInputs`, and returns no scores if it does not apply."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from sft_dask.classification.base_learners.boundaries import mapped_boundaries, rotated_boundaries
+from sft_dask.classification.base_learners.class_means import averaged_means, mapped_means, regressed_means
+from sft_dask.classification.base_learners.distillation import distilled
+from sft_dask.classification.base_learners.inputs import Classes, LearnerInputs, LinearScores
+from sft_dask.classification.source_classifier import PseudoLabels
+from sft_dask.stats.summary import SufficientStatistics
+
+BASE_LEARNERS: dict[str, Callable[[LearnerInputs], list[LinearScores]]] = {
+    "distilled": distilled,
+    "rotated_boundaries": rotated_boundaries,
+    "mapped_boundaries": mapped_boundaries,
+    "averaged_means": averaged_means,
+    "regressed_means": regressed_means,
+    "mapped_means": mapped_means,
+}
+
+
+def base_learners(
+    sufficient: SufficientStatistics,
+    classes: Classes,
+    pseudo_labels: PseudoLabels,
+    scaling: str,
+    is_first: bool,
+) -> list[LinearScores]:
+    """Return every learner under one scaling, with its weights on rows that are only centred."""
+    inputs = LearnerInputs(sufficient, classes, pseudo_labels, scaling, is_first)
+    found = [scores for learner in BASE_LEARNERS.values() for scores in learner(inputs)]
+    return [replace(scores, weights=scores.weights / inputs.scales[1].divisor[:, None]) for scores in found]

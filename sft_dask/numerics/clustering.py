@@ -1,0 +1,64 @@
+"""Means of small groups of similar rows, which a model keeps in place of the rows themselves.
+
+This is microaggregation, with the groups found by principal direction divisive partitioning.
+
+References
+----------
+Domingo-Ferrer and Mateo-Sanz (2002), "Practical data-oriented microaggregation for statistical disclosure
+control", IEEE Transactions on Knowledge and Data Engineering 14(1).
+Boley (1998), "Principal direction divisive partitioning", Data Mining and Knowledge Discovery 2(4).
+"""
+
+from __future__ import annotations
+
+import heapq
+
+import numpy as np
+
+from sft_dask.numerics.duplicates import distinct_rows
+
+MIN_GROUP = 5
+"""No model holds a mean of fewer distinct rows than this."""
+
+
+def microaggregate(rows: np.ndarray, most: int, smallest: int = MIN_GROUP) -> list[np.ndarray]:
+    """Return the positions of at most `most` groups, each of `smallest` distinct rows or more.
+
+    The group with the most scatter is cut in two, again and again. Too few rows give no group.
+    """
+    done: list[np.ndarray] = []
+    waiting: list[tuple[float, int, np.ndarray, np.ndarray]] = []
+
+    def add(group: np.ndarray) -> None:
+        if len(group) >= 2 * smallest:
+            centred = rows[group] - rows[group].mean(axis=0)
+            heapq.heappush(waiting, (-float(np.vdot(centred, centred)), int(group.min()), group, centred))
+        elif len(group) >= smallest:
+            done.append(group)
+
+    add(distinct_rows(rows))
+    while waiting and len(done) + len(waiting) < most:
+        *_, group, centred = heapq.heappop(waiting)
+        for half in _halves(centred, smallest):
+            add(group[half])
+    return sorted([*done, *(item[2] for item in waiting)], key=np.min)
+
+
+def group_means(rows: np.ndarray, most: int, smallest: int = MIN_GROUP) -> np.ndarray:
+    return means_of(rows, microaggregate(rows, most, smallest))
+
+
+def means_of(values: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
+    return np.array([values[group].mean(axis=0) for group in groups], values.dtype).reshape(
+        -1, *values.shape[1:]
+    )
+
+
+def _halves(centred: np.ndarray, smallest: int) -> list[np.ndarray]:
+    """Cut across the longest axis, where the two sides' means explain most. Each keeps `smallest` rows."""
+    along = centred @ centred[np.vecdot(centred, centred).argmax()]
+    for _ in range(3):  # power iterations
+        along = centred @ (along / (np.abs(along).max() or 1.0) @ centred)
+    order, sizes = np.argsort(along, kind="stable"), np.arange(smallest, len(along) - smallest + 1)
+    explained = np.abs(np.cumsum(along[order])[sizes - 1]) / np.sqrt(sizes * (len(along) - sizes))
+    return np.split(order, [sizes[explained.argmax()]])
