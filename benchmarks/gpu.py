@@ -37,7 +37,7 @@ def against_himalaya(data, device):
     from himalaya.backend import set_backend
     from himalaya.lasso import solve_sparse_group_lasso
 
-    set_backend("torch_cuda" if device.startswith("cuda") else "torch")
+    set_backend("torch_cuda")
     best = fit(data, covariance_weight=0, tol=1e-5, device=device)[1]
     Ps, Pt = (
         (data[0][0] - best.source_mean_) / best.source_scale_,

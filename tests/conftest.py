@@ -3,6 +3,7 @@ from pathlib import Path
 
 import dask
 import pytest
+import stand_ins
 from hypothesis import settings
 
 from sft_dask.data import load_digits
@@ -38,8 +39,8 @@ def device(request):
 def cluster():
     from distributed import LocalCluster
 
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with dask.config.set(PATIENT), LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as running:
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "preload": [stand_ins.__name__]}
+    with dask.config.set(PATIENT), LocalCluster(n_workers=2, threads_per_worker=1, **options) as running:
         yield running
 
 

@@ -6,14 +6,16 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from array_api_compat import is_array_api_obj
+from distributed import KilledWorker
 
 from sft_dask.errors import ClusterError
 from sft_dask.execution.context import blas_threads, reaches_workers, task_name, workers_of
 from sft_dask.execution.preflight import check_workers
-from sft_dask.numerics.devices import use_device
+from sft_dask.numerics.devices import Array, use_device
 from sft_dask.solver.executor import Executor, Handle, WorkLost
 
 POLL_SECONDS = 2
@@ -89,8 +91,6 @@ class ClusterExecutor(Executor):
 
     @contextmanager
     def _watching(self, *also: type[BaseException]) -> Iterator[None]:
-        from distributed import KilledWorker
-
         try:
             yield
         except (CancelledError, asyncio.CancelledError, KilledWorker, *also) as error:
@@ -104,8 +104,16 @@ def _lost(cause: str) -> str:
     )
 
 
+class _Boxed(NamedTuple):
+    """A GPU's array, which Dask then pickles. It calls `numpy()` on a bare tensor, to move or spill it."""
+
+    array: Array
+
+
 def _call(threads: int, device: str, kernel: Callable[..., Any], *arguments: Any) -> Any:
     use_device(device)
     # The driver judges a step that overflows by its result.
     with blas_threads(threads), np.errstate(over="ignore", invalid="ignore"):
-        return kernel(*arguments)
+        result = kernel(*(value.array if isinstance(value, _Boxed) else value for value in arguments))
+    is_on_device = is_array_api_obj(result) and not isinstance(result, np.ndarray | np.generic)
+    return _Boxed(result) if is_on_device else result

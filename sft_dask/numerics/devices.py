@@ -22,8 +22,7 @@ Array: TypeAlias = Any
 """An array of NumPy, CuPy, PyTorch or another library that follows the array API."""
 
 STRIP_BYTES = 2**17
-STAND_INS = ("strict", "torch")
-"""These take a GPU's path on the CPU: array-api-strict, on a device that NumPy cannot read, and PyTorch."""
+DEVICE_NAME = re.compile(r"cpu|cuda(:[0-9]+)?")
 
 
 def namespace(array: Array) -> Any:
@@ -32,9 +31,7 @@ def namespace(array: Array) -> Any:
 
 
 def check_device_name(device: object) -> None:
-    if not isinstance(device, str) or not (
-        re.fullmatch(r"cpu|cuda(:[0-9]+)?", device) or device in STAND_INS
-    ):
+    if not isinstance(device, str) or not DEVICE_NAME.fullmatch(device):
         raise InputError(f"device must be 'cpu', 'cuda' or a numbered GPU such as 'cuda:1', not {device!r}")
 
 
@@ -43,6 +40,9 @@ def use_device(device: str) -> tuple[Any, Any]:
     xp, handle = _find(device)
     if compat.is_cupy_namespace(xp):
         handle.use()  # CuPy computes on the thread's current GPU, wherever the arguments are
+    elif compat.is_torch_namespace(xp):
+        # Programs often allow TF32, whose three digits are too few for covariances and the solver's tol.
+        import_module("torch").set_float32_matmul_precision("highest")
     return xp, handle
 
 
@@ -77,8 +77,6 @@ def beside(values: Any, other: Array, dtype: Any = None) -> Array:
 def to_numpy(array: Array) -> np.ndarray:
     if isinstance(array, np.ndarray | np.generic):
         return np.asarray(array)
-    if compat.is_array_api_strict_namespace(xp := namespace(array)):
-        return np.asarray(compat.to_device(array, xp.Device("CPU_DEVICE")))
     return np.asarray(compat.to_device(array, "cpu"))
 
 
@@ -113,11 +111,6 @@ def _find(device: str) -> tuple[Any, Any]:
     check_device_name(device)
     if device == "cpu":
         return np, "cpu"
-    if device == "torch":
-        return import_module("array_api_compat.torch"), "cpu"
-    if device == "strict":
-        strict = import_module("array_api_strict")
-        return strict, strict.Device("device1")
     index = int(device.partition(":")[2] or 0)
     counts = {library: _count_gpus(library) for library in ("torch", "cupy") if find_spec(library)}
     if index < counts.get("torch", 0):
@@ -134,7 +127,8 @@ def _find(device: str) -> tuple[Any, Any]:
 
 
 def _count_gpus(library: str) -> int:
-    cuda = import_module(library).cuda
-    if not cuda.is_available():
+    try:
+        cuda = import_module(library).cuda
+        return cuda.device_count() if library == "torch" else cuda.runtime.getDeviceCount()
+    except (ImportError, OSError, RuntimeError):  # CuPy raises where there is no driver
         return 0
-    return cuda.device_count() if library == "torch" else cuda.runtime.getDeviceCount()

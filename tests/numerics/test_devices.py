@@ -1,8 +1,11 @@
+import sys
+
 import numpy as np
 import pytest
+from processes import shell
 
 from sft_dask.errors import InputError
-from sft_dask.numerics.devices import beside, by_strips, namespace, to_device, to_numpy
+from sft_dask.numerics.devices import beside, by_strips, device_or_cpu, namespace, to_device, to_numpy
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "bool"])
@@ -23,6 +26,34 @@ def test_values_join_an_array_in_its_precision(device):
 def test_a_missing_gpu_is_an_error_that_names_it():
     with pytest.raises(InputError, match="device='cuda:99'"):
         to_device(np.ones(3), "cuda:99")
+
+
+@pytest.mark.parametrize("fault", ["raise ImportError('no libcudart')", "class cuda: runtime = Driverless"])
+def test_cupy_without_a_driver_finds_no_gpu(tmp_path, monkeypatch, fault):
+    driverless = (
+        "class Driverless:\n def getDeviceCount(): raise RuntimeError('cudaErrorInsufficientDriver')\n"
+    )
+    (tmp_path / "cupy.py").write_text(driverless + fault)
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        with pytest.raises(InputError, match="cupy finds 0"):
+            to_device(np.ones(3), "cuda:98")
+        assert device_or_cpu("cuda:98") == "cpu"
+    finally:
+        sys.modules.pop("cupy", None)
+
+
+def test_pytorch_multiplies_in_full_float32_whatever_the_program_allowed():
+    torch = pytest.importorskip("torch")
+    torch.set_float32_matmul_precision("high")
+    to_device(np.ones(3), "torch")
+    assert torch.get_float32_matmul_precision() == "highest"
+    assert not torch.backends.cuda.matmul.allow_tf32
+
+
+def test_the_package_itself_has_no_stand_in():
+    program = "from sft_dask.numerics.devices import DEVICE_NAME; print(DEVICE_NAME.match('strict'))"
+    assert shell(sys.executable, "-c", program) == "None"
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:-1", "CUDA", ""])

@@ -6,9 +6,11 @@ from functools import cache
 import algorithm_one as oracle
 import numpy as np
 import pytest
+from distributed import wait
 from problems import matrices, standardised, synthetic
 
 from sft_dask.execution.blocks import ClusterExecutor
+from sft_dask.numerics.devices import to_device, to_numpy
 from sft_dask.solver import inversion
 from sft_dask.solver.columns import split
 from sft_dask.solver.curvature import Curvature
@@ -123,3 +125,18 @@ def test_workers_keep_the_blocks_on_their_device_across_segments(client, monkeyp
     settings = Settings(tol=0, max_iter=28)
     found = solve(problem, replace(settings, n_blocks=2, device="strict"), executor=ClusterExecutor(client))
     np.testing.assert_allclose(found.mapping, solve(problem, settings).mapping, atol=1e-8)
+
+
+def test_an_array_on_a_device_can_be_spilled_and_moved_to_another_worker(client, device):
+    executor, rows = ClusterExecutor(client, device), np.arange(6.0).reshape(2, 3)
+    executor.place(2)
+    wait(held := executor.run(0, to_device, rows, device))
+
+    def spill(dask_worker):
+        while dask_worker.data.fast and dask_worker.data.evict() >= 0:
+            pass
+        return held_key in dask_worker.data.slow
+
+    held_key = held.key
+    assert any(client.run(spill).values())
+    np.testing.assert_array_equal(executor.fetch([executor.run(1, to_numpy, held)])[0], rows)
