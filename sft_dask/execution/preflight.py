@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 import pickle
 import sys
@@ -16,7 +17,7 @@ from uuid import uuid4
 from weakref import WeakKeyDictionary
 
 from sft_dask import __version__
-from sft_dask.errors import InputError, PathError
+from sft_dask.errors import InputError, PathError, redacted
 from sft_dask.execution.context import workers_of
 from sft_dask.io.memory import DaskReader
 from sft_dask.io.rows import Column, Rows
@@ -40,6 +41,7 @@ def check_workers(client: Any, reads: Iterable[Rows | Column] = (), writes: Iter
 
     if (SCHEDULER, "") not in passed or unchecked(""):
         _check_software(client, unchecked(""), workers)
+        _faults(client, unchecked(""), _redact_logs)
         passed.update((address, "") for address in (SCHEDULER, *workers))
     for data in reads:
         url = data.reader.url
@@ -98,6 +100,16 @@ def _check_software(client: Any, addresses: list[str], workers: Mapping[str, Any
     found = {SCHEDULER: client.run_on_scheduler(release)}
     found |= _answers(client, addresses, partial(client.run, release))
     refuse(found, f"sft-dask {__version__}", "Install this release there, and restart it")
+
+
+def _redact_logs() -> None:
+    """A worker logs each failed task's error, in which a library may quote a signed URL."""
+    logging.getLogger("distributed.worker").addFilter(_redact)
+
+
+def _redact(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redacted(record.getMessage()), ()
+    return True
 
 
 def _answers(client: Any, addresses: list[str], ask: Callable[..., Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from processes import SFT_DASK, Programs, family, is_gone, until
 
 from sft_dask import SparseFeatureTransformer, load
 from sft_dask.cli.main import run
-from sft_dask.execution.clusters.detached import status_of
+from sft_dask.execution.clusters.detached import ROOT, status_of, submit
 from sft_dask.execution.context import in_process, workers_of
 from sft_dask.io.archives import archive
 
@@ -143,3 +143,12 @@ def test_a_lost_scheduler_is_a_clear_error(fit, tmp_path):
         own.kill("scheduler")
         said = own.finish("fit", status=1)
     assert "was lost. Once it is back, the same command resumes" in said and "Traceback" not in said
+
+
+def test_the_scheduler_keeps_no_secret_of_a_jobs_urls(remote):
+    """The driver is a module that fails at once and quotes its own name, which is a URL."""
+    url = "https://ann:hunter2@127.0.0.1/model?sig=abc123"
+    job = submit(remote, url.replace(".", "-"), "fit", url, {})
+    until(lambda: status_of(remote, job).is_over, "the job failed")
+    kept = str(remote.get_metadata([ROOT, job]))
+    assert "No module named" in kept and "hunter2" not in kept and "abc123" not in kept

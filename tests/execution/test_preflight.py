@@ -85,3 +85,12 @@ def test_a_path_that_is_another_place_for_the_worker(address, tmp_path, monkeypa
         ):
             check_workers(client, writes=[f"{private}/model.zarr"])
     assert sorted(os.listdir()) == before  # noqa: PTH208
+
+
+def test_a_workers_log_holds_no_secret_of_a_failed_task(programs, address):
+    with Client(address) as client:
+        check_workers(client)
+        failed = client.submit(float, "https://ann:hunter2@127.0.0.1/rows.npy?sig=abc123", workers=["sound"])
+        assert isinstance(failed.exception(), ValueError)
+    log = programs.log("sound")
+    assert "rows.npy" in log and "hunter2" not in log and "abc123" not in log

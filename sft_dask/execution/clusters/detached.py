@@ -22,7 +22,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import IO, Any
 
-from sft_dask.errors import ClusterError, InputError
+from sft_dask.errors import ClusterError, InputError, redacted
 
 ROOT = "sft-dask-jobs"
 PROGRESS = "progress: "
@@ -58,7 +58,7 @@ def submit(client: Any, module: str, command: str, out: str, settings: Mapping[s
     from distributed import fire_and_forget
 
     check_unclaimed(client, out)
-    status = Status(f"{command}-{secrets.token_hex(4)}", command, out, time.time())
+    status = Status(f"{command}-{secrets.token_hex(4)}", command, redacted(out), time.time())
     order = json.dumps({"command": command, "settings": settings}, default=str)
     future = client.submit(_supervise, module, order, asdict(status), key=_key(status.id), priority=100)
     deadline = time.monotonic() + 120
@@ -73,7 +73,7 @@ def submit(client: Any, module: str, command: str, out: str, settings: Mapping[s
 
 def check_unclaimed(client: Any, out: str, own_job: str | None = None) -> None:
     for other in statuses(client):
-        if other.out == out and not other.is_over and other.id != own_job:
+        if other.out == redacted(out) and not other.is_over and other.id != own_job:
             raise InputError(f"job {other.id} is already writing {out}. Wait for it, or cancel it")
 
 
@@ -173,7 +173,7 @@ def _drive(worker: Any, module: str, order: dict[str, Any], status: Status) -> N
     printed: list[str] = []
 
     def follow(stream: IO[str]) -> None:
-        for line in stream:
+        for line in map(redacted, stream):
             if line.startswith(PROGRESS):
                 status.progress = line.removeprefix(PROGRESS).rstrip()
             else:
@@ -210,7 +210,7 @@ def _drive(worker: Any, module: str, order: dict[str, Any], status: Status) -> N
     if not cancelled and driver.returncode < 0:
         log.append(f"error: signal {-driver.returncode} killed the driver. Its host may be out of memory")
     status.state = "done" if driver.returncode == 0 else "cancelled" if cancelled else "failed"
-    status.result, status.log = "".join(printed).rstrip(), list(log)
+    status.result, status.log = redacted("".join(printed).rstrip()), list(log)
 
 
 def _watch(worker: Any, driver: subprocess.Popen[str], status: Status, log: deque[str]) -> bool:

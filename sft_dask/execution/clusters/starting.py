@@ -163,7 +163,6 @@ def local_client(resources: Resources, dashboard: bool, security: Any) -> Iterat
     """Yield the client of new workers on loopback. They admit only holders of the key in `security`."""
     environment, spawning = dict(os.environ), dask.config.get("distributed.nanny.pre-spawn-environ")
     common = {"host": "127.0.0.1", "dashboard_address": HTTP_ADDRESS, "security": security}
-    common["protocol"] = "tls" if security else "tcp"
     scheduler = {"cls": PrivateScheduler, "options": common | {"port": 0, "dashboard": dashboard}}
     options = {"nthreads": resources.threads, "memory_limit": resources.worker_memory}
     worker = {"cls": Nanny, "options": common | options | {"silence_logs": logging.CRITICAL}}
