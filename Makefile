@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SERVICES ?= .services
+NEWEST_PYTHON ?= 3.14
 
-.PHONY: demo test services test-deploy lint benchmarks
+.PHONY: demo test test-lowest test-newest services test-deploy lint benchmarks
 
 demo: $(VENV)/.installed
 	$(BIN)/sft-dask demo
@@ -12,6 +13,20 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	$(BIN)/python -m compileall -q sft_dask
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+
+# Each dependency at the lowest version that pyproject.toml admits. Use the oldest Python that it admits.
+test-lowest:
+	$(PYTHON) -m venv --clear $(VENV)-lowest
+	$(VENV)-lowest/bin/python -m pip install -q uv
+	$(VENV)-lowest/bin/uv pip install -q --python $(VENV)-lowest --resolution lowest-direct -e ".[test]"
+	touch $(VENV)-lowest/.installed-test
+	$(MAKE) test VENV=$(VENV)-lowest
+
+# The newest Python for which every tested dependency has a wheel. Needs micromamba.
+test-newest:
+	rm -rf $(VENV)-newest
+	micromamba create -q -y -p $(abspath $(VENV)-newest) --override-channels -c conda-forge python=$(NEWEST_PYTHON) pip
+	$(MAKE) test VENV=$(VENV)-newest
 
 # Needs root, Debian and micromamba.
 services: $(SERVICES)/.installed

@@ -1,6 +1,7 @@
 """One against two single-thread workers on a square map, and cost models of a solve and a whole fit on more.
 
 `solve` measures the map. `whole` times each task of a default fit on one worker, and projects from those.
+`tls` measures what encryption costs two workers, against the same cluster without it.
 """
 
 import argparse
@@ -13,13 +14,15 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from distributed import get_task_stream
+import psutil
+from distributed import Security, get_task_stream
 from measuring import median_time, record, timed, workers
 from threadpoolctl import threadpool_limits
 from whole_fit import INPUTS, write_wide
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, moments
 from sft_dask.execution.budget import solver_layout
+from sft_dask.execution.clusters.starting import local_client, local_resources
 from sft_dask.execution.context import Resources
 from sft_dask.execution.passes import TASK_BYTES
 from sft_dask.numerics.linalg import Gram, Inverse
@@ -116,6 +119,31 @@ def measure_solve(width, repeats):
     record("scaling", {"measured": found, "projected_iteration_seconds": table})
 
 
+def cpu_seconds():
+    driver = psutil.Process()
+    return sum(sum(process.cpu_times()[:2]) for process in (driver, *driver.children(recursive=True)))
+
+
+def measure_tls(width, repeats):
+    """The two column blocks exchange their parts of M at every iteration."""
+    data, runs = views(width), defaultdict(list)
+    for _, protocol in product(range(repeats), ("tcp", "tls")):
+        began, spent = time.perf_counter(), cpu_seconds()
+        security = Security.temporary() if protocol == "tls" else None
+        with local_client(local_resources({"workers": 2}), False, security):
+            runs["start_seconds", protocol].append(time.perf_counter() - began)
+            runs["start_cpu_seconds", protocol].append(cpu_seconds() - spent)
+            fit(data, column_blocks=2, max_iter=2)  # the workers import the solver
+            spent = cpu_seconds()
+            runs["solve_seconds", protocol].append(fit(data, column_blocks=2)[0])
+            runs["solve_cpu_seconds", protocol].append(cpu_seconds() - spent)
+    found = {"width": width}
+    for name in dict.fromkeys(name for name, _ in runs):
+        plain, encrypted = (statistics.median(runs[name, protocol]) for protocol in ("tcp", "tls"))
+        found[name] = {"tcp": plain, "tls": encrypted, "ratio": encrypted / plain}
+    record("scaling", {"tls": found})
+
+
 def measure_whole(widths, n_rows):
     with tempfile.TemporaryDirectory() as folder, workers(1) as client:
         write_wide(Path(folder), widths, n_rows)
@@ -153,7 +181,8 @@ def measure_whole(widths, n_rows):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=["solve", "whole"], default=["solve", "whole"])
+    parts = ["solve", "tls", "whole"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--width", type=int, default=2048, help="of the square map")
     parser.add_argument("--widths", type=int, nargs=2, default=[1536, 3072], help="of the whole fit")
@@ -162,5 +191,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     if "solve" in given.parts:
         measure_solve(given.width, given.repeats)
+    if "tls" in given.parts:
+        measure_tls(given.width, given.repeats)
     if "whole" in given.parts:
         measure_whole(given.widths, given.rows)
