@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import warnings
 
 from sklearn.utils.validation import check_is_fitted
 
-from sft_dask.errors import DataWarning, InputError
+from sft_dask.errors import InputError
 from sft_dask.estimators.base import ModelEstimator
 from sft_dask.onnx.models import export_model
 
@@ -17,7 +16,7 @@ def export(model: ModelEstimator, path: str | os.PathLike[str], *, overwrite: bo
 
     The graph has one float32 input, `X`, of shape (rows, features). A classifier's outputs are `label` and
     `probabilities`, and a map's or a regressor's is `Y`.
-    A `DataWarning` says if the file holds rows of the data.
+    A row that `predict` would refuse gets NaN, and a label that is no class.
 
     Returns
     -------
@@ -30,7 +29,4 @@ def export(model: ModelEstimator, path: str | os.PathLike[str], *, overwrite: bo
             f"not {type(model).__name__}"
         )
     check_is_fitted(model)
-    url, disclosure = export_model(model.result_, path, overwrite)
-    if disclosure:
-        warnings.warn(disclosure, DataWarning, stacklevel=2)
-    return url
+    return export_model(model.result_, path, overwrite)

@@ -15,6 +15,7 @@ OPSET, IR_VERSION = 17, 8
 MAX_BYTES = 2**31 - 2**20
 """One ONNX file is one protocol buffer."""
 INPUT, ROWS = "X", "rows"
+SECOND_AXIS = np.array([1], np.int64)
 
 
 class Graph:
@@ -27,6 +28,7 @@ class Graph:
         self._constants: list[Any] = []
         self._outputs: list[Any] = []
         self._bytes = 0
+        self._refused: str | None = None  # a flag for each row
 
     def apply(self, operator: str, *values: str | np.ndarray, **attributes: Any) -> str:
         name = f"{operator.lower()}_{len(self._nodes)}"
@@ -44,9 +46,26 @@ class Graph:
     def squared_lengths(self, value: str) -> str:
         return self.apply("ReduceSumSquare", value, axes=[1])
 
+    def refuse(self, is_bad: str) -> None:
+        """Give no answer for the rows in which any entry of the mask `is_bad` is true."""
+        rows = self.cast(self.apply("ReduceMax", self.cast(is_bad, np.float32), axes=[1], keepdims=0), bool)
+        self._refused = self.apply("Or", self._refused, rows) if self._refused else rows
+
+    def unless_refused(self, value: str, blank: np.ndarray, rank: int = 1) -> str:
+        """Return `value`, which has one or two axes, with `blank` in the refused rows."""
+        assert self._refused
+        rows = self._refused if rank == 1 else self.apply("Unsqueeze", self._refused, SECOND_AXIS)
+        return self.apply("Where", rows, blank, value)
+
     def output(self, name: str, value: str, dtype: np.dtype[Any], row_shape: Sequence[int]) -> None:
         self._nodes.append(self._onnx.helper.make_node("Identity", [value], [name], name))
         self._outputs.append(self._described(name, dtype, row_shape))
+
+    def float_output(self, name: str, value: str, row_shape: Sequence[int]) -> None:
+        """Add a float32 output that is NaN in the refused rows."""
+        blank = np.array(np.nan, np.float32)
+        answered = self.unless_refused(self.cast(value, np.float32), blank, 1 + len(row_shape))
+        self.output(name, answered, blank.dtype, row_shape)
 
     def serialised(self, description: str, metadata: Mapping[str, str]) -> bytes:
         helper = self._onnx.helper
@@ -66,10 +85,9 @@ class Graph:
         if self._bytes > MAX_BYTES:
             raise InputError("the model holds over 2 GiB of weights, which one ONNX file cannot")
         name = f"constant_{len(self._constants)}"
-        array = array.astype(object) if array.dtype.kind == "U" else array
         self._constants.append(self._onnx.numpy_helper.from_array(array, name))
         return name
 
     def _described(self, name: str, dtype: np.dtype[Any], row_shape: Sequence[int]) -> Any:
-        kind = self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(object) if dtype.kind == "U" else dtype)
+        kind = self._onnx.helper.np_dtype_to_tensor_dtype(dtype)
         return self._onnx.helper.make_tensor_value_info(name, kind, [ROWS, *row_shape])

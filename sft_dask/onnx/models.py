@@ -16,25 +16,19 @@ from sft_dask.models.map import FittedMap
 from sft_dask.models.persistence import Fitted
 from sft_dask.models.regressor import FittedRegressor
 from sft_dask.onnx.graph import Graph
-from sft_dask.onnx.outputs import add_labels, add_map, add_values
+from sft_dask.onnx.outputs import add_labels, add_map, add_values, labels_of
 from sft_dask.onnx.steps import prepared
 from sft_dask.regression.heads import GivenValues
 
 
-def export_model(fitted: Fitted, path: str | os.PathLike[str], overwrite: bool) -> tuple[str, str | None]:
-    """Write the file. Return its absolute path or URL, and a warning if it holds rows of the user's data."""
+def export_model(fitted: Fitted, path: str | os.PathLike[str], overwrite: bool) -> str:
+    """Write the file, and return its absolute path or URL."""
     url = absolute_url(path)
     if not url.lower().endswith(".onnx"):
         raise InputError(f"out: the name {url} must end in .onnx")
     graph, description, metadata = _graph_of(fitted)
-    disclosure = (
-        f"holds {metadata['data_rows']:,} rows of the target data, scaled, which anyone who has the file can "
-        "read. A classifier fitted with refine=False holds none"
-    )
-    content = graph.serialised(
-        description + f" This file {disclosure}." * bool(metadata["data_rows"]),
-        {key: json.dumps(value) for key, value in metadata.items() if value is not None},
-    )
+    entries = {key: json.dumps(value) for key, value in metadata.items() if value is not None}
+    content = graph.serialised(description, entries)
     with guarding(url), writing(url):
         fs, place = filesystem(url)
         if fs.isdir(place):
@@ -43,14 +37,14 @@ def export_model(fitted: Fitted, path: str | os.PathLike[str], overwrite: bool) 
             raise PathError(f"out: {url} exists. Pass --overwrite to replace it")
         with whole_file(url) as file:
             file.write(content)
-    return url, f"{url} {disclosure}" if metadata["data_rows"] else None
+    return url
 
 
 def _graph_of(fitted: Fitted) -> tuple[Graph, str, dict[str, Any]]:
     domain = fitted.source if isinstance(fitted, FittedMap) else fitted.map.target
     graph = Graph(domain.width)
     rows = prepared(graph, domain.preparation, domain.width)
-    metadata: dict[str, Any] = {"feature_names": domain.feature_names, "data_rows": 0}
+    metadata: dict[str, Any] = {"feature_names": domain.feature_names}
     if isinstance(fitted, FittedMap):
         add_map(graph, rows, fitted.affine)
         description = "Maps source rows X to rows Y in the target's space."
@@ -65,10 +59,15 @@ def _graph_of(fitted: Fitted) -> tuple[Graph, str, dict[str, Any]]:
     head = fitted.head
     if isinstance(head, ExternalHead):
         head = head.linear or _refuse("classifier", head.estimator, "LogisticRegression or LinearSVC")
+    if isinstance(head, KernelHead) and fitted.map.holds_rows:
+        raise InputError(
+            "this classifier was stored in an older format, and its ONNX file would hold rows of the target "
+            "data. Fit it again with this release, whose models hold none, and export that"
+        )
     add_labels(graph, rows, cast(LinearHead, head), fitted)
-    metadata["data_rows"] = len(head.landmarks) if isinstance(head, KernelHead) else 0
     description = "Gives each target row of X a label, and the probability of each class."
-    return graph, description, metadata | {"classes": fitted.classes.tolist()}
+    blank = None if fitted.classes.dtype.kind == "f" else labels_of(fitted.classes).tolist()[-1]
+    return graph, description, metadata | {"classes": fitted.classes.tolist(), "refused_label": blank}
 
 
 def _refuse(parameter: str, estimator: Any, examples: str) -> Any:

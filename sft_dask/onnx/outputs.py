@@ -6,12 +6,14 @@ drop to float32, where it is twice as fast and half the size.
 
 from __future__ import annotations
 
+from itertools import count
+
 import numpy as np
 
 from sft_dask.classification.familiarity import Familiarity
 from sft_dask.classification.heads import KernelHead, LinearHead
 from sft_dask.models.classifier import FittedClassifier
-from sft_dask.onnx.graph import Graph
+from sft_dask.onnx.graph import SECOND_AXIS, Graph
 from sft_dask.regression.heads import LinearValues
 from sft_dask.stats.scaling import AffineMap, Scale
 
@@ -19,38 +21,50 @@ SMALL_PRODUCT = 2**16
 """Weights with at most this many entries stay in float64, which then costs next to nothing."""
 MIN_EXPONENT = np.array(-40, np.float32)
 """Subnormal numbers are slow."""
-SINGLE = np.dtype(np.float32)
 
 
 def add_map(graph: Graph, rows: str, affine: AffineMap) -> None:
     weights = affine.mapping * affine.target.divisor
     mapped = _linear(graph, rows, affine.source, weights, affine.target.offset)
-    graph.output("Y", graph.cast(mapped, np.float32), SINGLE, weights.shape[1:])
+    graph.float_output("Y", mapped, weights.shape[1:])
 
 
 def add_values(graph: Graph, rows: str, head: LinearValues, row_shape: tuple[int, ...]) -> None:
     """A calibration's weights are large and nearly cancel, so its product stays in float64."""
-    weights, bias = head.weights.reshape(-1, *row_shape), head.bias.reshape(row_shape)
-    values = graph.affine(graph.apply("Sub", rows, head.offset), weights, bias, np.float64)
-    graph.output("Y", graph.cast(values, np.float32), SINGLE, row_shape)
+    # ONNX Runtime 1.20 cannot multiply an empty batch by a vector, so one value is a column until the end.
+    weights = head.weights.reshape(len(head.weights), -1)
+    values = graph.affine(graph.apply("Sub", rows, head.offset), weights, head.bias, np.float64)
+    graph.float_output("Y", values if row_shape else graph.apply("Squeeze", values, SECOND_AXIS), row_shape)
 
 
 def add_labels(graph: Graph, rows: str, head: LinearHead, fitted: FittedClassifier) -> None:
-    classes = fitted.classes
+    labels, n_classes = labels_of(fitted.classes), len(fitted.classes)
     if isinstance(head, KernelHead):
         scores = _kernel_scores(graph, rows, head)
     else:
         scores = _linear(graph, rows, head.scale, head.weights, head.bias)
-    classes = classes.astype(np.int64) if classes.dtype.kind == "i" else classes
     codes = graph.apply("ArgMax", scores, axis=1, keepdims=0)
-    graph.output("label", graph.apply("Gather", classes, codes), classes.dtype, ())
+    codes = graph.unless_refused(codes, np.array(n_classes, np.int64))
+    graph.output("label", graph.apply("Gather", labels, codes), labels.dtype, ())
     if fitted.calibration and fitted.familiarity:
         factors = graph.apply(
             "Mul", _damping(graph, rows, fitted.familiarity), np.array(fitted.calibration.factor)
         )
         scores = graph.apply("Mul", graph.cast(scores, np.float64), factors)
-    probabilities = graph.cast(graph.apply("Softmax", scores, axis=1), np.float32)
-    graph.output("probabilities", probabilities, SINGLE, classes.shape)
+    graph.float_output("probabilities", graph.apply("Softmax", scores, axis=1), [n_classes])
+
+
+def labels_of(classes: np.ndarray) -> np.ndarray:
+    """Return the classes, then a refused row's label: "", -1 or NaN, or another if that is a class."""
+    if classes.dtype.kind == "f":
+        return np.append(classes, classes.dtype.type("nan"))
+    listed = classes.tolist()
+    if isinstance(listed[0], str):
+        return np.array([*listed, next("?" * n for n in count() if "?" * n not in listed)], object)
+    # The widest type leaves room for one more value, which Booleans and small integers may lack.
+    wide = classes.astype(np.uint64 if max(listed) >= 2**63 else np.int64)
+    spare = np.arange(-1, -len(wide) - 2, -1).astype(wide.dtype)
+    return np.append(wide, spare[~np.isin(spare, wide)][0])
 
 
 def _scaled(graph: Graph, rows: str, scale: Scale) -> str:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from sft_dask.errors import InputError
@@ -16,52 +19,56 @@ ZERO, ONE = np.array(0.0), np.array(1.0)
 
 def prepared(graph: Graph, preparation: Preparation, width: int) -> str:
     """Return the graph's input, of `width` columns, as prepared rows in float64."""
+    # As in `predict`, infinity is refused, and so is NaN unless the first step fills it.
+    graph.refuse(graph.apply("IsInf", INPUT))
+    if not (preparation and isinstance(preparation.steps[0], Impute)):
+        graph.refuse(graph.apply("IsNaN", INPUT))
     rows = graph.cast(INPUT, np.float64)
     for step in preparation.steps:
-        rows, width = _applied(graph, step, rows, width), step.output_width(width)
+        if type(step) not in EXPORTERS:
+            raise InputError(
+                f"the preparation holds a {step.describe()}, which cannot be exported to ONNX. Apply it to "
+                "the data before fitting, and then to the rows that the exported model is given"
+            )
+        rows, width = EXPORTERS[type(step)](graph, step, rows, width), step.output_width(width)
     return rows
 
 
-def _applied(graph: Graph, step: Step, rows: str, width: int) -> str:
-    match step:
-        case Impute():
-            # Not every runtime has IsNaN for float64, and NaN alone differs from itself.
-            return graph.apply("Where", graph.apply("Equal", rows, rows), rows, step.mean)
-        case Log1p():
-            return _log1p(graph, rows)
-        case Sqrt():
-            return graph.apply("Sqrt", rows)
-        case Normalize():
-            return _normalised(graph, rows)
-        case Tfidf():
-            return _normalised(graph, graph.apply("Mul", rows, step.weights))
-        case Svd():
-            if len(step.columns) < width:
-                rows = graph.apply("Gather", rows, step.columns.astype(np.int64), axis=1)
-            return graph.apply("MatMul", rows, step.vectors)
-        case Snv():
-            return _standard_variates(graph, rows)
-        case Savgol():
-            return _filtered(graph, step, rows, width)
-    raise InputError(
-        f"the preparation holds a {step.describe()}, which cannot be exported to ONNX. Apply it to the data "
-        "before fitting, and then to the rows that the exported model is given"
-    )
+def _impute(graph: Graph, step: Impute, rows: str, width: int) -> str:
+    """Not every runtime has IsNaN for float64, and NaN alone differs from itself."""
+    return graph.apply("Where", graph.apply("Equal", rows, rows), rows, step.mean)
 
 
-def _log1p(graph: Graph, rows: str) -> str:
+def _log1p(graph: Graph, step: Log1p, rows: str, width: int) -> str:
     """ONNX has only Log. Adding back what 1 + x lost to rounding keeps small values exact."""
+    graph.refuse(graph.apply("LessOrEqual", rows, -ONE))
     shifted = graph.apply("Add", rows, ONE)
     lost = graph.apply("Sub", rows, graph.apply("Sub", shifted, ONE))
     return graph.apply("Add", graph.apply("Log", shifted), graph.apply("Div", lost, shifted))
 
 
-def _normalised(graph: Graph, rows: str) -> str:
+def _sqrt(graph: Graph, step: Sqrt, rows: str, width: int) -> str:
+    graph.refuse(graph.apply("Less", rows, ZERO))
+    return graph.apply("Sqrt", rows)
+
+
+def _tfidf(graph: Graph, step: Tfidf, rows: str, width: int) -> str:
+    graph.refuse(graph.apply("Less", rows, ZERO))
+    return _normalize(graph, step, graph.apply("Mul", rows, step.weights), width)
+
+
+def _svd(graph: Graph, step: Svd, rows: str, width: int) -> str:
+    if len(step.columns) < width:
+        rows = graph.apply("Gather", rows, step.columns.astype(np.int64), axis=1)
+    return graph.apply("MatMul", rows, step.vectors)
+
+
+def _normalize(graph: Graph, step: Step, rows: str, width: int) -> str:
     lengths = graph.apply("Sqrt", graph.squared_lengths(rows))
     return graph.apply("Div", rows, graph.apply("Where", graph.apply("Equal", lengths, ZERO), ONE, lengths))
 
 
-def _standard_variates(graph: Graph, rows: str) -> str:
+def _snv(graph: Graph, step: Snv, rows: str, width: int) -> str:
     means = graph.apply("ReduceMean", rows, axes=[1])
     centred = graph.apply("Sub", rows, means)
     spreads = graph.apply("Sqrt", graph.apply("ReduceMean", graph.apply("Mul", centred, centred), axes=[1]))
@@ -69,7 +76,7 @@ def _standard_variates(graph: Graph, rows: str) -> str:
     return graph.apply("Div", centred, graph.apply("Where", varies, spreads, np.array(np.inf)))
 
 
-def _filtered(graph: Graph, step: Savgol, rows: str, width: int) -> str:
+def _savgol(graph: Graph, step: Savgol, rows: str, width: int) -> str:
     """Each feature is a weighted sum over its window, and those near an end share the first or the last."""
     weights, half = step(np.eye(step.window)), step.window // 2
 
@@ -84,3 +91,16 @@ def _filtered(graph: Graph, step: Savgol, rows: str, width: int) -> str:
     first = graph.apply("MatMul", columns(0, step.window), weights[:, :half])
     last = graph.apply("MatMul", columns(width - step.window, width), weights[:, half + 1 :])
     return graph.apply("Concat", first, middle, last, axis=1)
+
+
+EXPORTERS: dict[type[Step], Callable[[Graph, Any, str, int], str]] = {
+    Impute: _impute,
+    Log1p: _log1p,
+    Sqrt: _sqrt,
+    Normalize: _normalize,
+    Tfidf: _tfidf,
+    Svd: _svd,
+    Snv: _snv,
+    Savgol: _savgol,
+}
+"""Each adds a step's operators on rows of the given width, and refuses the rows that the step refuses."""

@@ -37,9 +37,7 @@ STORED = Path(__file__).parents[1] / "formats" / "version-1"
 @pytest.fixture
 def exported(tmp_path):
     def session(model):
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* rows of the target data", DataWarning)
-            path = export(model, tmp_path / "model.onnx", overwrite=True)
+        path = export(model, tmp_path / "model.onnx", overwrite=True)
         onnx.checker.check_model(path, full_check=True)
         return onnxruntime.InferenceSession(path)
 
@@ -56,6 +54,7 @@ def assert_same_values(session, function, rows):
     (found,), expected = session.run(["Y"], {"X": rows}), function(rows)
     assert (found.dtype, found.shape) == (np.float32, expected.shape)
     assert (np.abs(found - expected) <= 2e-6 * np.abs(expected).max(axis=0)).all()
+    assert session.run(None, {"X": rows[:0]})[0].shape == expected[:0].shape
 
 
 def assert_same_labels(session, model, rows):
@@ -63,6 +62,25 @@ def assert_same_labels(session, model, rows):
     labels, probabilities = session.run(None, {"X": rows})
     assert labels.tolist() == model.predict(rows).tolist()
     np.testing.assert_allclose(probabilities, model.predict_proba(rows), atol=2e-4)
+    assert [part.shape for part in session.run(None, {"X": rows[:0]})] == [(0,), probabilities[:0].shape]
+
+
+def assert_same_refusals(session, function, rows):
+    """Put each awkward value in a row of its own. Return any labels of the rows that `function` refuses."""
+    values = [np.nan, np.inf, -np.inf, -999, -1, -0.5, 0, 2]
+    rows = rows[: len(values)].astype(np.float32)
+    rows[:, 1], refused = values, []
+    for row in rows:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                function(row[None])
+            refused.append(False)
+        except InputError:
+            refused.append(True)
+    *labels, numbers = session.run(None, {"X": rows})
+    missing = np.isnan(numbers.reshape(len(rows), -1))
+    assert missing.all(axis=1).tolist() == missing.any(axis=1).tolist() == refused
+    return [part[refused] for part in labels]
 
 
 def changed(task, side, change):
@@ -95,16 +113,27 @@ def test_the_default_classifier_of_real_rows(exported, digits, target):
 
 
 @pytest.mark.parametrize(
-    "classes", [["naïve", "=1+1", "猫"], [-5, 7, 2**40], [False, True, True], [1.0, 2.0, 4.0]]
+    ("classes", "blank"),
+    [
+        (["naïve", "=1+1", "猫"], ""),
+        pytest.param([-1, 7, 2**40], -2, marks=pytest.mark.filterwarnings("ignore:y has the class -1")),
+        (np.uint8([0, 1, 255]), -1),
+        ([False, True, True], -1),
+        ([1.0, 2.0, 4.0], np.nan),
+    ],
 )
-def test_classes_and_features_keep_their_names(exported, classes):
+def test_classes_and_features_keep_their_names_and_a_refused_row_gets_no_class(exported, classes, blank):
     names = [f"band {index} µm" for index in range(9)]
     task = changed(TASK, "target", lambda rows: pd.DataFrame(rows, columns=names))
     model = fit_classifier(
         TransferClassifier(refine=False), task | {"labels": np.array(classes)[TASK["labels"]]}
     )
     session = exported(model)
-    assert metadata(session) == {"feature_names": names, "classes": sorted(set(classes)), "data_rows": 0}
+    found = metadata(session)
+    np.testing.assert_equal(found.pop("refused_label", np.nan), blank)
+    assert found == {"feature_names": names, "classes": sorted(set(classes))}
+    [labels] = assert_same_refusals(session, model.predict, TASK["target"])
+    np.testing.assert_equal(labels.tolist(), [blank] * 3)
     assert_same_labels(session, model, TASK["target"])
 
 
@@ -129,7 +158,8 @@ def test_each_step_of_a_preparation(exported, steps):
     rows[0], rows[1] = 0, 1e-14 * rows[1]
     if "impute" in steps:
         rows[2::7, 5] = np.nan
-    assert_same_values(exported(model), model.transform, rows)
+    assert_same_values(session := exported(model), model.transform, rows)
+    assert_same_refusals(session, model.transform, task["source"])
 
 
 @pytest.mark.parametrize("columns", [0, [0], [0, 1]])
@@ -137,15 +167,23 @@ def test_each_step_of_a_preparation(exported, steps):
 def test_a_regressor_of_rows_with_a_large_offset(exported, columns, regressor):
     task = changed(TASK, "target", lambda rows: rows + 1e4) | {"labels": TASK["source"][:, columns]}
     model = fit_classifier(TransferRegressor(regressor=regressor), task)
-    assert_same_values(exported(model), model.predict, task["target"])
+    assert_same_values(session := exported(model), model.predict, task["target"])
+    assert_same_refusals(session, model.predict, task["target"])
 
 
 def test_models_that_the_first_release_stored(exported):
     rows = np.load(STORED / "rows.npz")
-    for name in ("classifier.zarr", "svm.zarr"):
-        model = load(STORED / name)
-        assert_same_labels(exported(model), model, rows["target"])
-        assert_same_values(exported(model.transformer_), model.transformer_.transform, rows["source"])
+    linear, transformer = load(STORED / "svm.zarr"), load(STORED / "classifier.zarr").transformer_
+    assert_same_labels(exported(linear), linear, rows["target"])
+    assert_same_values(exported(transformer), transformer.transform, rows["source"])
+
+
+@pytest.mark.parametrize("version", ["version-1", "version-2"])
+def test_an_older_classifier_that_holds_rows_is_not_exported(tmp_path, version):
+    model = load(STORED.with_name(version) / "classifier.zarr")
+    with pytest.raises(InputError, match="Fit it again"):
+        export(model, tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
 
 
 def test_what_cannot_be_expressed_is_refused_by_name(tmp_path):
@@ -164,19 +202,13 @@ def test_what_cannot_be_expressed_is_refused_by_name(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_command_says_that_the_file_holds_rows_and_the_file_needs_no_package(tmp_path, capsys):
+def test_the_command_writes_a_file_that_needs_no_package(tmp_path):
     model, out = fit_classifier(TransferClassifier(), TASK), tmp_path / "model.onnx"
     model.save(tmp_path / "model.zarr")
     arguments = ["export", str(tmp_path / "model.zarr"), "--out", str(out)]
     assert run(arguments) == 0
-    held = metadata(onnxruntime.InferenceSession(out))["data_rows"]
-    assert f"holds {held} rows of the target data" in capsys.readouterr().err
-    assert held > 0
-    assert (run(arguments), run([*arguments, "--overwrite"]), run([*arguments[:-1], "model.txt"])) == (
-        2,
-        0,
-        2,
-    )
+    assert [run(words) for words in (arguments, [*arguments, "--overwrite"])] == [2, 0]
+    assert run([*arguments[:-1], "model.txt"]) == 2
 
     np.save(tmp_path / "rows.npy", TASK["target"].astype(np.float32))
     service = (
