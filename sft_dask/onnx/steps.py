@@ -10,7 +10,7 @@ import numpy as np
 from sft_dask.errors import InputError
 from sft_dask.onnx.graph import INPUT, Graph
 from sft_dask.preprocessing.preparation import Preparation
-from sft_dask.preprocessing.spectra import FLAT, Savgol, Snv
+from sft_dask.preprocessing.spectra import FLAT, Absorbance, Detrend, Msc, Savgol, Snv
 from sft_dask.preprocessing.steps import Impute, Log1p, Normalize, Sqrt, Step, Tfidf
 from sft_dask.preprocessing.svd import Svd
 
@@ -64,16 +64,36 @@ def _svd(graph: Graph, step: Svd, rows: str, width: int) -> str:
 
 
 def _normalize(graph: Graph, step: Step, rows: str, width: int) -> str:
-    lengths = graph.apply("Sqrt", graph.squared_lengths(rows))
-    return graph.apply("Div", rows, graph.apply("Where", graph.apply("Equal", lengths, ZERO), ONE, lengths))
+    return _divided(graph, rows, graph.apply("Sqrt", graph.squared_lengths(rows)), ZERO)
+
+
+def _divided(graph: Graph, rows: str, divisors: str, least: str | np.ndarray) -> str:
+    """Divide each row by its divisor. A row becomes 0 unless that is larger in size than `least`."""
+    is_large = graph.apply("Greater", graph.apply("Abs", divisors), least)
+    return graph.apply("Div", rows, graph.apply("Where", is_large, divisors, np.array(np.inf)))
+
+
+def _absorbance(graph: Graph, step: Absorbance, rows: str, width: int) -> str:
+    graph.refuse(graph.apply("LessOrEqual", rows, ZERO))
+    return graph.apply("Div", graph.apply("Log", rows), np.array(-np.log(10)))
+
+
+def _msc(graph: Graph, step: Msc, rows: str, width: int) -> str:
+    centred = graph.apply("Sub", rows, graph.apply("ReduceMean", rows, axes=[1]))
+    gains = graph.apply("MatMul", centred, step.regressor[:, None])
+    return graph.apply("Add", _divided(graph, centred, gains, np.array(FLAT)), np.array(step.mean.mean()))
+
+
+def _detrend(graph: Graph, step: Detrend, rows: str, width: int) -> str:
+    basis = step.basis(width)
+    return graph.apply("Sub", rows, graph.apply("MatMul", graph.apply("MatMul", rows, basis), basis.T))
 
 
 def _snv(graph: Graph, step: Snv, rows: str, width: int) -> str:
     means = graph.apply("ReduceMean", rows, axes=[1])
     centred = graph.apply("Sub", rows, means)
     spreads = graph.apply("Sqrt", graph.apply("ReduceMean", graph.apply("Mul", centred, centred), axes=[1]))
-    varies = graph.apply("Greater", spreads, graph.apply("Mul", graph.apply("Abs", means), np.array(FLAT)))
-    return graph.apply("Div", centred, graph.apply("Where", varies, spreads, np.array(np.inf)))
+    return _divided(graph, centred, spreads, graph.apply("Mul", graph.apply("Abs", means), np.array(FLAT)))
 
 
 def _savgol(graph: Graph, step: Savgol, rows: str, width: int) -> str:
@@ -100,6 +120,9 @@ EXPORTERS: dict[type[Step], Callable[[Graph, Any, str, int], str]] = {
     Normalize: _normalize,
     Tfidf: _tfidf,
     Svd: _svd,
+    Absorbance: _absorbance,
+    Msc: _msc,
+    Detrend: _detrend,
     Snv: _snv,
     Savgol: _savgol,
 }

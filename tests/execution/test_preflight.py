@@ -89,6 +89,7 @@ def test_a_path_that_is_another_place_for_the_worker(address, tmp_path, monkeypa
 
 def test_a_workers_log_holds_no_secret_of_a_failed_task(programs, address):
     with Client(address) as client:
+        client.wait_for_workers(1)
         check_workers(client)
         failed = client.submit(float, "https://ann:hunter2@127.0.0.1/rows.npy?sig=abc123", workers=["sound"])
         assert isinstance(failed.exception(), ValueError)

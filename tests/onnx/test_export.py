@@ -28,6 +28,8 @@ from sft_dask import (
     load,
 )
 from sft_dask.cli.main import run
+from sft_dask.onnx.steps import EXPORTERS
+from sft_dask.preprocessing.spec import STEPS
 
 TASK = synthetic(n=300)
 EXPLICIT = {"gamma": 0.1, "scaling": "standard", "tol": 1e-2}
@@ -149,17 +151,33 @@ def test_a_map_of_rows_with_a_large_offset(exported, scaling, width):
 
 
 @pytest.mark.parametrize(
-    "steps", ["impute,log1p", "sqrt,normalize", "tfidf,svd:5", "snv", "savgol:5:2:1,snv", "savgol:11:3"]
+    "steps",
+    [
+        "impute,log1p",
+        "sqrt,normalize",
+        "tfidf,svd:5",
+        "snv",
+        "savgol:5:2:1,snv",
+        "savgol:11:3",
+        "msc",
+        "detrend:2",
+        "absorbance",
+    ],
 )
 def test_each_step_of_a_preparation(exported, steps):
-    task = changed(TASK, "source", lambda rows: np.abs(rows) * (np.arange(12) != 3))
+    least = 0.01 * (steps == "absorbance")
+    task = changed(TASK, "source", lambda rows: np.abs(rows) * (np.arange(12) != 3) + least)
     model = fit_map(SparseFeatureTransformer(source_prepare=steps, **EXPLICIT), task)
     rows = task["source"].copy()
-    rows[0], rows[1] = 0, 1e-14 * rows[1]
+    rows[0], rows[1] = least, 1e-14 * rows[1]
     if "impute" in steps:
         rows[2::7, 5] = np.nan
     assert_same_values(session := exported(model), model.transform, rows)
     assert_same_refusals(session, model.transform, task["source"])
+
+
+def test_every_built_in_step_has_an_exporter():
+    assert set(EXPORTERS) == set(STEPS.values())
 
 
 @pytest.mark.parametrize("columns", [0, [0], [0, 1]])
