@@ -1,5 +1,6 @@
 """The driver of the fast ADMM: the iteration, its safeguard, and the forms that the problem passes through.
 
+It minimises the F of `Problem` by the steps of `fast_steps`, which names the method.
 A solve may begin on a softened or a sketched problem, goes on in float32, and ends in float64.
 """
 

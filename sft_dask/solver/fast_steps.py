@@ -3,7 +3,16 @@
 The smooth part is replaced by a quadratic model about an extrapolated point Y, with the
 curvature H = 4w M M' + tau Cs + alpha Ps' Ps + ridge. What 4w M M' leaves out of the quartic is
 bounded by a multiple of Cs, so the damping tau has that shape. A few ADMM steps on the model cost
-one product each and need no exchange between blocks.
+one product each and need no exchange between blocks. This is an inexact proximal Newton method with
+momentum, whose subproblem is solved by over-relaxed ADMM. Each array is (d_s, columns of the block).
+
+References
+----------
+J. D. Lee, Y. Sun and M. A. Saunders, "Proximal Newton-Type Methods for Minimizing Composite Functions",
+SIAM Journal on Optimization 24(3), 2014.
+
+S. Boyd, N. Parikh, E. Chu, B. Peleato and J. Eckstein, "Distributed Optimization and Statistical Learning
+via the Alternating Direction Method of Multipliers", Foundations and Trends in Machine Learning 3(1), 2011.
 """
 
 from __future__ import annotations

@@ -1,4 +1,13 @@
-"""The driver of Algorithm 1, as published."""
+"""The driver of Algorithm 1, as published: the alternating direction method of multipliers (ADMM).
+
+It writes the covariance term of `Problem` as w/2 |A' Cs B - Ct|^2 under the constraint A = B, both
+(d_s, d_t), which makes F quadratic in each. The pairs' term and the penalty fall on B.
+
+References
+----------
+C. Shen and Y. Guo, "Unsupervised Heterogeneous Domain Adaptation with Sparse Feature Transformation",
+Asian Conference on Machine Learning, PMLR 95, 2018.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +17,7 @@ from sft_dask.numerics.linalg import inner, ridge_map
 from sft_dask.solver import paper_steps as steps
 from sft_dask.solver.columns import Columns, Share, evaluate
 from sft_dask.solver.driver import Driver
-from sft_dask.solver.paper_steps import Iterate
+from sft_dask.solver.paper_steps import Split
 from sft_dask.solver.state import SEGMENT, Iteration, State, Status
 
 DEFAULT_RHO = 10.0
@@ -24,13 +33,13 @@ class PaperAdmm(Driver):
     def begin(self, start: np.ndarray | None) -> State:
         if start is None:
             start = ridge_map(self.problem.pair_gram, self.problem.pair_cross, self.rho)  # Eq. 17
-        return State(Iterate(start, start, np.zeros_like(start))._asdict(), {})
+        return State(Split(start, start, np.zeros_like(start))._asdict(), {})
 
     def advance(self, state: State) -> State:
         blocks, rho, history = self.blocks, self.rho, list(state.history)
         blocks.place()
         blocks.load("float64")
-        iterates = blocks.scatter(Iterate(**state.arrays))
+        iterates = blocks.scatter(Split(**state.arrays))
         status: Status = "running" if len(history) < self.settings.max_iter else "max_iter"
         while status == "running":
             shares = blocks.shares(iterates)
@@ -56,6 +65,6 @@ class PaperAdmm(Driver):
         return state.arrays["B"], state.history[-1].objective, state.history[-1].residual
 
 
-def _read(columns: Columns, at: Iterate, *shares: Share) -> tuple[float, float, float]:
+def _read(columns: Columns, at: Split, *shares: Share) -> tuple[float, float, float]:
     point, gap = evaluate(columns, at.B, *shares), at.A - at.B
     return point.objective, point.residual_squares, inner(gap, gap)

@@ -1,4 +1,10 @@
-"""The three steps of Algorithm 1 on a block of columns."""
+"""The three steps of Algorithm 1 on a block of columns.
+
+References
+----------
+A. Beck and M. Teboulle, "A Fast Iterative Shrinkage-Thresholding Algorithm for Linear Inverse Problems",
+SIAM Journal on Imaging Sciences 2(1), 2009. This is FISTA, which solves the B-step.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +21,9 @@ from sft_dask.solver.penalties import clip
 FISTA_STEPS = 50
 
 
-class Iterate(NamedTuple):
+class Split(NamedTuple):
+    """The map, its sparse copy and the multiplier of A = B, each (d_s, columns of the block)."""
+
     A: Array
     B: Array
     dual: Array
@@ -36,7 +44,7 @@ def b_quadratic(columns: Columns, rho: float, *shares: Share) -> Quadratic:
     return Quadratic(descent, top + rho + columns.ridge)
 
 
-def b_step(columns: Columns, at: Iterate, quadratic: Quadratic, rho: float, *shares: Share) -> Array:
+def b_step(columns: Columns, at: Split, quadratic: Quadratic, rho: float, *shares: Share) -> Array:
     """Eq. 10, by FISTA from the last B."""
     xp, offset = namespace(at.B), _aim(columns, shares) + columns.cross + at.dual + rho * at.A
     steps = beside(np.full(offset.shape[0], 1 / quadratic.eta), offset)
@@ -63,10 +71,10 @@ def a_inverse(columns: Columns, rho: float, *shares: Share) -> Inverse:
     return Inverse.of(whole(columns, Curvature(shift, 1.0, pairs=False), shares), shift)
 
 
-def a_step(columns: Columns, at: Iterate, B: Array, inverse: Inverse, rho: float, *shares: Share) -> Iterate:
+def a_step(columns: Columns, at: Split, B: Array, inverse: Inverse, rho: float, *shares: Share) -> Split:
     """Eq. 15, then the dual update of Eq. 16."""
     A = inverse.times(_aim(columns, shares) - at.dual + rho * B)
-    return Iterate(A, B, at.dual + rho * (A - B))
+    return Split(A, B, at.dual + rho * (A - B))
 
 
 def _aim(columns: Columns, shares: tuple[Share, ...]) -> Array | float:

@@ -1,4 +1,10 @@
-"""The sparsity penalties R(A). Each separates by columns, so it applies to any block of them."""
+"""The sparsity penalties R(A). Each separates by columns, so it applies to any block of them.
+
+References
+----------
+Y. Zhou, R. Jin and S. C. H. Hoi, "Exclusive Lasso for Multi-task Feature Selection", International
+Conference on Artificial Intelligence and Statistics, 2010.
+"""
 
 from __future__ import annotations
 
@@ -38,14 +44,6 @@ class Penalty(ABC):
     def converted(self, convert: Callable[[Array], Array]) -> Penalty:
         return self
 
-    def prox(self, point: Array, steps: Array | float) -> Array:
-        """Minimise sum((Z - point)^2 / (2 steps)) + gamma R(Z). `steps` is one number or one a row."""
-        steps = beside(np.ones(point.shape[0]), point) * steps
-        pull = point / steps[:, None]
-        pull -= clip(pull, self.level(pull, steps, 0.0, None))
-        pull *= steps[:, None]
-        return pull
-
     def nearest_subgradient(self, A: Array, gradient: Array, work: Array | None = None) -> Array:
         """Return the subgradient of gamma R at A that comes nearest to cancelling `gradient`."""
         xp, slope = namespace(A), self.slope(A, work)
@@ -57,7 +55,7 @@ class Penalty(ABC):
 
 
 class L1(Penalty):
-    """The sum of magnitudes (Eq. 6)."""
+    """The sum of magnitudes: the lasso (Eq. 6)."""
 
     def value(self, A: Array, work: Array | None = None) -> float:
         return self.gamma * total(_column_sums(A, work))

@@ -1,4 +1,10 @@
-"""The objective, as data that no longer depends on row counts."""
+"""The objective, as data that no longer depends on row counts.
+
+References
+----------
+C. Shen and Y. Guo, "Unsupervised Heterogeneous Domain Adaptation with Sparse Feature Transformation",
+Asian Conference on Machine Learning, PMLR 95, 2018.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +22,8 @@ class Problem:
 
     F(A) = w/2 |A' Cs A - Ct|^2 + alpha/2 |Ps A - Pt|^2 + ridge/2 |A|^2 + gamma R(A)
 
+    The map A is (d_s, d_t), and the paired rows Ps and Pt are (n_pairs, d_s) and (n_pairs, d_t).
+    Norms are Frobenius norms.
     The row counts are optional. They bound ranks, and so let the solver use thin factors.
     With `entry_weights` W, the l1 penalty is R(A) = sum W_ij |A_ij|.
     """

@@ -1,4 +1,10 @@
-"""Thin stand-ins for both covariances, for data whose variance lies in few directions."""
+"""Nystrom approximations of both covariances, for data whose variance lies in few directions.
+
+References
+----------
+J. A. Tropp, A. Yurtsever, M. Udell and V. Cevher, "Fixed-Rank Approximation of a Positive-Semidefinite
+Matrix from Streaming Data", Advances in Neural Information Processing Systems 30, 2017.
+"""
 
 from __future__ import annotations
 
@@ -18,8 +24,8 @@ MAX_ERROR = 5e-3
 class Sketch:
     """Cs is about `source @ source.T`, and Ct about `target @ target.T`."""
 
-    source: np.ndarray
-    target: np.ndarray
+    source: np.ndarray  # (d_s, rank)
+    target: np.ndarray  # (d_t, rank)
     error: float  # what that does to the gradient, in the units of the residual: a few times too high
 
 

@@ -36,7 +36,10 @@ def solve(
     on_segment: Callable[[State], None] | None = None,
     on_iteration: Callable[[int, Iteration], None] = lambda iteration, record: None,
 ) -> Solution:
-    """Minimise F from `start`, or from the ridge map, or go on from a state that `on_segment` saw."""
+    """Minimise F from `start`, or from the ridge map, or go on from a state that `on_segment` saw.
+
+    `Problem` defines F. `start` and the solution's map are (d_s, d_t).
+    """
     if start is None and not (problem.alpha and problem.pair_cross.any()):
         # The ridge start would read the pairs that alpha = 0 drops, and zero is a stationary point.
         start = problem.random_map(settings.seed)

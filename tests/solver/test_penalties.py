@@ -6,13 +6,20 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 from sft_dask.numerics.linalg import Gram, Inverse, thin_factor
-from sft_dask.solver.penalties import make_penalty
+from sft_dask.solver.penalties import clip, make_penalty
+
+
+def proximal_step(penalty, point, steps):
+    """Minimise sum((Z - point)^2 / (2 steps)) + gamma R(Z), with the level and the clip that solvers use."""
+    steps = np.ones(len(point)) * steps
+    pull = point / steps[:, None]
+    return (pull - clip(pull, penalty.level(pull, steps, 0.0, None))) * steps[:, None]
 
 
 def test_l12_step_reaches_the_minimum_that_the_printed_formula_misses():
     column = np.array([[3.0], [2.0], [0.5]])
     penalty = make_penalty("l12", 0.5)
-    result = penalty.prox(column, 1.0)
+    result = proximal_step(penalty, column, 1.0)
     assert ((result - column) ** 2).sum() / 2 + penalty.value(result) == pytest.approx(3.25)
     assert result[2, 0] == 0
 
@@ -21,7 +28,7 @@ def test_l12_step_reaches_the_minimum_that_the_printed_formula_misses():
 def test_prox_equals_the_sorted_formula(seed, name, gamma, height):
     point = np.random.default_rng(seed).standard_normal((height, 7)).round(1)  # with ties and zeros
     np.testing.assert_allclose(
-        make_penalty(name, gamma).prox(point, 0.5), prox(point, gamma / 2, name), atol=1e-12
+        proximal_step(make_penalty(name, gamma), point, 0.5), prox(point, gamma / 2, name), atol=1e-12
     )
 
 
@@ -34,7 +41,7 @@ def test_prox_with_a_step_for_each_row_equals_a_numerical_minimiser(name):
         return ((sizes - np.abs(point)) ** 2 / steps).sum() / 2 + penalty.value(sizes[:, None])
 
     best = minimize(cost, np.abs(point), bounds=[(0, None)] * 8, tol=1e-14).x * np.sign(point)
-    np.testing.assert_allclose(penalty.prox(point[:, None], steps).ravel(), best, atol=1e-5)
+    np.testing.assert_allclose(proximal_step(penalty, point[:, None], steps).ravel(), best, atol=1e-5)
 
 
 @given(st.integers(0, 10**6), st.floats(0, 50))
