@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from sft_dask.cli import options
 from sft_dask.cli.apply import Model
-from sft_dask.cli.console import tell
 from sft_dask.cli.options import Settings, command, flag
 from sft_dask.markup import printable
 
@@ -17,7 +16,5 @@ def export(settings: Settings, model: Model) -> None:
     from sft_dask.models.persistence import load_model
     from sft_dask.onnx.models import export_model
 
-    url, disclosure = export_model(load_model(model), settings["out"], bool(settings.get("overwrite")))
-    if disclosure:
-        tell("warning", disclosure)
+    url = export_model(load_model(model), settings["out"], bool(settings.get("overwrite")))
     print(printable(f"Wrote {url}"))
