@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from html import escape
 
+from sft_dask.errors import redacted
+
 CELL = 'style="text-align: left; vertical-align: top"'
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, which in a label or a file name could drive the terminal."""
+    """Hide the secrets of URLs, and spell out control characters, which could drive the terminal."""
+    text = redacted(text)
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 

@@ -16,14 +16,9 @@ from sft_dask.markup import printable
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A stored model.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A path or URL.")]
-OUTPUT = {
-    "out": flag(str, "OUT", "A .zarr, .npy, .csv, .tsv, .parquet or .h5ad path."),
-    "escape_formulas": switch(
-        "--escape-formulas", "In CSV, put ' before text that a spreadsheet would evaluate."
-    ),
-}
+OUTPUT = {"out": flag(str, "OUT", "A .zarr, .npy, .csv, .tsv, .parquet or .h5ad path.")}
 MAPPED = "mapped rows"
-FLAGS = (OUTPUT, options.OVERWRITE, options.WHERE, options.READING)
+FLAGS = (OUTPUT, options.FORMULAS, options.OVERWRITE, options.WHERE, options.READING)
 MAPPING = {
     "inverse": switch("--inverse", "Map target rows into the source's space."),
     "float32": switch("--float32", "Write float32, not float64."),
@@ -95,20 +90,13 @@ def _write(
 ) -> None:
     from sft_dask.execution.clusters.starting import running_on
     from sft_dask.execution.writing import write_in_parallel, writes_in_parallel
-    from sft_dask.io.stores.destinations import check_output, output_format
-    from sft_dask.io.writers.h5ad import write_h5ad
-    from sft_dask.io.writers.outputs import write_blocks
+    from sft_dask.io.writers.outputs import check_output, write_blocks
 
     began, overwrite = time.monotonic(), bool(settings.get("overwrite"))
     url = check_output(settings["out"], overwrite)
     with running_on(settings):
-        if output_format(url) == ".h5ad":
-            source, is_mapped = as_input(data, settings), what == MAPPED
-            write_h5ad(url, source, row_map.blocks(rows), names, is_mapped=is_mapped, overwrite=overwrite)
-        elif writes_in_parallel(rows, url, row_map.shape):
-            write_in_parallel(
-                url, rows, row_map.function, row_map.shape, row_map.dtype, names, row_map.stage, overwrite
-            )
+        if writes_in_parallel(rows, url, row_map.shape):
+            write_in_parallel(url, rows, row_map, names)
         else:
             write_blocks(
                 url,
@@ -119,6 +107,8 @@ def _write(
                 id_name=settings.get("id_column", "id"),
                 dtype=row_map.dtype,
                 overwrite=overwrite,
-                escape_formulas=bool(settings.get("escape_formulas")),
+                escape_formulas=settings.get("escape_formulas", True),
+                source=as_input(data, settings),
+                is_mapped=what == MAPPED,
             )
     print(printable(f"Wrote {rows.n_rows:,} {what} to {url} in {time.monotonic() - began:.1f} s"))

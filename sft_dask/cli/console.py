@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import logging
 import sys
+from traceback import format_exception
 from typing import Any
 
+from sft_dask.errors import redacted
 from sft_dask.markup import printable
 
 NETWORK_LOGGERS = (
@@ -20,6 +22,21 @@ NETWORK_LOGGERS = (
 
 def tell(kind: str, message: Any) -> None:
     print(f"{kind}: {printable(str(message))}", file=sys.stderr, flush=True)
+
+
+def hide_secrets() -> None:
+    """Libraries quote URLs in their logs and errors, which --debug shows as tracebacks."""
+    make_record = logging.getLogRecordFactory()
+
+    def redacted_record(*arguments: Any, **more: Any) -> logging.LogRecord:
+        record = make_record(*arguments, **more)
+        record.msg, record.args = redacted(record.getMessage()), ()
+        if record.exc_info:
+            record.exc_text = redacted("".join(format_exception(*record.exc_info)).rstrip())
+        return record
+
+    logging.setLogRecordFactory(redacted_record)
+    sys.excepthook = lambda *error: sys.stderr.write(redacted("".join(format_exception(*error))))
 
 
 def hide_connection_tracebacks() -> None:

@@ -9,6 +9,7 @@ import typer
 from sft_dask.cli import reading
 from sft_dask.cli.guarding import guarded
 from sft_dask.errors import InputError
+from sft_dask.markup import printable
 
 
 def convert(
@@ -58,4 +59,4 @@ def convert(
     what = "labels"
     if isinstance(opened, Rows):
         what = f"rows of {opened.n_columns:,} features" + (", with labels" if opened.labels else "")
-    typer.echo(f"Wrote {opened.n_rows:,} {what}{', with ids' if opened.ids else ''} to {url}")
+    typer.echo(printable(f"Wrote {opened.n_rows:,} {what}{', with ids' if opened.ids else ''} to {url}"))

@@ -17,7 +17,7 @@ from sft_dask.execution.plan import Plan
 from sft_dask.inputs.opening import Inputs, LabelledRows, Side, as_moments, open_inputs
 from sft_dask.inputs.subsets import sample_rows
 from sft_dask.io.archives import archive
-from sft_dask.io.archives.checkpoint import ForeignCheckpoint
+from sft_dask.io.archives.checkpoint import ForeignCheckpoint, drop_rows
 from sft_dask.io.inputs import open_rows
 from sft_dask.io.options import Input
 from sft_dask.io.rows import Rows
@@ -69,8 +69,7 @@ class FitRun:
                 archive.remove(self.checkpoint)
         fitted = pipeline.fit(self.inputs, self.wanted)
         save_model(fitted, self.out, self.overwrite)
-        if automatic:
-            archive.remove(self.checkpoint)
+        (archive.remove if automatic else drop_rows)(self.checkpoint)
         return fitted
 
 

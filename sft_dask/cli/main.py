@@ -11,7 +11,7 @@ import typer
 
 from sft_dask import __version__
 from sft_dask.cli import apply, convert, demo, export, fit, jobs, pick, reproduce, score, stored, sweep
-from sft_dask.cli.console import hide_connection_tracebacks, tell
+from sft_dask.cli.console import hide_connection_tracebacks, hide_secrets, tell
 from sft_dask.errors import ClusterError, InputError, PathError
 
 DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
@@ -77,6 +77,7 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     # Schedulers end a job with SIGTERM, which must release its workers as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    hide_secrets()
     if "--debug" not in sys.argv:
         hide_connection_tracebacks()
     sys.exit(run(sys.argv[1:]))

@@ -98,6 +98,12 @@ WHERE = {
 }
 READING = {name: Flag(getattr(reading, name.title().replace("_", ""))) for name in reading.READING_FLAGS}
 OVERWRITE = {"overwrite": switch("--overwrite", "Replace a finished output.")}
+FORMULAS = {
+    "escape_formulas": switch(
+        "--escape-formulas/--no-escape-formulas",
+        "In CSV and TSV, put ' before text that a spreadsheet would evaluate. Default: on.",
+    )
+}
 COMMON = {
     "config": flag(str, "FILE.toml", "Settings under the flags' names. Flags win."),
     "quiet": switch("--quiet", "Show no progress."),

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from sft_dask.cli import options
-from sft_dask.cli.options import Settings, command, flag, switch
+from sft_dask.cli.options import Settings, command, flag
 from sft_dask.cli.reading import as_input
 from sft_dask.errors import InputError
 from sft_dask.markup import printable
@@ -22,13 +22,10 @@ PICKING = {
     ),
     "out": flag(str, "OUT", "A .csv, .tsv, .parquet, .zarr or .npy path."),
     "random_state": flag(int, "N", "The seed of the sample and the clusters. Default: 0."),
-    "escape_formulas": switch(
-        "--escape-formulas", "In CSV, put ' before text that a spreadsheet would evaluate."
-    ),
 }
 
 
-@command(PICKING, options.OVERWRITE, options.WHERE, options.READING)
+@command(PICKING, options.FORMULAS, options.OVERWRITE, options.WHERE, options.READING)
 def pick(
     settings: Settings, data: Annotated[str, typer.Argument(metavar="DATA", help="Rows of either space.")]
 ) -> None:
@@ -40,19 +37,26 @@ def pick(
     from sft_dask.execution.clusters.starting import running_on
     from sft_dask.io.ids import with_text_ids
     from sft_dask.io.inputs import open_column, open_rows
-    from sft_dask.io.stores.destinations import check_output
-    from sft_dask.io.writers.outputs import write_blocks
+    from sft_dask.io.writers.outputs import check_output, write_blocks
+    from sft_dask.io.writers.results import unused_name
+    from sft_dask.io.writers.text import unescaped
     from sft_dask.pipeline.picking import checked_positions, ids_at, pick_rows, positions_of
 
     named = tuple(name for name in ("id_column", "label_column", "ignore_columns") if name in settings)
     rows = with_text_ids(open_rows(as_input(data, settings, require=named), "DATA"))
-    id_name, overwrite = settings.get("id_column", "id"), bool(settings.get("overwrite"))
+    id_name, overwrite = (
+        unused_name(settings.get("id_column", "id"), [POSITIONS]),
+        bool(settings.get("overwrite")),
+    )
     listed, are_ids = _already(settings, id_name if rows.ids else None)
     url = check_output(settings["out"], overwrite)
     with running_on(settings):
         already = np.empty(0, np.int64) if listed is None else listed.read(0, listed.n_rows)
         if are_ids and already.size:
-            already = positions_of(already, rows, "--already")
+            try:
+                already = positions_of(already, rows, "--already")
+            except InputError:  # an earlier output may have escaped them
+                already = positions_of(unescaped(already.astype(str)).astype(str), rows, "--already")
         already = checked_positions(already, rows, "--already")
         picked = pick_rows(rows, settings["count"], already, settings.get("random_state", 0))
         ids = rows.ids and open_column(ids_at(rows.ids, picked), rows.ids.name)
@@ -64,7 +68,7 @@ def pick(
         ids=ids,
         id_name=id_name,
         overwrite=overwrite,
-        escape_formulas=bool(settings.get("escape_formulas")),
+        escape_formulas=settings.get("escape_formulas", True),
     )
     print(printable(f"Wrote {len(picked):,} rows to measure, of {rows.n_rows:,}, to {url}"))
 

@@ -47,5 +47,5 @@ def score(settings: Settings, model: Model, data: Data) -> None:
         print(json.dumps(scores.facts(), indent=2) if settings.get("json") else aligned(scores.table(), 1))
         return
     with running_on(settings):
-        counts = confusion(fitted.label_map().function, rows, open_column(given, name))
+        counts = confusion(fitted.label_map().bounded, rows, open_column(given, name))
     print(json.dumps(confusion_facts(counts), indent=2) if settings.get("json") else confusion_text(counts))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from pathlib import PurePath
 from typing import Annotated
 
 import typer
@@ -11,7 +12,7 @@ from sft_dask.cli import options
 from sft_dask.cli.apply import Model
 from sft_dask.cli.options import Settings, command, flag, switch
 from sft_dask.cli.reading import as_input
-from sft_dask.errors import InputError, PathError
+from sft_dask.errors import InputError, redacted
 from sft_dask.markup import aligned, printable
 
 
@@ -71,23 +72,20 @@ def report(
     options.require(settings, "out")
 
     from sft_dask.io.archives.archive import holds
-    from sft_dask.io.stores.destinations import whole_file
-    from sft_dask.io.stores.locations import absolute_url, filesystem
+    from sft_dask.io.stores.destinations import check_place, write_file
+    from sft_dask.io.stores.locations import absolute_url
     from sft_dask.models.persistence import load_model
     from sft_dask.reporting.page import render, render_sweep
     from sft_dask.sweeps.folder import KIND
-    from sft_dask.sweeps.results import read_standing
+    from sft_dask.sweeps.results import read_results
 
     url = absolute_url(settings["out"])
     if not url.lower().endswith((".html", ".htm")):
         raise InputError(f"--out: the name {url} must end in .html")
-    fs, path = filesystem(url)
-    if fs.exists(path) and not settings.get("overwrite"):
-        raise PathError(f"--out: {url} exists. Pass --overwrite to replace it")
-    title = model.rstrip("/").rpartition("/")[2]
+    check_place(url, bool(settings.get("overwrite")))
+    title = PurePath(redacted(model)).name
     page = (
-        render_sweep(read_standing(model), title) if holds(model, KIND) else render(load_model(model), title)
+        render_sweep(read_results(model), title) if holds(model, KIND) else render(load_model(model), title)
     )
-    with whole_file(url) as file:
-        file.write(page.encode())
+    write_file(url, page.encode())
     print(printable(f"Wrote {url}"))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sft_dask.execution.passes import lazy_parts, stream
+from sft_dask.execution.passes import BLOCK_BYTES, lazy_parts, stream
 from sft_dask.io.memory import ArrayReader, DaskReader
 from sft_dask.io.readers.zarr_arrays import ZarrReader
 from sft_dask.io.rows import Rows
@@ -37,6 +37,11 @@ class RowMap:
         """Return the same map, with its result rounded to float32."""
         function = partial(_in_float32, self.function)
         return replace(self, function=function, dtype=np.dtype(np.float32), work_bytes=self.row_bytes)
+
+    def bounded(self, block: Block) -> np.ndarray:
+        """Apply the function to a block of any length, in slices whose work fits `BLOCK_BYTES`."""
+        step = max(1, BLOCK_BYTES // self.row_bytes)
+        return np.concatenate([self.function(block[at : at + step]) for at in range(0, block.shape[0], step)])
 
     def blocks(self, rows: Rows) -> Any:
         return stream(rows, self.function, self.stage, self.row_bytes)

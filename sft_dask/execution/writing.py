@@ -10,11 +10,11 @@ import numpy as np
 from sft_dask.execution.context import current_client
 from sft_dask.execution.passes import BLOCK_BYTES, fold, read_rows
 from sft_dask.execution.preflight import check_workers
+from sft_dask.execution.row_map import RowMap
 from sft_dask.io.rows import Rows
-from sft_dask.io.stores.destinations import output_format
-from sft_dask.io.stores.guard import guarding
 from sft_dask.io.stores.locations import is_shared
-from sft_dask.io.writers.zarr_arrays import ZarrWriter, dropped_if_mixed
+from sft_dask.io.writers.outputs import output_format
+from sft_dask.io.writers.zarr_arrays import ZarrWriter, shared_array
 from sft_dask.numerics.row_blocks import Block
 
 MIN_CHUNK_BYTES = 2**16
@@ -28,12 +28,12 @@ class _Writing:
         self.pending: list[np.ndarray] = []
 
     def add(self, start: int, block: Block) -> None:
-        chunk, stop = self.writer.chunk_rows, start + block.shape[0]
+        chunk, stop = self.writer.array.chunks[0], start + block.shape[0]
         first = start
         while first < stop:
             last = min(stop, first - first % chunk + chunk)
             self.pending.append(self.function(block[first - start : last - start]))
-            if last % chunk == 0 or last == self.writer.shape[0]:
+            if last % chunk == 0 or last == self.writer.array.shape[0]:
                 values, self.pending = np.concatenate(self.pending), []
                 self.writer.write(last - len(values), values)
             first = last
@@ -49,24 +49,12 @@ def writes_in_parallel(rows: Rows, url: str, shape: tuple[int, ...]) -> bool:
     return output_format(url) == ".zarr" and _chunk_rows(rows, shape) * 8 * shape[0] >= MIN_CHUNK_BYTES
 
 
-def write_in_parallel(
-    url: str,
-    rows: Rows,
-    function: Callable[[Block], np.ndarray],
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    names: Sequence[str] | None,
-    stage: str,
-    overwrite: bool,
-) -> None:
-    with guarding(url):
-        check_workers(current_client(), [rows], [url])
-        writer = ZarrWriter.create(
-            url, (rows.n_rows, *shape), dtype, _chunk_rows(rows, shape), names, overwrite
-        )
-        with dropped_if_mixed(writer.draft):
-            fold([rows], partial(_Writing, writer, function), stage)
-            writer.finish()
+def write_in_parallel(url: str, rows: Rows, row_map: RowMap, names: Sequence[str] | None) -> None:
+    """The caller has checked `url`, and guards it."""
+    check_workers(current_client(), [rows], [url])
+    shape, chunk_rows = (rows.n_rows, *row_map.shape), _chunk_rows(rows, row_map.shape)
+    with shared_array(url, shape, row_map.dtype, chunk_rows, names) as writer:
+        fold([rows], partial(_Writing, writer, row_map.bounded), row_map.stage)
 
 
 def _chunk_rows(rows: Rows, shape: tuple[int, ...]) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from sft_dask.io.writers.outputs import write_csv
+from sft_dask.io.writers.text import write_csv
 
 FORMATS = {
     "score": "{:.4f}",

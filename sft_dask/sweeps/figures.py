@@ -16,7 +16,7 @@ from sft_dask.reporting.model_plots import model_figures
 from sft_dask.reporting.sweep_plots import score_figures
 from sft_dask.sweeps.folder import KIND
 from sft_dask.sweeps.outcome import SweepResult
-from sft_dask.sweeps.results import read_standing
+from sft_dask.sweeps.results import read_results
 
 
 def figures(subject: Any) -> dict[str, Figure]:
@@ -33,7 +33,7 @@ def figures(subject: Any) -> dict[str, Figure]:
     if isinstance(subject, str | os.PathLike):
         if not archive.holds(subject, KIND):
             return model_figures(load_model(subject))
-        results = read_standing(subject)
+        results = read_results(subject)
     elif isinstance(subject, SweepResult) and subject.results:
         results = subject.results
     else:

@@ -14,8 +14,11 @@ from typing import Any
 from sft_dask.errors import PathError, StorageError
 from sft_dask.io.archives import archive
 from sft_dask.io.archives.stages import Stages
+from sft_dask.io.migrations.sweeps import migrated_manifest
+from sft_dask.io.schema import FORMAT_VERSION
 from sft_dask.io.stores.destinations import remove_tree, writing
 from sft_dask.io.stores.locations import absolute_url, filesystem
+from sft_dask.io.stores.permissions import make_private
 
 KIND, ENTRY = "sweep", "sweep entry"
 TRIALS = "trials"
@@ -23,6 +26,16 @@ TRIALS = "trials"
 
 def key_of(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def read_manifest(url: archive.Path) -> dict[str, Any]:
+    return migrated_manifest(archive.load(url, KIND))
+
+
+def first_format(url: archive.Path) -> int:
+    """Return the format version in which a folder was begun, which decides the keys of its entries."""
+    manifest = read_manifest(url) if archive.holds(url, KIND) else {}
+    return manifest.get("first_format", FORMAT_VERSION)
 
 
 class Folder:
@@ -46,8 +59,9 @@ class Folder:
             "identity": dict(identity),
             "trials": dict(trials),
             "listing": listing,
+            "first_format": first_format(self.url),
         }
-        self.earlier = archive.load(self.url, KIND) if archive.holds(self.url, KIND) else None
+        self.earlier = read_manifest(self.url) if archive.holds(self.url, KIND) else None
         self.conflict = self._conflict()
         if self.conflict and not overwrite:
             raise PathError(
@@ -57,6 +71,8 @@ class Folder:
 
     def begin(self) -> None:
         """Claim the place. Of a sweep that this one replaces, only the trials they share are kept."""
+        with writing(self.url):
+            make_private(self.url)
         if self.earlier and self.conflict:
             self.delete(self.earlier["outputs"])
             self.keep_only(TRIALS, self.manifest["trials"])
@@ -82,7 +98,7 @@ class Folder:
         fs, path = filesystem(self.url)
         with writing(self.url):
             for name in names:
-                if {"", ".", ".."} & set(name.split("/")) or set(name) & set("*?[\\"):
+                if {"", ".", ".."} & set(name.split("/")) or set(name) & set("*?[\\:"):
                     raise StorageError(f"the sweep at {self.url} is damaged: it lists the entry {name!r}")
                 remove_tree(fs, f"{path}/{name}")
 

@@ -17,6 +17,7 @@ from sft_dask.sweeps.grid import SEED, describe, parameters_of
 from sft_dask.sweeps.results import SearchResults, results_of
 from sft_dask.sweeps.runner import OK
 from sft_dask.sweeps.search import Search
+from sft_dask.sweeps.shared_passes import PASSES
 from sft_dask.sweeps.tasks import ONLY_TASK
 
 SHOWN = 10
@@ -45,7 +46,7 @@ class SweepResult:
         return self.summary
 
     def _repr_html_(self) -> str | None:
-        if self.results is None:  # it was pickled by release 0.1.0
+        if self.results is None:
             return None
         tables = []
         for task, ranked in self.results.rankings.items():
@@ -75,6 +76,7 @@ def complete(search: Search) -> SweepResult:
                 places.append(("Accuracy", f"{accuracy:.1f}% for this model"))
         else:
             places.append((f"Best {task}".strip(), "none: every setting failed"))
+    folder.delete([PASSES])  # they hold samples of the rows
     if not models:
         raise ClusterError(
             f"every setting failed, the first with {failed['error'].iloc[0]}. {url} has them all"

@@ -1,8 +1,7 @@
-"""How a sweep stands, finished or not: the table of its trials, and its settings in order of score."""
+"""The results of a sweep, finished or not: the table of its trials, and its settings in order of score."""
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,25 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sft_dask.errors import InputError
+from sft_dask.errors import InputError, redacted
 from sft_dask.io.archives import archive
 from sft_dask.io.stores.locations import absolute_url
-from sft_dask.sweeps.folder import KIND, finished_trials
+from sft_dask.sweeps.folder import finished_trials, read_manifest
 from sft_dask.sweeps.grid import SEED
 from sft_dask.sweeps.runner import OK, Outcome
-from sft_dask.sweeps.scores import MEANINGS, present_name
+from sft_dask.sweeps.scores import MEANINGS
 from sft_dask.sweeps.tasks import ONLY_TASK
 
 MEASURES = ("score", "score_error", "accuracy", "rmse", "nonzero", "iterations", "converged", "seconds")
 WAITING = "waiting"
-FLAGS = {
-    "the labelled rows": "source",
-    "the labels": "labels",
-    "the source rows": "unlabeled",
-    "the target rows": "target",
-    "the paired source rows": "paired_source",
-    "the paired target rows": "paired_target",
-}
 
 
 @dataclass(frozen=True)
@@ -47,9 +38,9 @@ class SearchResults:
         return [name for name in self.swept if name != SEED] if self.rankings else []
 
 
-def read_standing(url: archive.Path) -> SearchResults:
+def read_results(url: archive.Path) -> SearchResults:
     """Read a sweep's folder, which another process may be filling."""
-    manifest = archive.load(url := absolute_url(url), KIND)
+    manifest = read_manifest(url := absolute_url(url))
     if "score" not in manifest["identity"]:
         raise InputError(f"{url} is a folder of reproduce, which prints its own tables when it is run again")
     outcomes = {key: found for key, found in finished_trials(url, manifest).items() if not found["retry"]}
@@ -57,7 +48,7 @@ def read_standing(url: archive.Path) -> SearchResults:
 
 
 def results_of(manifest: Mapping[str, Any], outcomes: Mapping[str, Outcome]) -> SearchResults:
-    listing = manifest.get("listing") or _listing_of_first_release(manifest)
+    listing = manifest["listing"]
     trials = list(listing["trials"].values())
     table = pd.DataFrame([outcomes.get(key, {"status": WAITING}) for key in listing["trials"]])
     measures = [name for name in MEASURES if name not in ("accuracy", "rmse") or name in table]
@@ -77,9 +68,7 @@ def results_of(manifest: Mapping[str, Any], outcomes: Mapping[str, Outcome]) -> 
             best = trials[ranked.index[0]]["point"]
             chosen = listing["fixed"] | {name: best[name] for name in best if name != SEED}
             rankings[task], commands[task] = ranked, fit_command(listing["inputs"][task], chosen)
-    return SearchResults(
-        MEANINGS[present_name(manifest["identity"]["score"])], swept, table, rankings, commands
-    )
+    return SearchResults(MEANINGS[manifest["identity"]["score"]], swept, table, rankings, commands)
 
 
 def ranking(table: pd.DataFrame, swept: Sequence[str]) -> pd.DataFrame:
@@ -111,31 +100,4 @@ def fit_command(inputs: Mapping[str, Any], chosen: Mapping[str, Any]) -> str:
             words.append(f"--{flag}" if value else f"--no-{flag}")
         else:
             words += [f"--{flag}={value}"] if str(value).startswith("-") else [f"--{flag}", str(value)]
-    return shlex.join(words)
-
-
-def _listing_of_first_release(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    """Release 0.1.0 stored each trial only as text, such as "task=a, gamma=0.1, refine=false"."""
-
-    def value(text: str) -> Any:
-        is_number = re.fullmatch(r"\d+(\.\d+)?(e[-+]\d+)?", text)
-        return text if not is_number else int(text) if text.isdecimal() else float(text)
-
-    setting = re.compile(r"(\w+)=((?:[^,(]|\(.*?\)|,(?! \w+=))*)")
-    points = {key: dict(setting.findall(text)) for key, text in manifest["trials"].items()}
-    tasks = {key: point.pop("task", ONLY_TASK) for key, point in points.items()}
-    shared = set.intersection(*(set(point.items()) for point in points.values()))
-    fixed = {name: value(text) for name, text in sorted(shared)}
-    swept = [name for name in next(iter(points.values())) if name not in fixed]
-    trials = {
-        key: {"task": tasks[key], "point": {name: value(point[name]) for name in swept}}
-        for key, point in points.items()
-    }
-    inputs = {}
-    for task in tasks.values():
-        given = [
-            flag for role, flag in FLAGS.items() if manifest["identity"][role + f" of {task}" * bool(task)]
-        ]
-        given = given if "labels" in given else [flag.replace("unlabeled", "source") for flag in given]
-        inputs[task] = {flag: flag.upper() for flag in given}
-    return {"trials": trials, "fixed": fixed, "inputs": inputs}
+    return shlex.join(map(redacted, words))

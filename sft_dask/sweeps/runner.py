@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from sft_dask.errors import redacted
 from sft_dask.execution.context import current_client, current_resources, in_process, task_name
 from sft_dask.progress import Progress, report, reporting_to
 from sft_dask.silencing import ignoring
@@ -49,7 +50,7 @@ class Ledger:
 
 
 def failure(error: BaseException, retry: bool = False) -> Outcome:
-    return {"status": FAILED, "error": f"{type(error).__name__}: {error}", "retry": retry}
+    return {"status": FAILED, "error": redacted(f"{type(error).__name__}: {error}"), "retry": retry}
 
 
 class _Sealed:

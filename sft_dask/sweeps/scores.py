@@ -14,6 +14,7 @@ from sft_dask.errors import InputError, suggestion
 from sft_dask.inputs.statistics import Statistics
 from sft_dask.io.rows import is_missing
 from sft_dask.models.map import FittedMap
+from sft_dask.numerics.resampling import split_folds
 from sft_dask.pipeline.classifier import plain_classifier
 from sft_dask.pipeline.map import trial_map
 from sft_dask.pipeline.stages import learn
@@ -26,23 +27,17 @@ MEANINGS = {
     "partner-rank": "reciprocal rank of each held-out pair's partner",
     "source-cv": "cross-validated SVM accuracy on the mapped source rows",
 }
-STORED_NAMES = {"soft-agreement": "agreement", "partner-rank": "retrieval"}
-"""Sweep folders hold these spellings, and `score` takes them too. In the verdict they mean other things."""
 ENOUGH_PAIRS = 1000
 """Once this many pairs are scored, further folds would cost more than they tell."""
 
 
 @dataclass(frozen=True)
-class Bench:
+class TrialInputs:
     """What the trials on one set of statistics share. It reads no data. An array not needed is empty."""
 
     statistics: Statistics
     source_probabilities: np.ndarray  # of each class, for each sampled pair
     target_labels: np.ndarray  # of the sample of the target
-
-
-def present_name(score: Any) -> Any:
-    return next((name for name, stored in STORED_NAMES.items() if score == stored), score)
 
 
 def score_name(score: Any, settings: FitSettings, target_varies: bool) -> str:
@@ -56,7 +51,6 @@ def score_name(score: Any, settings: FitSettings, target_varies: bool) -> str:
         raise InputError("score 'expected-r2' is for a regressor, whose labels are numbers to predict")
     if score == "auto":
         return "soft-agreement" if labelled else "partner-rank" if target_varies else "r2"
-    score = present_name(score)
     if not isinstance(score, str) or score not in MEANINGS:
         hint = suggestion(str(score), MEANINGS)
         raise InputError(f"score must be auto, {', '.join(MEANINGS)}, not {score!r}{hint}")
@@ -76,39 +70,39 @@ def source_probabilities(statistics: Statistics) -> np.ndarray:
     ).probabilities
 
 
-def target_accuracy(fitted: Any, bench: Bench) -> float:
-    predicted = fitted.label_map().function(bench.statistics.sufficient.target_sample.rows)
-    return 100 * float(np.mean((predicted == bench.target_labels)[~is_missing(bench.target_labels)]))
+def target_accuracy(fitted: Any, shared: TrialInputs) -> float:
+    predicted = fitted.label_map().bounded(shared.statistics.sufficient.target_sample.rows)
+    return 100 * float(np.mean((predicted == shared.target_labels)[~is_missing(shared.target_labels)]))
 
 
-def run_trial(settings: FitSettings, score: str, folds: int, bench: Bench) -> dict[str, Any]:
+def run_trial(settings: FitSettings, score: str, folds: int, shared: TrialInputs) -> dict[str, Any]:
     settings.check()
     if score == "expected-r2":
-        return _regression_trial(settings, bench)
-    if len(bench.target_labels):
-        classifier = _classifier(settings, bench.statistics)
-        fitted, outcome = classifier.map, {"accuracy": target_accuracy(classifier, bench)}
+        return _regression_trial(settings, shared)
+    if len(shared.target_labels):
+        classifier = _classifier(settings, shared.statistics)
+        fitted, outcome = classifier.map, {"accuracy": target_accuracy(classifier, shared)}
     else:
-        fitted, outcome = trial_map(bench.statistics, settings.map), {}
+        fitted, outcome = trial_map(shared.statistics, settings.map), {}
     if score == "source-cv":
-        labelled = bench.statistics.with_labels().distinct
+        labelled = shared.statistics.with_labels().distinct
         mapped = fitted.affine.source.apply(labelled.rows) @ fitted.affine.mapping
         mean = train_svm(mapped, labelled.labels, settings.map.random_state).accuracy
         error = np.sqrt(mean * (1 - mean) / len(mapped))
     else:
-        values = _held_out(settings, OF_PAIRS[score], folds, bench)
+        values = _held_out(settings, OF_PAIRS[score], folds, shared)
         mean, error = values.mean(), values.std(ddof=1) / np.sqrt(len(values))
     return outcome | _measures(fitted, score, mean, error)
 
 
-def _regression_trial(settings: FitSettings, bench: Bench) -> dict[str, Any]:
+def _regression_trial(settings: FitSettings, shared: TrialInputs) -> dict[str, Any]:
     """The verdict holds pairs out already. It counts the source's error too, which a preparation changes."""
-    fitted: Any = learn(bench.statistics, settings)
+    fitted: Any = learn(shared.statistics, settings)
     verdict, outcome = fitted.verdict, {}
     with np.errstate(all="ignore"):
         missed = np.square(verdict.error) / np.square(verdict.deviation)
-    if len(known := bench.target_labels):
-        errors = fitted.head(bench.statistics.sufficient.target_sample.rows) - known
+    if len(known := shared.target_labels):
+        errors = fitted.head(shared.statistics.sufficient.target_sample.rows) - known
         outcome["rmse"] = float(np.sqrt(np.nanmean(errors**2)))
     error = np.mean(missed * np.sqrt(2 / verdict.degrees_of_freedom))
     return outcome | _measures(fitted.map, "expected-r2", 1 - np.mean(missed), error)
@@ -134,39 +128,40 @@ def _classifier(settings: Any, statistics: Statistics) -> Any:
 
 
 def _held_out(
-    settings: FitSettings, measure: Callable[..., np.ndarray], folds: int, bench: Bench
+    settings: FitSettings, measure: Callable[..., np.ndarray], folds: int, shared: TrialInputs
 ) -> np.ndarray:
     """Return the measure of each pair, by a model that did not see it. One seed gives the same folds."""
-    statistics = replace(bench.statistics.under(settings.map), given=None)
+    statistics = replace(shared.statistics.under(settings.map), given=None)
     sufficient = statistics.sufficient
-    order = np.random.default_rng(settings.map.random_state).permutation(len(sufficient.pairs.source))
     values: list[np.ndarray] = []
-    for held in np.array_split(order, folds):
+    for held in split_folds(len(sufficient.pairs.source), folds, settings.map.random_state):
         training = replace(statistics, sufficient=replace(sufficient, pairs=sufficient.pairs.without(held)))
-        values.append(measure(settings, training, held, bench))
+        values.append(measure(settings, training, held, shared))
         if sum(map(len, values)) >= ENOUGH_PAIRS:
             break
     return np.concatenate(values)
 
 
 def _soft_agreement(
-    settings: FitSettings, training: Statistics, held: np.ndarray, bench: Bench
+    settings: FitSettings, training: Statistics, held: np.ndarray, shared: TrialInputs
 ) -> np.ndarray:
     # Probabilities, not labels: a preparation that ruins the source classifier must not gain by it.
     fitted = _classifier(settings, training)
-    predicted = fitted.label_map().function(bench.statistics.sufficient.pairs.target[held])
-    return bench.source_probabilities[held, np.searchsorted(fitted.classes, predicted)]
+    predicted = fitted.label_map().bounded(shared.statistics.sufficient.pairs.target[held])
+    return shared.source_probabilities[held, np.searchsorted(fitted.classes, predicted)]
 
 
-def _r2(settings: FitSettings, training: Statistics, held: np.ndarray, bench: Bench) -> np.ndarray:
-    pairs, affine = bench.statistics.sufficient.pairs, trial_map(training, settings.map).affine
+def _r2(settings: FitSettings, training: Statistics, held: np.ndarray, shared: TrialInputs) -> np.ndarray:
+    pairs, affine = shared.statistics.sufficient.pairs, trial_map(training, settings.map).affine
     errors = ((affine(pairs.source[held]) - pairs.target[held]) ** 2).sum(axis=1)
-    spread = pairs.target.var(axis=0).sum()
-    return 1 - errors / spread if spread else np.full(len(held), np.nan)
+    variance = pairs.target.var(axis=0).sum()
+    return 1 - errors / variance if variance else np.full(len(held), np.nan)
 
 
-def _partner_rank(settings: FitSettings, training: Statistics, held: np.ndarray, bench: Bench) -> np.ndarray:
-    pairs, affine = bench.statistics.sufficient.pairs, trial_map(training, settings.map).affine
+def _partner_rank(
+    settings: FitSettings, training: Statistics, held: np.ndarray, shared: TrialInputs
+) -> np.ndarray:
+    pairs, affine = shared.statistics.sufficient.pairs, trial_map(training, settings.map).affine
     mapped, targets = affine.target.apply(affine(pairs.source[held])), affine.target.apply(pairs.target[held])
     cosines = mapped @ targets.T / np.maximum(np.linalg.norm(targets, axis=1), 1e-300)
     return 1 / (cosines >= cosines.diagonal()[:, None]).sum(axis=1)

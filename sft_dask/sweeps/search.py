@@ -12,18 +12,20 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes
 
-from sft_dask.errors import DataWarning, InputError
+from sft_dask.errors import DataWarning, InputError, redacted
 from sft_dask.execution.budget import KILL_SHARE, WORKER_BASE, Solve
 from sft_dask.execution.context import Resources, current_resources
 from sft_dask.execution.devices import fitting_on
 from sft_dask.inputs.opening import Inputs
 from sft_dask.inputs.statistics import Statistics
 from sft_dask.io.archives import archive
+from sft_dask.io.migrations.stamps import stamps_of_format
+from sft_dask.io.migrations.sweeps import score_in_keys
 from sft_dask.models.persistence import MODEL, Fitted, load_model, save_model
 from sft_dask.pipeline.planning import plan_memory, prepared_width
 from sft_dask.pipeline.stages import learn, warn_of_findings
 from sft_dask.settings.fit import FitSettings
-from sft_dask.sweeps.folder import Folder, key_of
+from sft_dask.sweeps.folder import Folder, first_format, key_of
 from sft_dask.sweeps.grid import (
     PREPARATIONS,
     Point,
@@ -36,8 +38,7 @@ from sft_dask.sweeps.grid import (
 )
 from sft_dask.sweeps.runner import Batch, Ledger, failure
 from sft_dask.sweeps.scores import (
-    STORED_NAMES,
-    Bench,
+    TrialInputs,
     run_trial,
     score_name,
     source_probabilities,
@@ -88,17 +89,15 @@ class Search:
         self._last_statistics: dict[str, Statistics] = {}
         target_varies = len({repr(canonical(point.get("target_prepare"))) for point in points}) > 1
         self.score = score_name(score, settings, target_varies)
-        # Refinement blends the map with other models, which hides what its settings do, and is slow.
+        # Refinement stacks the map with other models, which hides what its settings do, and is slow.
         self.unrefined = getattr(settings, "refine", None) == "auto" and "refine" not in self.swept
         self._settings: FitSettings = settings
         tried = configured(settings, {"refine": False}) if self.unrefined else settings
-        self._identity: dict[str, Any] = {
-            "the command": "sweep",
-            "score": STORED_NAMES.get(self.score, self.score),
-            "folds": self.folds,
-        }
+        self._identity: dict[str, Any] = {"the command": "sweep", "score": self.score, "folds": self.folds}
         self._descriptions: dict[str, str] = {}
-        self.trials = [t for name in tasks for t in self._plan(name, tasks[name], tried, points)]
+        self._first_format = first_format(out)
+        with stamps_of_format(self._first_format):
+            self.trials = [t for name in tasks for t in self._plan(name, tasks[name], tried, points)]
         self.folder = Folder(out, self._identity, self._descriptions, overwrite, self._listing(tasks))
 
     def check(self, resources: Resources) -> None:
@@ -156,7 +155,7 @@ class Search:
         """Score a classifier on the target rows that its trial was scored on, if they have labels."""
         if trial.settings.needs.values or not target_labels(trial.passes.inputs):
             return None
-        return target_accuracy(model, self._bench(trial.passes))
+        return target_accuracy(model, self._trial_inputs(trial.passes))
 
     def _listing(self, tasks: Mapping[str, TransferTask]) -> dict[str, Any]:
         def as_shown(values: Point) -> Point:
@@ -166,7 +165,7 @@ class Search:
         return {
             "trials": {t.key: {"task": t.task, "point": as_shown(t.point)} for t in self.trials},
             "fixed": as_shown({name: values[name] for name in _changed(self._settings)}),
-            "inputs": {name: task.flags for name, task in tasks.items()},
+            "inputs": {name: _redacted(task.flags) for name, task in tasks.items()},
         }
 
     def _plan(self, name: str, task: TransferTask, base: Any, points: list[Point]) -> Iterator[Trial]:
@@ -179,7 +178,9 @@ class Search:
                 steps = {side: values[side] for side in PREPARATIONS}
                 opened[preparation] = self._open(name, task, configured(base, steps))
             inputs, marks, truth = opened[preparation]
-            key = key_of(name, marks, truth, changed, self._identity["score"], self.folds)
+            key = key_of(
+                name, marks, truth, changed, score_in_keys(self.score, self._first_format), self.folds
+            )
             if key not in self._descriptions:
                 chosen = ({"task": name} if name else {}) | point | {key: values[key] for key in changed}
                 self._descriptions[key] = describe(chosen) or "the defaults"
@@ -212,7 +213,7 @@ class Search:
         ready, errors = [], []
         for group in groups:
             try:
-                self._bench(group[0].passes)
+                self._trial_inputs(group[0].passes)
                 ready.append(group)
             except InputError as error:
                 errors.append((group, error))
@@ -230,7 +231,7 @@ class Search:
     def _batches(self, groups: list[list[Trial]]) -> Iterator[Batch]:
         for group in groups:
             trials = {t.key: partial(run_trial, t.settings, self.score, self.folds) for t in group}
-            yield Batch(self._bench(group[0].passes), trials)
+            yield Batch(self._trial_inputs(group[0].passes), trials)
 
     def _statistics(self, passes: Passes) -> Statistics:
         """Only the last ones stay in memory. The others are read back from the folder."""
@@ -239,15 +240,19 @@ class Search:
             self._last_statistics[passes.key] = passes.statistics(self.folder)
         return self._last_statistics[passes.key]
 
-    def _bench(self, passes: Passes) -> Bench:
+    def _trial_inputs(self, passes: Passes) -> TrialInputs:
         statistics = replace(self._statistics(passes), source_rows=None, target_rows=None)
         stages = passes.stages(self.folder)
         probabilities = labels = np.empty(0)
         if self.score == "soft-agreement":
-            probabilities = stages.result("teacher", lambda: source_probabilities(statistics))
+            probabilities = stages.result("source probabilities", lambda: source_probabilities(statistics))
         if column := target_labels(passes.inputs):
             labels = stages.result(column.fingerprint(), lambda: sampled_labels(column, statistics))
-        return Bench(statistics, probabilities, labels)
+        return TrialInputs(statistics, probabilities, labels)
+
+
+def _redacted(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: redacted(value) if isinstance(value, str) else value for name, value in flags.items()}
 
 
 def _changed(settings: FitSettings) -> Point:

@@ -24,12 +24,11 @@ from sft_dask.errors import PathError
 from sft_dask.execution.context import in_process
 from sft_dask.io.archives import archive
 from sft_dask.io.inputs import open_rows
-from sft_dask.io.stores.destinations import check_output, clear_store
 from sft_dask.io.stores.guard import guarding
 from sft_dask.io.stores.locations import files_under, filesystem, listing, zarr_store
 from sft_dask.io.stores.locks import RENEWAL_SECONDS
 from sft_dask.io.stores.s3 import PatientS3
-from sft_dask.io.writers.outputs import write_blocks
+from sft_dask.io.writers.outputs import check_output, write_blocks
 from sft_dask.progress import Progress, reporting_to
 from sft_dask.solver.state import SEGMENT
 
@@ -167,6 +166,14 @@ def test_a_fit_and_its_labels_can_be_replaced_at_once():
     np.testing.assert_array_equal(found, load(model).predict(TASK["target"]))
 
 
+def test_a_failed_overwrite_leaves_the_earlier_result():
+    write_blocks(url := "s3://study/kept-whole.zarr", [np.eye(3)], 3)
+    before = listing(url)
+    with pytest.raises(ValueError, match="expected 200000 rows"):
+        write_blocks(url, [np.ones((150_000, 8))], 200_000, overwrite=True)
+    assert listing(url) == before and read(url).tolist() == np.eye(3).tolist()
+
+
 def test_empty_folders_neither_take_a_place_nor_hide_an_object():
     url = "s3://study/emptied.zarr"
     fs, path = filesystem(url)
@@ -175,7 +182,7 @@ def test_empty_folders_neither_take_a_place_nor_hide_an_object():
 
     fs.pipe_file(f"{path}/zarr.json.partial", b"1")
     assert archive.check_free(url, "model", False) == check_output(url, False) == url
-    clear_store(url)
+    fs.rm_file(f"{path}/zarr.json.partial")
     assert not listing(url)
 
     leave_empty_folders(fs, path)

@@ -87,7 +87,6 @@ def test_a_file_system_without_locks_is_written_with_a_warning(monkeypatch):
         ("folder/x.npy", "folder", "would replace the input"),
         ("folder/away.npy", "folder", "would replace the input"),
         ("folder/away.npy", "away.npy", "would replace the input"),
-        ("x.csv.partial", "x.csv", "would replace the input"),
         ("store.zarr", "chunk.npy", "would replace the input"),
     ],
 )
@@ -97,7 +96,7 @@ def test_inputs_and_outputs_lie_apart(tmp_path, data, out, message):
     Path("store.zarr/c/0/0").rename("chunk.npy")
     Path("store.zarr/c/0/0").symlink_to(tmp_path / "chunk.npy")
     Path("folder").mkdir()
-    np.save("folder/x.npy", X), np.save("away.npy", X), np.savetxt("x.csv.partial", X)
+    np.save("folder/x.npy", X), np.save("away.npy", X)
     Path("folder/away.npy").symlink_to("../away.npy")
     before = sorted(tmp_path.rglob("*"))
     with pytest.raises(PathError, match=message), guarding(out):

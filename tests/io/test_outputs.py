@@ -13,8 +13,9 @@ from sft_dask.errors import DataWarning, InputError, PathError, StorageError
 from sft_dask.io.inputs import open_column, open_rows
 from sft_dask.io.options import Input
 from sft_dask.io.stores.guard import guarding
-from sft_dask.io.writers.outputs import write_blocks, write_csv
-from sft_dask.io.writers.zarr_arrays import ZarrWriter
+from sft_dask.io.writers.outputs import write_blocks
+from sft_dask.io.writers.text import write_csv
+from sft_dask.io.writers.zarr_arrays import shared_array
 
 X = np.random.default_rng(0).normal(size=(30, 3))
 X[10:20] = 0
@@ -39,11 +40,12 @@ def test_features_come_back(tmp_path, suffix):
     assert rows.feature_names == (None if suffix == "npy" else ("a", "b", "c"))
 
 
-@pytest.mark.filterwarnings("ignore:.*as a formula")
 @pytest.mark.parametrize("labels", [TEXT, TEXT[:1], np.array([3, -1, 3])])
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_labels_come_back(tmp_path, suffix, labels):
-    url = write_blocks(tmp_path / f"out.{suffix}", [labels[:2], labels[2:]], len(labels))
+    url = write_blocks(
+        tmp_path / f"out.{suffix}", [labels[:2], labels[2:]], len(labels), escape_formulas=False
+    )
     assert read(open_column(url, "y")) == labels.tolist()
 
 
@@ -57,21 +59,23 @@ def test_ids_are_carried(tmp_path, suffix):
     assert (read(column), read(column.ids)) == ([5, 6, 7], ["01", "02", "03"])
 
 
-def test_formulas_are_exact_with_a_warning_or_escaped_on_request(tmp_path):
+def test_formulas_are_inert_unless_exact_text_is_asked_for(tmp_path):
     def parsed(name):
         with (tmp_path / name).open(newline="", encoding="utf-8") as file:
             return [cell for (cell,) in csv.reader(file)][1:]
 
-    with pytest.warns(DataWarning, match="'=A1'.*--escape-formulas"):
-        write_blocks(tmp_path / "exact.csv", [TEXT], 10)
+    write_blocks(tmp_path / "exact.csv", [TEXT], 10, escape_formulas=False)
     assert parsed("exact.csv") == TEXT.tolist()
     risky = np.array(["=A1", "+x", "-x", "@x", " =A1", "-1", "007"])
-    write_blocks(tmp_path / "safe.csv", [risky], 7, escape_formulas=True)
+    with pytest.warns(DataWarning, match="--no-escape-formulas"):
+        write_blocks(tmp_path / "safe.csv", [risky], 7)
+        write_blocks(tmp_path / "names.tsv", [-np.ones((1, 2))], 1, names=["=a", "-1"])
+    assert (tmp_path / "names.tsv").read_text() == '"\'=a"\t"-1"\n-1\t-1\n'
     assert parsed("safe.csv") == ["'=A1", "'+x", "'-x", "'@x", "' =A1", "-1", "007"]
 
 
 def test_tables_for_people_escape_formulas(tmp_path):
-    write_csv(tmp_path / "t.csv", ["=name", "score"], [["@x", -0.5], ["a,b", None]])
+    write_csv(str(tmp_path / "t.csv"), ["=name", "score"], [["@x", -0.5], ["a,b", None]])
     table = pd.read_csv(tmp_path / "t.csv")
     assert table["'=name"].tolist() == ["'@x", "a,b"]
     assert table["score"][0] == -0.5
@@ -123,17 +127,19 @@ def test_an_unknown_format(tmp_path):
 
 
 def test_workers_fill_one_array(tmp_path, client):
-    writer = ZarrWriter.create(tmp_path / "out.zarr", X.shape, X.dtype, chunk_rows=10)
-    client.gather([client.submit(writer.write, start, X[start : start + 10]) for start in (0, 10)])
-    with pytest.raises(StorageError, match="unfinished"):
-        open_rows(writer.url, "X")
-    with pytest.raises(StorageError, match=r"not written \(c/2/0\)"):
-        writer.finish()
-    with pytest.raises(ValueError, match="not whole chunks"):
-        writer.write(25, X[25:])
-    writer.write(20, X[20:])
-    writer.finish()
-    assert read(open_rows(writer.url, "X")) == X.tolist()
+    url = str(tmp_path / "out.zarr")
+    with (
+        pytest.raises(StorageError, match=r"not written \(c/2/0\)"),
+        shared_array(url, X.shape, X.dtype, 10) as writer,
+    ):
+        client.gather([client.submit(writer.write, start, X[start : start + 10]) for start in (0, 10)])
+        with pytest.raises(StorageError, match="unfinished"):
+            open_rows(url, "X")
+    with shared_array(url, X.shape, X.dtype, 10) as writer:
+        with pytest.raises(ValueError, match="not whole chunks"):
+            writer.write(25, X[25:])
+        writer.write(0, X)
+    assert read(open_rows(url, "X")) == X.tolist()
 
     # Even a chunk of zeros was written, so its absence is loss, whatever the user accepts.
     (tmp_path / "out.zarr/c/1/0").unlink()
@@ -142,9 +148,11 @@ def test_workers_fill_one_array(tmp_path, client):
 
 
 def test_a_writer_that_cannot_see_its_array(tmp_path):
-    writer = ZarrWriter.create(tmp_path / "out.zarr", TEXT.shape, TEXT.dtype)
-    shutil.rmtree(writer.url)
-    with pytest.raises(StorageError, match="cannot see"):
+    with (
+        pytest.raises(StorageError, match="cannot see"),
+        shared_array(str(tmp_path / "out.zarr"), TEXT.shape, TEXT.dtype, 10) as writer,
+    ):
+        shutil.rmtree(writer.url)
         pickle.loads(pickle.dumps(writer)).write(0, TEXT)
     assert not list(tmp_path.iterdir())
 

@@ -58,7 +58,14 @@ def rewrite_a_chunk():
     zarr.open_array("x.zarr")[:5] = 7
 
 
+def rewrite_keeping_size_and_time():
+    status = Path("x.npy").stat()
+    np.load("x.npy", mmap_mode="r+")[300, 1] = 7
+    os.utime("x.npy", ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
 CHANGES = {
+    "rewritten": ("x.npy", rewrite_keeping_size_and_time),
     "replaced": ("x.npy", replace_keeping_size_and_time),
     "cut short": ("x.npy", lambda: os.truncate("x.npy", 500)),
     "deleted": ("x.npy", Path("x.npy").unlink),
@@ -84,6 +91,19 @@ def test_a_pass_notices(changing):
     data, change = changing
     with reporting_to(When(change)), CHANGED:
         moments(data)
+
+
+def test_a_new_owner_or_mode_is_no_change(changing):
+    def as_a_new_pod_does():
+        for path in Path().rglob("*"):
+            os.chown(path, -1, os.getgid())
+            path.chmod(0o770)
+
+    data, _ = changing
+    before = open_rows(data, "X").fingerprint()
+    with reporting_to(When(as_a_new_pod_does)):
+        assert moments(data).count == len(X)
+    assert open_rows(data, "X").fingerprint() == before
 
 
 def test_the_file_behind_an_object_is_watched():

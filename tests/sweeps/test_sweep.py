@@ -100,7 +100,7 @@ def test_r2_is_that_of_separate_fits_without_each_fold(tmp_path):
         assert score == pytest.approx(1 - errors / ((target - target.mean(axis=0)) ** 2).sum(), abs=1e-5)
 
 
-@pytest.mark.parametrize("score", ["agreement", "r2", "retrieval", "source-cv"])
+@pytest.mark.parametrize("score", ["soft-agreement", "r2", "partner-rank", "source-cv"])
 def test_every_score_prefers_a_map_to_an_empty_one(tmp_path, score):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -290,8 +290,8 @@ def saved_task():
 
 def test_a_sweep_saved_by_the_first_release_resumes(tmp_path, trials_run):
     out = shutil.copytree(SAVED, tmp_path / "out")
-    saved, passes = pd.read_csv(SAVED / "results.csv"), snapshot(out / "passes")
+    saved = pd.read_csv(SAVED / "results.csv")
     result = swept(out, {"gamma": [1, 1.0001, 10]}, MAP, saved_task())
-    assert len(trials_run) == 1 and snapshot(out / "passes") == passes
+    assert len(trials_run) == 1 and not (out / "passes").exists()
     assert result.trials["score"][[0, 2]].tolist() == pytest.approx(saved["score"].tolist(), abs=1e-12)
     assert result.trials["score"][1] == pytest.approx(saved["score"][0], abs=0.01)

@@ -11,7 +11,7 @@ from problems import flags, stored, synthetic
 from sft_dask import InputError, SparseFeatureTransformer, figures, load, sweep
 from sft_dask.cli.main import run
 from sft_dask.sweeps import search
-from sft_dask.sweeps.results import fit_command, read_standing
+from sft_dask.sweeps.results import fit_command, read_results
 
 TASK = synthetic(n=100)
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -56,7 +56,7 @@ def test_a_running_sweep_reports_what_has_finished(tmp_path, monkeypatch):
 
 def test_a_sweep_of_the_first_release_has_a_report(tmp_path):
     folder = shutil.copytree(FORMATS / "release-0.1.0" / "sweep", tmp_path / "sweep")
-    results = read_standing(folder)
+    results = read_results(folder)
     assert results.table["gamma"].tolist() == [0.1, 1.0]
     np.testing.assert_array_equal(
         results.table["score"], np.load(FORMATS / "release-0.1.0/rows.npz")["scores"]

@@ -23,9 +23,18 @@ from sft_dask.errors import InputError, PathError, StorageError
 from sft_dask.io.migrations.archives import migrated
 from sft_dask.io.packing import pack
 from sft_dask.io.schema import FORMAT_VERSION
-from sft_dask.io.stores.destinations import is_vacant, remove_entries, remove_tree, whole_file, writing
+from sft_dask.io.stores.destinations import (
+    check_writable,
+    is_vacant,
+    remove_entries,
+    remove_tree,
+    sync_files,
+    write_file,
+    writing,
+)
 from sft_dask.io.stores.guard import confirm, confirm_locks, guarding
-from sft_dask.io.stores.locations import absolute_url, filesystem, is_local, listing, zarr_store
+from sft_dask.io.stores.locations import absolute_url, filesystem, listing, zarr_store
+from sft_dask.io.stores.permissions import keeping_access
 
 CHUNK_BYTES = 16 * 2**20
 Path = str | os.PathLike[str]
@@ -49,7 +58,7 @@ def holds(url: Path, kind: str) -> bool:
 
 def check_free(url: Path, kind: str, overwrite: bool) -> str:
     """Refuse a place that holds anything else, or a finished archive that may not be replaced."""
-    url = absolute_url(url)
+    check_writable(url := absolute_url(url), is_folder=True)
     with writing(url):
         fs, path = filesystem(url)
         found = header(url)
@@ -70,8 +79,7 @@ def save(url: Path, kind: str, content: Mapping[str, Any], overwrite: bool = Fal
     packed = pack(content, arrays)
     fs, path = filesystem(url := absolute_url(url))
     marks = {"sft_dask_kind": kind, "format_version": FORMAT_VERSION, "written_by": __version__}
-    with guarding(url), writing(url):
-        check_free(url, kind, overwrite)
+    with guarding(url), writing(url), keeping_access(check_free(url, kind, overwrite)):
         confirm(url)
         earlier = header(url)
         if earlier is None:
@@ -114,7 +122,8 @@ def remove(url: Path) -> None:
             if found.get("complete"):
                 _write_header(url, {"sft_dask_kind": found["sft_dask_kind"], "complete": False})
             remove_entries(fs, path)
-            remove_tree(fs, path)
+            with suppress(OSError):  # a mount point stays
+                remove_tree(fs, path)
             if left := listing(url):  # a checkpoint's stages must never pass to the next fit
                 raise StorageError(f"cannot remove {url}: the store kept {next(iter(left))}")
 
@@ -137,7 +146,7 @@ def _checked_header(url: str, kind: str) -> dict[str, Any]:
     version = found.get("format_version", FORMAT_VERSION)
     if not isinstance(version, int) or version > FORMAT_VERSION:
         raise InputError(
-            f"{url} has format_version {version}, and this release reads up to {FORMAT_VERSION}: "
+            f"{url} has format_version {version}, and this sft-dask reads up to {FORMAT_VERSION}: "
             "upgrade sft-dask"
         )
     if not found.get("complete"):
@@ -146,8 +155,8 @@ def _checked_header(url: str, kind: str) -> dict[str, Any]:
 
 
 def _write_header(url: str, attributes: dict[str, Any]) -> None:
-    with whole_file(f"{url}/zarr.json") as file:
-        file.write(json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode())
+    group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    write_file(f"{url}/zarr.json", json.dumps(group).encode())
 
 
 def _write_arrays(url: str, arrays: Mapping[str, np.ndarray]) -> None:
@@ -169,10 +178,7 @@ def _write_arrays(url: str, arrays: Mapping[str, np.ndarray]) -> None:
         for rows in _chunk_rows(stored):
             confirm_locks()
             stored[rows] = array[rows]
-    if is_local(url):
-        for name in filesystem(url)[0].find(url):
-            with open(name, "rb+") as file:  # noqa: PTH123
-                os.fsync(file.fileno())
+    sync_files(url)
 
 
 def _read_array(url: str, name: str, expected: Mapping[str, Any]) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from sft_dask.errors import StorageError
 from sft_dask.io.archives import archive
 from sft_dask.io.packing import as_stored
+from sft_dask.io.stores.permissions import make_private
 
 T = TypeVar("T")
 
@@ -41,6 +42,7 @@ class Stages:
         if self.url is not None:
             if not archive.header(url := f"{self.url}/{self.place(name)}"):
                 archive.remove_remains(url)
+            make_private(url)
             archive.save(url, self.kind, content, overwrite=True)
 
 

@@ -80,6 +80,11 @@ def watch(url: str) -> Version:
     return version
 
 
+def is_held(url: Path) -> bool:
+    """Say whether an enclosing scope holds this output."""
+    return absolute_url(url) in (_scope.get() or _Scope()).outputs
+
+
 def confirm_locks() -> None:
     for confirm_lock in (_scope.get() or _Scope()).outputs.values():
         confirm_lock()
@@ -96,7 +101,7 @@ def confirm(url: str | None = None) -> None:
 def _check_apart(inputs: Iterable[str], outputs: Iterable[str]) -> None:
     for output in outputs:
         for data in inputs:
-            if lies_in(data, output) or lies_in(data, f"{output}.partial"):
+            if lies_in(data, output):
                 raise PathError(f"writing {output} would replace the input {data}. Write it elsewhere")
             if lies_in(output, data):
                 raise PathError(f"{output} lies inside the input {data}. Write it elsewhere")

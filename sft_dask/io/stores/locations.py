@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import os
 import re
+import zlib
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from contextvars import ContextVar
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +25,8 @@ MARK = "sft_dask"
 LOCK_SUFFIX = ".sft-dask-lock"
 _S3 = ("s3://", "s3a://")
 _STAMPS = ("size", "mtime", "etag", "LastModified", "last_modified", "generation", "created")
+PAGE_BYTES, FILE_PAGES, CHUNK_PAGES = 4096, 1024, 2
+"""A file's sample is 4 MiB at most. A store has many chunks, so theirs is only the first and last page."""
 
 
 def absolute_url(path: str | os.PathLike[str]) -> str:
@@ -83,7 +88,7 @@ def filesystem(url: str) -> tuple[Any, str]:
     """Return the fsspec filesystem of a URL, and the path within it."""
     url = absolute_url(url)
     if is_local(url):
-        return fsspec.filesystem("file", auto_mkdir=True), url
+        return fsspec.filesystem("file", auto_mkdir=True), url.replace(os.sep, "/")  # as fsspec lists it
     if is_s3(url):
         return _s3(url)
     try:
@@ -123,8 +128,9 @@ def listing(url: str) -> dict[str, str]:
     """
     fs, path = filesystem(url)
     found = {path: fs.info(path)} if fs.isfile(path) else files_under(fs, path)
+    stamp = local_stamp.get() if is_local(url) else file_stamp
     return {
-        name.removeprefix(path).strip("/"): file_stamp(info)
+        name.removeprefix(path).strip("/"): stamp(info)
         for name, info in sorted(found.items())
         if not (is_folder_marker(name) or name.endswith(LOCK_SUFFIX))
     }
@@ -143,6 +149,29 @@ def is_folder_marker(name: str) -> bool:
 def file_stamp(info: dict[str, Any]) -> str:
     # An upload that timed out can land after its retry, which moves the time but not the ETag.
     return repr([info.get(key) for key in (("size", "ETag") if info.get("ETag") else _STAMPS)])
+
+
+@lru_cache(2**17)
+def sampled_stamp(path: str, size: int, modified: float, _status_changed: float) -> str:
+    """A new owner or mode moves ctime, as does a rewrite that sets mtime back. The content tells which."""
+    n_pages, checksum = -(-size // PAGE_BYTES), 0
+    count = min(n_pages, CHUNK_PAGES if re.search(r"[/\\.]\d+$", path) else FILE_PAGES)
+    with suppress(PermissionError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        for number in range(count):
+            file.seek(PAGE_BYTES * (number * (n_pages - 1) // max(count - 1, 1)))
+            checksum = zlib.crc32(file.read(PAGE_BYTES), checksum)
+    return f"{size} {modified} {checksum}"
+
+
+def _content_stamp(info: dict[str, Any]) -> str:
+    with suppress(FileNotFoundError):
+        if info["type"] == "file":
+            return sampled_stamp(info["name"], info["size"], info["mtime"], info["created"])
+    return repr([info["size"], info["mtime"]])
+
+
+local_stamp = ContextVar("local_stamp", default=_content_stamp)
+"""How `listing` stamps a file on a disk."""
 
 
 def _s3(url: str, **options: Any) -> tuple[Any, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import json
 import os
+import posixpath
 import socket
 import threading
 import time
@@ -55,16 +56,16 @@ def locked(url: str, writer: str) -> Iterator[Callable[[], None]]:
 
 def _take(stack: ExitStack, url: str, place: str, holder: Holder) -> Callable[[], None]:
     """The lock lies beside the output, or inside a folder beside which nothing may be written."""
-    lock = _file_lock if is_local(place) else _lease
-    parent, _, name = place.rpartition("/")
+    lock, paths = (_file_lock, os.path) if is_local(place) else (_lease, posixpath)
+    parent, name = paths.split(place)
     try:
-        if parent != "s3:/":
-            return stack.enter_context(lock(url, f"{parent}/.{name}{LOCK_SUFFIX}", holder))
+        if parent != "s3:":
+            return stack.enter_context(lock(url, paths.join(parent, f".{name}{LOCK_SUFFIX}"), holder))
     except OSError as error:
         is_forbidden = isinstance(error, PermissionError) or error.errno == errno.EROFS
         if not is_forbidden or (is_local(place) and not Path(place).is_dir()):
             raise
-    return stack.enter_context(lock(url, f"{place}/{LOCK_SUFFIX}", holder))
+    return stack.enter_context(lock(url, paths.join(place, LOCK_SUFFIX), holder))
 
 
 @contextmanager

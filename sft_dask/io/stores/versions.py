@@ -1,4 +1,4 @@
-"""Notice an input that changes, from the sizes and times of its files or the ETags of its objects."""
+"""Notice an input that changes, by its files' sizes, times and samples, or its objects' ETags."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Protocol
 
 from sft_dask.errors import InputError, StorageError
 from sft_dask.io.stores.fingerprints import fingerprint
-from sft_dask.io.stores.locations import LOCK_SUFFIX, file_stamp, filesystem, is_local, listing
+from sft_dask.io.stores.locations import LOCK_SUFFIX, file_stamp, filesystem, is_local, listing, sampled_stamp
 from sft_dask.silencing import keeping_filters
 
 FEW_FILES = 64
@@ -128,10 +128,10 @@ def _stamps(url: str, links: list[str] | None = None) -> dict[str, str]:
 def _local_stamps(
     path: str, name: str, links: list[str], above: tuple[int, ...]
 ) -> Iterator[tuple[str, str]]:
-    """Links are followed, as readers follow them. The time of the last change cannot be set back."""
+    """Links are followed, as readers follow them."""
     status = os.stat(path)  # noqa: PTH116
     if stat.S_ISREG(status.st_mode):
-        yield name, f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        yield name, sampled_stamp(path, status.st_size, status.st_mtime, status.st_ctime)
     elif stat.S_ISDIR(status.st_mode) and status.st_ino not in above:
         for entry in list(os.scandir(path)):
             if entry.is_symlink():

@@ -17,7 +17,7 @@ from sft_dask.io.labels import missing_labels, read_with_gaps
 from sft_dask.io.options import Input
 from sft_dask.io.readers.base import ranges
 from sft_dask.io.rows import Column, Rows
-from sft_dask.io.stores.destinations import check_output
+from sft_dask.io.stores.destinations import check_place
 from sft_dask.io.stores.guard import guarding
 from sft_dask.io.stores.locations import absolute_url
 from sft_dask.io.stores.versions import watching
@@ -47,7 +47,7 @@ def open_any(data: Input, name: str) -> Rows | Column:
 def check_store_output(out: str | os.PathLike[str], overwrite: bool) -> str:
     if not absolute_url(out).lower().endswith(".zarr"):
         raise InputError(f"out: convert writes Zarr, so the name {os.fspath(out)} must end in .zarr")
-    return check_output(out, overwrite)
+    return check_place(out, overwrite, is_store=True)
 
 
 def convert(

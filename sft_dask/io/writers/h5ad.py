@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import os
+import math
 import shutil
 import tempfile
-from collections.abc import Container, Iterable, Sequence
-from itertools import count
+from collections.abc import Iterable
+from dataclasses import replace
 from posixpath import join
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 from sft_dask.errors import InputError, import_extra
@@ -22,57 +23,37 @@ from sft_dask.io.readers.base import Request, ranges
 from sft_dask.io.readers.choosing import decode
 from sft_dask.io.readers.files import tree_at
 from sft_dask.io.readers.hdf5 import Hdf5Tree
-from sft_dask.io.readers.trees import Tree
+from sft_dask.io.readers.trees import Node, Tree
 from sft_dask.io.rows import Reader, flat_values
-from sft_dask.io.stores.destinations import check_output, whole_file
-from sft_dask.io.stores.guard import guarding
+from sft_dask.io.stores.destinations import whole_file
+from sft_dask.io.writers.results import Results, unused_name
 from sft_dask.numerics.row_blocks import dense
 from sft_dask.silencing import ignoring
 
 COLUMN_PREFIX, MAPPED_KEY = "sft_", "X_sft"
+MAX_HELD_VALUES = 2**20
 _GROUPS = ("", "anndata", "raw", "dict")
 _PARTS = ("X", "obs", "var", "obsm", "varm", "obsp", "varp", "layers", "raw", "uns")
 
 
-def write_h5ad(
-    url: str | os.PathLike[str],
-    data: Input,
-    blocks: Iterable[Any],
-    names: Sequence[str] | None = None,
-    *,
-    is_mapped: bool = False,
-    overwrite: bool = False,
-) -> str:
-    """Write a copy of `data` with results added, and return the absolute URL. No result replaces a column.
+def write_h5ad(url: str, results: Results) -> None:
+    """Write a copy of the results' source, with mapped rows in `obsm` and other results in `obs`.
 
-    Parameters
-    ----------
-    data : Input
-        The path that the results were computed from. AnnData is copied whole, and anything else becomes `X`.
-    blocks : iterable
-        Consecutive results: labels (1-D), values (2-D), or a table as a mapping of columns.
-    names : sequence of str, optional
-        The names of the values' columns.
-    is_mapped : bool
-        The blocks are mapped rows, which go into `obsm`. Other results become columns of `obs`.
+    AnnData is copied whole, and anything else becomes `X`. No result replaces a column.
     """
+    if results.source is None:
+        raise InputError("out: only predict and transform write .h5ad. Use .csv, .parquet or .zarr")
     h5py, anndata = import_extra("h5py", "hdf5"), import_extra("anndata", "hdf5")
-    with guarding(url):
-        url = check_output(url, overwrite)
-        # HDF5 reads back what it wrote, which an upload does not allow.
-        with whole_file(url) as out, tempfile.TemporaryFile() as draft, ignoring(anndata.OldFormatWarning):
-            with h5py.File(draft, "w") as file:
-                n_rows = _copy_input(file, data)
-                if is_mapped:
-                    _add_mapped(file, blocks, n_rows, names)
-                else:
-                    _add_columns(file["obs"], pd.concat(_table(block, names) for block in blocks), n_rows)
-            draft.seek(0)
-            shutil.copyfileobj(draft, out)
-    return url
+    # HDF5 reads back what it wrote, which an upload does not allow.
+    with whole_file(url) as out, tempfile.TemporaryFile() as draft, ignoring(anndata.OldFormatWarning):
+        with h5py.File(draft, "w") as file, anndata.settings.override(allow_write_nullable_strings=True):
+            _copy_input(file, results.source)
+            (_add_mapped if results.is_mapped else _add_columns)(file, results)
+        draft.seek(0)
+        shutil.copyfileobj(draft, out)
 
 
-def _copy_input(file: Any, data: Input) -> int:
+def _copy_input(file: Any, data: Input) -> None:
     file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
     # Absent chunks were reported when the rows were opened.
     request = Request("DATA", False, data).with_options(missing_chunks="fill")
@@ -86,8 +67,6 @@ def _copy_input(file: Any, data: Input) -> int:
         else:
             for part in _PARTS:
                 _copy(cells.tree, join(cells.group, part), file, part)
-    index = file["obs"][file["obs"].attrs["_index"]]
-    return len(index if hasattr(index, "shape") else index.get("values", index.get("codes")))
 
 
 def _copy(tree: Tree, path: str, parent: Any, name: str) -> None:
@@ -96,18 +75,26 @@ def _copy(tree: Tree, path: str, parent: Any, name: str) -> None:
     if node.shape is None and node.encoding in _GROUPS:
         _write(parent, name, {})
         parent[name].attrs.update({key: value for key, value in node.attrs.items() if "encoding" in key})
-        for child in tree.children(path):
+        for child in tree.file[path] if isinstance(tree, Hdf5Tree) else tree.children(path):
             _copy(tree, join(path, child), parent[name], child)
-    elif isinstance(tree, Hdf5Tree) and (node.encoding, node.attrs.get("encoding-version")) != (
-        "dataframe",
-        "0.1.0",
-    ):
+    elif isinstance(tree, Hdf5Tree) and not _is_old_table(node):
         tree.file.copy(path, parent, name)  # as stored, and so still compressed
-    elif node.encoding == "csr_matrix" or (node.encoding in ("", "array") and node.suits(want_labels=False)):
+    elif _is_large(node):
         _write_matrix(parent, name, decode(tree, path, False))
-    elif node.encoding != "null":
+    else:
         tree.stored_arrays(path)
         _write(parent, name, tree.element(path))
+
+
+def _is_old_table(node: Node) -> bool:
+    """Its categories are HDF5 references, which do not survive a copy."""
+    return (node.encoding, node.attrs.get("encoding-version")) == ("dataframe", "0.1.0")
+
+
+def _is_large(node: Node) -> bool:
+    """Say whether a node is a matrix to stream by rows. anndata reads and writes all else."""
+    is_matrix = node.encoding == "csr_matrix" or (node.encoding in ("", "array") and node.suits(False))
+    return is_matrix and math.prod(node.shape or node.attrs["shape"]) > MAX_HELD_VALUES
 
 
 def _write_rows(file: Any, data: Input) -> None:
@@ -116,8 +103,8 @@ def _write_rows(file: Any, data: Input) -> None:
     ids = rows.ids or rows.held_ids
     index: Any = flat_values(ids.reader.read(0, rows.n_rows)) if ids else np.arange(rows.n_rows)
     index = np.char.decode(index, "utf-8") if index.dtype.kind == "S" else index
-    _write(file, "obs", pd.DataFrame(index=pd.Index(index).astype(str)))
-    _write(file, "var", pd.DataFrame(index=pd.Index(rows.feature_names or range(rows.n_columns)).astype(str)))
+    _write(file, "obs", pd.DataFrame(index=_text_index(index)))
+    _write(file, "var", pd.DataFrame(index=_text_index(rows.feature_names or range(rows.n_columns))))
     _write_matrix(file, "X", rows.reader)
 
 
@@ -143,55 +130,35 @@ def _write_dense(parent: Any, name: str, blocks: Iterable[Any], n_rows: int) -> 
             created.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
         parent[name][start : start + len(block)] = block
         start += len(block)
-    _check_length(start, n_rows)
 
 
-def _add_mapped(file: Any, blocks: Iterable[Any], n_rows: int, names: Sequence[str] | None) -> None:
+def _add_mapped(file: Any, results: Results) -> None:
     for group in {"obsm", "uns"} - set(file):
         _write(file, group, {})
-    key = _unused(MAPPED_KEY, file["obsm"])
-    _write_dense(file["obsm"], key, blocks, n_rows)
-    if names is not None:
-        _write(file["uns"], f"{key}_features", np.array(names, object))
+    key, blocks = unused_name(MAPPED_KEY, file["obsm"]), (batch["features"] for batch in results.batches())
+    _write_dense(file["obsm"], key, blocks, results.n_rows)
+    if results.names is not None:
+        _write(file["uns"], unused_name(f"{key}_features", file["uns"]), np.array(results.names, object))
 
 
-def _table(block: Any, names: Sequence[str] | None) -> pd.DataFrame:
-    if isinstance(block, np.ndarray) and not block.dtype.names:
-        return pd.DataFrame(block, columns=names or (["label"] if block.ndim == 1 else None))
-    return pd.DataFrame(block)
-
-
-def _add_columns(obs: Any, table: pd.DataFrame, n_rows: int) -> None:
-    _check_length(len(table), n_rows)
+def _add_columns(file: Any, results: Results) -> None:
+    table = pa.concat_tables(replace(results, ids=None).tables())
+    obs = file["obs"]
     order = list(obs.attrs["column-order"])
-    for name, column in table.items():
-        key = _unused(f"{COLUMN_PREFIX}{name}".replace("/", "_"), obs)  # HDF5 takes a slash for a group
-        _write(obs, key, column.to_numpy() if column.dtype.kind in "biuf" else _categories(column))
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        key = unused_name(f"{COLUMN_PREFIX}{name}".replace("/", "_"), obs)  # HDF5 takes a slash for a group
+        if (values := column.to_numpy()).dtype.kind not in "biuf":
+            codes, labels = pd.factorize(values, sort=True)
+            values = pd.Categorical.from_codes(codes, _text_index(labels))
+        _write(obs, key, values)
         order.append(key)
     obs.attrs["column-order"] = np.array(order, import_extra("h5py", "hdf5").string_dtype())
 
 
 def _write(parent: Any, name: str, value: Any) -> None:
-    from anndata.io import write_elem
-
-    if isinstance(value, pd.DataFrame):
-        # anndata writes pandas' own type of text only under a setting of the whole process.
-        texts = {key: _categories(column) for key, column in value.items() if column.dtype.kind == "O"}
-        value = value.assign(**texts).set_axis(value.index.astype(object))
-    write_elem(parent, name, value)
+    import_extra("anndata.io", "hdf5").write_elem(parent, name, value)
 
 
-def _categories(column: pd.Series) -> pd.Categorical:
-    values = pd.Categorical(column)
-    if values.categories.dtype.kind != "O":
-        return values
-    return pd.Categorical.from_codes(values.codes, values.categories.astype(object), values.ordered)
-
-
-def _unused(name: str, taken: Container[str]) -> str:
-    return name if name not in taken else next(key for n in count(2) if (key := f"{name}_{n}") not in taken)
-
-
-def _check_length(n_results: int, n_rows: int) -> None:
-    if n_results != n_rows:
-        raise InputError(f"out: there are {n_results} results for the {n_rows} cells of DATA")
+def _text_index(values: Any) -> pd.Index:
+    """Plain objects are stored as every version of anndata reads them, and pandas' own text is not."""
+    return pd.Index(values).astype(str).astype(object)

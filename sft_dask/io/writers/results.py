@@ -1,0 +1,88 @@
+"""What every format's writer is given: blocks of results, with their names and ids."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, count
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sft_dask.errors import InputError
+from sft_dask.io.options import Input
+from sft_dask.io.rows import Column
+from sft_dask.numerics.row_blocks import dense
+
+
+@dataclass(frozen=True)
+class Results:
+    """Consecutive blocks of labels (1-D), features (2-D) or named columns (structured), to be read once.
+
+    Attributes
+    ----------
+    n_rows : int
+        The rows in all the blocks. Any other number leaves no output.
+    names : sequence of str, optional
+        Column names. By default "label", or 0, 1, 2 and so on.
+    ids : Column, optional
+        Written first, as the column `id_name`, or with a number added if a result has that name.
+    dtype : dtype, optional
+        The type of every block, such as `classes.dtype`. By default that of the first.
+    escape_formulas : bool
+        In CSV and TSV, put an apostrophe before text that a spreadsheet would evaluate.
+    source : Input, optional
+        What the results were computed from, for a format that holds a copy of it.
+    is_mapped : bool
+        The blocks are the source's rows in another space.
+    """
+
+    blocks: Iterable[Any]
+    n_rows: int
+    names: Sequence[str] | None = None
+    ids: Column | None = None
+    id_name: str = "id"
+    dtype: Any = None
+    escape_formulas: bool = True
+    source: Input | None = None
+    is_mapped: bool = False
+
+    def batches(self) -> Iterator[dict[str, Any]]:
+        """Yield arrays by role or column. The first is made at once, so a bad input starts no output."""
+        batches = self._batches()
+        return chain([next(batches)], batches)
+
+    def tables(self) -> Iterator[Any]:
+        """Yield each block as an Arrow table."""
+        return map(self._table, self.batches())
+
+    def _batches(self) -> Iterator[dict[str, Any]]:
+        start = 0
+        for block in self.blocks:
+            stop = start + block.shape[0]
+            if stop > start:
+                block = block if self.dtype is None else block.astype(self.dtype, copy=False)
+                block = np.array(block.tolist()) if block.dtype.kind in "OT" else block
+                batch = {} if self.ids is None else {"ids": self.ids.read(start, stop)}
+                columns = {name: np.ascontiguousarray(block[name]) for name in block.dtype.names or ()}
+                yield batch | (columns or {"labels" if block.ndim == 1 else "features": block})
+            start = stop
+        if start != self.n_rows or not start:
+            raise InputError(f"out: expected {self.n_rows} rows to write, but got {start}")
+
+    def _table(self, batch: dict[str, Any]) -> Any:
+        ids = batch.pop("ids", None)
+        names, columns = list(batch), list(batch.values())
+        if names == ["labels"]:
+            names = [str(name) for name in self.names or ["label"]]
+        elif names == ["features"]:
+            columns = list(np.ascontiguousarray(dense(columns[0]).T))
+            names = [str(name) for name in (range(len(columns)) if self.names is None else self.names)]
+        if ids is not None:
+            columns, names = [ids, *columns], [unused_name(self.id_name, names), *names]
+        return pa.table([pa.array(column) for column in columns], names=names)
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    return name if name not in taken else next(key for n in count(2) if (key := f"{name}_{n}") not in taken)
