@@ -5,22 +5,16 @@ import warnings
 
 import numpy as np
 from measuring import record, timed
-from scaling import views
+from scaling import fit, views
 
-from sft_dask import SparseFeatureTransformer
 from sft_dask.numerics.devices import to_device, to_numpy
 
 GAMMA, MARGIN = 1.0, 1.0001
 
 
-def fit(data, **settings):
-    transformer = SparseFeatureTransformer(**{"gamma": GAMMA, "scaling": "standard"} | settings)
-    return timed(lambda: transformer.fit(*data[0], **data[1]))
-
-
 def against_cpu(data, device):
-    fit(data, device=device, max_iter=1)  # the first use of a GPU loads its libraries
-    (slow, expected), (fast, found) = fit(data), fit(data, device=device)
+    fit(data, device=device, max_iter=2)  # the first use of a GPU loads its libraries
+    (slow, _, expected), (fast, _, found) = fit(data), fit(data, device=device)
     return {
         "cpu_seconds": slow,
         "seconds": fast,
@@ -38,14 +32,14 @@ def against_himalaya(data, device):
     from himalaya.lasso import solve_sparse_group_lasso
 
     set_backend("torch_cuda")
-    best = fit(data, covariance_weight=0, tol=1e-5, device=device)[1]
+    best = fit(data, covariance_weight=0, tol=1e-5, device=device)[2]
     Ps, Pt = (
         (data[0][0] - best.source_mean_) / best.source_scale_,
         (data[0][1] - best.target_mean_) / best.target_scale_,
     )
 
     def ours(tol):
-        return fit(data, covariance_weight=0, tol=tol, device=device)[1].mapping_
+        return fit(data, covariance_weight=0, tol=tol, device=device)[2].mapping_
 
     def peer(tol):
         rows = (to_device(side.astype(np.float32), device) for side in (Ps, Pt))

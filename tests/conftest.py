@@ -5,6 +5,7 @@ import dask
 import pytest
 import stand_ins
 from hypothesis import settings
+from processes import Programs
 
 from sft_dask.data import load_digits
 from sft_dask.execution.clusters.starting import PATIENT
@@ -51,6 +52,13 @@ def client(cluster):
 
     with Client(cluster) as connected:
         yield connected
+
+
+@pytest.fixture(scope="module")
+def services(tmp_path_factory):
+    """Programs that all the tests of a file share."""
+    with Programs(tmp_path_factory.mktemp("services")) as running:
+        yield running
 
 
 @pytest.fixture(scope="module", autouse=True)

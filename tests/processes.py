@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -30,6 +31,20 @@ def answers(port, host="127.0.0.1"):
     with socket.socket() as probe:
         probe.settimeout(1)
         return probe.connect_ex((host, port)) == 0
+
+
+def greets(port, cert=None, key=None, host="127.0.0.1"):
+    """Say whether Dask begins its handshake, which it does only for a certificate that it accepts."""
+    context = ssl.create_default_context()
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # only the server's judgement counts
+    if cert:
+        context.load_cert_chain(cert, key)
+    with (
+        suppress(ssl.SSLError, ConnectionError),
+        context.wrap_socket(socket.create_connection((host, port), PATIENCE)) as stream,
+    ):
+        return bool(stream.recv(1))
+    return False
 
 
 def is_gone(process):

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 from array_api_compat import is_array_api_obj
-from distributed import KilledWorker
 
-from sft_dask.errors import ClusterError
-from sft_dask.execution.context import blas_threads, reaches_workers, task_name, workers_of
+from sft_dask.execution.context import (
+    LOST,
+    WorkerLeft,
+    awaited,
+    blas_threads,
+    reaches_workers,
+    task_name,
+    workers_of,
+)
 from sft_dask.execution.preflight import check_workers
 from sft_dask.numerics.devices import Array, use_device
 from sft_dask.solver.executor import Executor, Handle, WorkLost
 
-POLL_SECONDS = 2
+SCATTER_SECONDS = 2
 
 
 class ClusterExecutor(Executor):
@@ -33,7 +38,7 @@ class ClusterExecutor(Executor):
         self.threads: dict[str, int] = {}
 
     def place(self, n_blocks: int) -> None:
-        while not (workers := self._workers()):
+        while not (workers := workers_of(self.client)):
             self.client.submit(int, pure=False).result()  # an adaptive cluster starts workers for a task
         check_workers(self.client)
         addresses = sorted(workers)
@@ -44,7 +49,7 @@ class ClusterExecutor(Executor):
 
     def send(self, values: Sequence[Any]) -> list[Handle]:
         async def send_all() -> list[Any]:
-            options = {"hash": False, "timeout": POLL_SECONDS, "direct": self.direct, "asynchronous": True}
+            options = {"hash": False, "timeout": SCATTER_SECONDS, "direct": self.direct, "asynchronous": True}
             return await asyncio.gather(
                 *(
                     self.client.scatter([value], workers=[home], **options)
@@ -64,44 +69,19 @@ class ClusterExecutor(Executor):
 
     def fetch(self, handles: Sequence[Handle]) -> list[Any]:
         with self._watching(OSError):
-            # A task whose worker has left waits for it for ever, so the wait is watched.
-            gathering = asyncio.run_coroutine_threadsafe(
-                self.client.gather(list(handles), direct=self.direct, asynchronous=True),
-                self.client.loop.asyncio_loop,
-            )
-            try:
-                while True:
-                    try:
-                        return list(gathering.result(POLL_SECONDS))
-                    except TimeoutError:
-                        if gathering.done():
-                            raise
-                        self._check_homes()
-            finally:
-                gathering.cancel()
-
-    def _workers(self) -> dict[str, Any]:
-        if self.client.status != "running":
-            raise ClusterError("the connection to the scheduler was lost")
-        return workers_of(self.client)
-
-    def _check_homes(self) -> None:
-        if gone := sorted(set(self.homes) - set(self._workers())):
-            raise WorkLost(_lost(f"{gone[0]} left"))
+            gathering = self.client.gather(list(handles), direct=self.direct, asynchronous=True)
+            return list(awaited(self.client, gathering, self.homes))
 
     @contextmanager
     def _watching(self, *also: type[BaseException]) -> Iterator[None]:
         try:
             yield
-        except (CancelledError, asyncio.CancelledError, KilledWorker, *also) as error:
-            raise WorkLost(_lost(type(error).__name__)) from error
-
-
-def _lost(cause: str) -> str:
-    return (
-        f"the solver lost its workers again and again ({cause}). If they ran out of memory, "
-        "raise their memory limit, or column_blocks with the number of workers"
-    )
+        except (*LOST, *also) as error:
+            cause = error if isinstance(error, WorkerLeft) else type(error).__name__
+            raise WorkLost(
+                f"the solver lost its workers again and again ({cause}). If they ran out of memory, "
+                "raise their memory limit, or column_blocks with the number of workers"
+            ) from error
 
 
 class _Boxed(NamedTuple):

@@ -2,34 +2,48 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Coroutine, Iterator
+from concurrent.futures import CancelledError, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
-from distributed import Client, Scheduler, get_worker
+from distributed import Client, KilledWorker, Scheduler, get_worker
 from distributed.system import memory_limit
 from threadpoolctl import ThreadpoolController
 
-from sft_dask.errors import InputError
+from sft_dask.errors import ClusterError, InputError
 
+T = TypeVar("T")
+POLL_SECONDS = 1
+LOST = (CancelledError, asyncio.CancelledError, KilledWorker)
+"""What Dask raises for work whose worker has gone."""
 _in_process: ContextVar[bool] = ContextVar("in_process", default=False)
 
 
+class WorkerLeft(ConnectionError):
+    """A worker left while it was waited for."""
+
+
 @contextmanager
-def in_process() -> Iterator[None]:
-    """Within this, work ignores any client."""
-    token = _in_process.set(True)
+def holding(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _in_process.reset(token)
+        variable.reset(token)
+
+
+def in_process() -> AbstractContextManager[None]:
+    """Within this, work ignores any client."""
+    return holding(_in_process, True)
 
 
 def current_client() -> Any:
@@ -81,7 +95,21 @@ def task_name(stage: str) -> str:
 
 
 def workers_of(client: Any) -> dict[str, dict[str, Any]]:
+    if client.status != "running":
+        raise ClusterError("the connection to the scheduler was lost")
     return dict(client.sync(client.scheduler.identity, n_workers=-1)["workers"])
+
+
+def awaited(client: Any, coroutine: Coroutine[Any, Any, T], workers: Collection[str]) -> T:
+    """Run on the client's event loop. Dask would wait for ever for any of `workers` that has left."""
+    running = asyncio.run_coroutine_threadsafe(coroutine, client.loop.asyncio_loop)
+    try:
+        while not wait([running], POLL_SECONDS).done and not running.cancelled():
+            if gone := set(workers) - workers_of(client).keys():
+                raise WorkerLeft(f"{min(gone)} left")
+        return running.result()
+    finally:
+        running.cancel()
 
 
 def reaches_workers(client: Any) -> bool | None:

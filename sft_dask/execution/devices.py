@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
-from sft_dask.execution.context import current_client
+from sft_dask.execution.context import current_client, holding
 from sft_dask.execution.preflight import check_device
 from sft_dask.numerics.devices import device_or_cpu
 
 _device: ContextVar[str] = ContextVar("device", default="cpu")
 
 
-@contextmanager
-def fitting_on(device: str) -> Iterator[None]:
+def fitting_on(device: str) -> AbstractContextManager[None]:
     """Refuse a device that the workers lack, or that this machine lacks if there are none."""
     check_device(current_client(), device)
-    token = _device.set(device)
-    try:
-        yield
-    finally:
-        _device.reset(token)
+    return holding(_device, device)
 
 
 def current_device() -> str:

@@ -8,7 +8,6 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -18,13 +17,13 @@ from weakref import WeakKeyDictionary
 
 from sft_dask import __version__
 from sft_dask.errors import InputError, PathError, redacted
-from sft_dask.execution.context import workers_of
+from sft_dask.execution.context import WorkerLeft, awaited, workers_of
 from sft_dask.io.memory import DaskReader
 from sft_dask.io.rows import Column, Rows
 from sft_dask.io.stores.locations import absolute_url, filesystem, is_local
 from sft_dask.numerics.devices import use_device
 
-SCHEDULER, POLL_SECONDS = "the scheduler", 1
+SCHEDULER = "the scheduler"
 PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"
 _passed: WeakKeyDictionary[Any, set[tuple[str, str]]] = WeakKeyDictionary()
 """For each client, who has passed which check. A repeat then costs one request to the scheduler."""
@@ -119,14 +118,8 @@ def _answers(client: Any, addresses: list[str], ask: Callable[..., Any]) -> dict
         return await ask(workers=addresses, on_error="ignore")
 
     while addresses:
-        replies = asyncio.run_coroutine_threadsafe(asking(), client.loop.asyncio_loop)
-        try:
-            while not wait([replies], POLL_SECONDS).done and workers_of(client).keys() >= set(addresses):
-                pass
-            if replies.done():
-                return dict(replies.result())
-        finally:
-            replies.cancel()
+        with suppress(WorkerLeft):
+            return dict(awaited(client, asking(), addresses))
         addresses = [address for address in workers_of(client) if address in addresses]
     return {}
 

@@ -6,27 +6,26 @@ arguments. A task's result stays on its worker for the tasks that take it.
 
 from __future__ import annotations
 
-import asyncio
 import io
 import pickle
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
 import numpy as np
-from distributed import KilledWorker
 
 from sft_dask.errors import ClusterError
 from sft_dask.execution.context import (
+    LOST,
     blas_threads,
     current_client,
     current_resources,
     fetched,
+    holding,
     in_process,
     preferring,
     reaches_workers,
@@ -40,7 +39,6 @@ SHARED_BYTES = 2**18
 ATTEMPTS = 4
 SIDE_BY_SIDE = 4
 """About how many tasks a fit has ready at once. Threads beyond that go to BLAS."""
-LOST = (CancelledError, asyncio.CancelledError, KilledWorker, ConnectionError, TimeoutError)
 
 
 class _Cluster:
@@ -83,6 +81,7 @@ class _Cluster:
         return future
 
     def begin_again(self) -> None:
+        workers_of(self.client)  # raises if the scheduler is what was lost
         self.era += 1
         self._arrays.clear()
         self.client.submit(int, key=task_name("Waiting for a worker")).result()
@@ -91,16 +90,11 @@ class _Cluster:
 _cluster: ContextVar[_Cluster | None] = ContextVar("cluster", default=None)
 
 
-@contextmanager
-def tasks_on_workers(wanted: bool) -> Iterator[None]:
+def tasks_on_workers(wanted: bool) -> AbstractContextManager[None]:
     """Within this, tasks go to the current client's workers, if that is wanted and there is a client."""
     client = current_client() if wanted else None
     check_workers(client)
-    token = _cluster.set(client and _Cluster(client))
-    try:
-        yield
-    finally:
-        _cluster.reset(token)
+    return holding(_cluster, client and _Cluster(client))
 
 
 def tasks_are_remote() -> bool:
@@ -144,9 +138,7 @@ class Task(Generic[T]):
         for _ in range(ATTEMPTS):
             try:
                 return action(cluster)
-            except LOST:
-                if cluster.client.status != "running":
-                    raise ClusterError("the connection to the scheduler was lost") from None
+            except (*LOST, ConnectionError, TimeoutError):
                 cluster.begin_again()
         raise ClusterError(
             f"{self.stage.lower()} lost its worker again and again. If it ran out of memory, raise its limit"

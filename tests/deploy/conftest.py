@@ -16,12 +16,6 @@ def deploy():
     return Path(__file__).parents[2] / "deploy"
 
 
-@pytest.fixture(scope="module")
-def services(tmp_path_factory):
-    with Programs(tmp_path_factory.mktemp("services")) as running:
-        yield running
-
-
 @pytest.fixture
 def programs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

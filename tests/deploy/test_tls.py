@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import socket
-import ssl
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -13,7 +11,7 @@ import psutil
 import pytest
 import yaml
 from problems import fit_map, flags, stored, synthetic
-from processes import PATIENCE, SFT_DASK, answers, is_gone, shell, until
+from processes import PATIENCE, SFT_DASK, answers, greets, is_gone, shell, until
 
 from sft_dask import SparseFeatureTransformer, load
 from sft_dask.cli.launching import DRIVER
@@ -58,26 +56,14 @@ def remote(services, certificates, deploy, identity):
         yield client
 
 
-def greeting(certificates, own=None):
-    """Return the first bytes that the scheduler sends, which it does only to those that it accepts."""
-    context = ssl.create_default_context(cafile=certificates / "ca.pem")
-    context.check_hostname = False
-    if own:
-        context.load_cert_chain(own.with_suffix(".pem"), own.with_suffix(".key"))
-    try:
-        with context.wrap_socket(socket.create_connection((HOSTS["head"], 8786), PATIENCE)) as stream:
-            return stream.recv(8)
-    except (ssl.SSLError, ConnectionResetError):
-        return b""
-
-
 def test_only_the_authoritys_certificates_are_accepted(
     remote, certificates, deploy, identity, tmp_path, capsys, monkeypatch
 ):
     shell(deploy / "make-certificates.sh", tmp_path, "stranger")
-    assert greeting(certificates, certificates / "alice")
-    assert not greeting(certificates)
-    assert not greeting(certificates, tmp_path / "stranger")
+    head = {"host": HOSTS["head"], "port": 8786}
+    assert greets(cert=identity["tls_cert"], key=identity["tls_key"], **head)
+    assert not greets(**head)
+    assert not greets(cert=tmp_path / "stranger.pem", key=tmp_path / "stranger.key", **head)
 
     stranger = identity | {"tls_cert": f"{tmp_path}/stranger.pem", "tls_key": f"{tmp_path}/stranger.key"}
     assert run(["status", *flags(identity)]) == 0

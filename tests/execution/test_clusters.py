@@ -2,8 +2,6 @@
 
 import os
 import signal
-import socket
-import ssl
 import sys
 import urllib.request
 from contextlib import suppress
@@ -14,7 +12,7 @@ import numpy as np
 import pytest
 from distributed import Security
 from problems import as_zarr
-from processes import family, listening, until
+from processes import family, greets, listening, until
 
 from sft_dask import InputError, StorageError, moments
 from sft_dask.errors import ClusterError
@@ -40,17 +38,7 @@ def page(address):
         return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).read().decode()
 
 
-def greets(port, security):
-    """Say whether Dask begins its handshake with the holder of `security`."""
-    with suppress(ssl.SSLError, ConnectionError), socket.create_connection(("127.0.0.1", port)) as plain:
-        context = security.get_connection_args("client")["ssl_context"]
-        context.verify_mode = ssl.CERT_NONE  # only the server's judgement counts here
-        with context.wrap_socket(plain) as link:
-            return bool(link.recv(1))
-    return False
-
-
-def test_a_local_cluster_is_on_loopback_admits_only_its_own_key_and_serves_no_page():
+def test_a_local_cluster_is_on_loopback_admits_only_its_own_key_and_serves_no_page(tmp_path):
     before = listening(family(os.getpid()))
     with running_on({"workers": 1}) as client:
         opened = listening(family(os.getpid())) - before
@@ -58,8 +46,12 @@ def test_a_local_cluster_is_on_loopback_admits_only_its_own_key_and_serves_no_pa
         info = client.scheduler_info()
         web = {node["services"]["dashboard"] for node in (info, *info["workers"].values())}
         others = {port for _, port in opened} - web
-        assert [greets(port, client.security) for port in others] == [True] * 3  # scheduler, nanny, worker
-        assert not any(greets(port, Security.temporary()) for port in others)
+        for name, keys in (("own", client.security), ("foreign", Security.temporary())):
+            (tmp_path / name).write_text(keys.tls_client_cert + keys.tls_client_key)
+        assert len(others) == 3  # the scheduler, the nanny and the worker
+        for port in others:
+            assert greets(port, tmp_path / "own")
+            assert not greets(port) and not greets(port, tmp_path / "foreign")
         assert not any(page(f"http://127.0.0.1:{port}/{name}") for port in web for name in PAGES)
 
 

@@ -24,16 +24,10 @@ SOLVER_FLAGS = flags({name: str(value) for name, value in SOLVER.items()})
 
 
 @pytest.fixture(scope="module")
-def programs(tmp_path_factory):
-    with Programs(tmp_path_factory.mktemp("cluster")) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def remote(programs):
-    address = programs.scheduler()
+def remote(services):
+    address = services.scheduler()
     for name in ("first", "second"):
-        programs.worker(name, address)
+        services.worker(name, address)
     with Client(address, set_as_default=False) as client:
         client.wait_for_workers(2)
         yield client
@@ -59,22 +53,22 @@ def has_saved_iterations():
     return archive.holds("model.zarr.checkpoint/solving", "checkpoint stage")
 
 
-def drivers(programs):
-    workers = [process for name, process in programs.started.items() if name != "scheduler"]
+def drivers(services):
+    workers = [process for name, process in services.started.items() if name != "scheduler"]
     return [child for worker in workers if worker.poll() is None for child in family(worker.pid)[1:]]
 
 
-def test_a_job_outlives_its_client_and_the_worker_that_drives_it(fit, remote, programs, capsys):
+def test_a_job_outlives_its_client_and_the_worker_that_drives_it(fit, remote, services, capsys):
     words = [*SFT_DASK, *fit, *SOLVER_FLAGS, "--max-iter", "55"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as submitter:
         job = submitter.stdout.readline().strip()
         submitter.kill()
     until(has_saved_iterations, "the solver saved its state")
-    [driver] = drivers(programs)
+    [driver] = drivers(services)
     name = workers_of(remote)[status_of(remote, job).worker]["name"]
-    programs.started[name].send_signal(signal.SIGKILL)
+    services.started[name].send_signal(signal.SIGKILL)
     until(lambda: is_gone(driver), "the driver followed its worker")
-    programs.worker("spare", remote.scheduler.address)
+    services.worker("spare", remote.scheduler.address)
 
     found = json.loads(output(capsys, "status", job, "--wait", "--json"))
     assert (found["state"], found["attempts"]) == ("done", 2)
@@ -87,7 +81,7 @@ def test_a_job_outlives_its_client_and_the_worker_that_drives_it(fit, remote, pr
     assert output(capsys, "cancel", job) == f"{job} had already ended: done"
 
 
-def test_cancel_stops_the_work_and_keeps_the_progress(fit, remote, programs, capsys):
+def test_cancel_stops_the_work_and_keeps_the_progress(fit, remote, services, capsys):
     endless = [*fit, *SOLVER_FLAGS, "--max-iter", "1000000"]
     job = output(capsys, *endless)
     until(lambda: has_saved_iterations() and "iteration" in status_of(remote, job).progress, "it iterated")
@@ -97,7 +91,7 @@ def test_cancel_stops_the_work_and_keeps_the_progress(fit, remote, programs, cap
     assert f"job {job} is already writing" in output(capsys, *attached, status=2)
 
     assert output(capsys, "cancel", job) == f"{job} cancelled"
-    assert not drivers(programs) and has_saved_iterations() and not archive.holds("model.zarr", "model")
+    assert not drivers(services) and has_saved_iterations() and not archive.holds("model.zarr", "model")
     until(
         lambda: not remote.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)),
         "no task is left",

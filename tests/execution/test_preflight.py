@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from distributed import Client
 from problems import fit_map, flags, stored, synthetic
-from processes import Programs, until
+from processes import until
 
 from sft_dask import InputError, SparseFeatureTransformer, StorageError, __version__
 from sft_dask.cli.main import run
@@ -19,38 +19,32 @@ TASK = {name: rows for name, rows in synthetic().items() if name != "labels"}
 
 
 @pytest.fixture(scope="module")
-def programs(tmp_path_factory):
-    with Programs(tmp_path_factory.mktemp("cluster")) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def address(programs):
-    address = programs.scheduler()
-    programs.worker("sound", address)
+def address(services):
+    address = services.scheduler()
+    services.worker("sound", address)
     return address
 
 
 @contextmanager
-def joined_by(programs, address, name, **environment):
-    programs.worker(name, address, env=environment)
+def joined_by(services, address, name, **environment):
+    services.worker(name, address, env=environment)
     with Client(address) as client:
         try:
             client.wait_for_workers(2)
             yield client
         finally:
-            programs.kill(name)
+            services.kill(name)
             until(lambda: len(workers_of(client)) < 2, "the worker left")
 
 
 @pytest.mark.parametrize(
     ("package", "found"), [("raise ImportError", "no sft-dask"), ("__version__ = '0.0.1'", "sft-dask 0.0.1")]
 )
-def test_a_worker_with_another_release_or_none(programs, address, tmp_path, capsys, package, found):
+def test_a_worker_with_another_release_or_none(services, address, tmp_path, capsys, package, found):
     (tmp_path / "sft_dask").mkdir()
     (tmp_path / "sft_dask" / "__init__.py").write_text(package)
     paths = stored(TASK, tmp_path)
-    with joined_by(programs, address, "odd", PYTHONPATH=str(tmp_path)):
+    with joined_by(services, address, "odd", PYTHONPATH=str(tmp_path)):
         message = rf"\(odd\) must have sft-dask {__version__}, as this process does: it has {found}\. Install"
         with pytest.raises(InputError, match=message):
             fit_map(SparseFeatureTransformer(gamma=0.1), paths)
@@ -87,11 +81,11 @@ def test_a_path_that_is_another_place_for_the_worker(address, tmp_path, monkeypa
     assert sorted(os.listdir()) == before  # noqa: PTH208
 
 
-def test_a_workers_log_holds_no_secret_of_a_failed_task(programs, address):
+def test_a_workers_log_holds_no_secret_of_a_failed_task(services, address):
     with Client(address) as client:
         client.wait_for_workers(1)
         check_workers(client)
         failed = client.submit(float, "https://ann:hunter2@127.0.0.1/rows.npy?sig=abc123", workers=["sound"])
         assert isinstance(failed.exception(), ValueError)
-    log = programs.log("sound")
+    log = services.log("sound")
     assert "rows.npy" in log and "hunter2" not in log and "abc123" not in log
