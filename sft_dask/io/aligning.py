@@ -12,8 +12,8 @@ import pandas as pd
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.io.ids import comparable_ids, has_named_ids
 from sft_dask.io.readers.base import some
-from sft_dask.io.readers.svmlight import Indexed
 from sft_dask.io.readers.taken import take_column, take_rows
+from sft_dask.io.readers.text.svmlight import Indexed
 from sft_dask.io.rows import Column, Rows
 from sft_dask.numerics.row_blocks import Block
 

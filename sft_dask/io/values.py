@@ -13,7 +13,7 @@ from sft_dask.errors import DataWarning, InputError
 from sft_dask.io.inputs import open_column, open_rows
 from sft_dask.io.options import Input
 from sft_dask.io.readers.base import Derived, ranges, some
-from sft_dask.io.readers.numbers import decimal_shown, is_text, parse_number
+from sft_dask.io.readers.text.numbers import decimal_shown, is_text, parse_number
 from sft_dask.io.rows import Column, Reader, is_missing
 from sft_dask.io.stores.fingerprints import fingerprint
 from sft_dask.numerics.row_blocks import dense

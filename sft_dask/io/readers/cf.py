@@ -13,8 +13,8 @@ import numpy as np
 from sft_dask.errors import import_extra
 from sft_dask.io.memory import ArrayReader
 from sft_dask.io.readers.base import Derived
-from sft_dask.io.readers.columns import NAMES_AN_AXIS
 from sft_dask.io.readers.encoded import with_gaps
+from sft_dask.io.readers.tables.columns import NAMES_AN_AXIS
 from sft_dask.io.readers.trees import Node, Tree
 from sft_dask.io.rows import Reader, flat_values
 from sft_dask.io.stores.fingerprints import fingerprint

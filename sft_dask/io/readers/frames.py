@@ -15,7 +15,7 @@ from scipy import sparse
 from sft_dask.errors import InputError
 from sft_dask.io.memory import ArrayReader, DaskReader
 from sft_dask.io.readers.base import Opened, Request
-from sft_dask.io.readers.columns import Roles, assign_roles, not_numbers, open_table
+from sft_dask.io.readers.tables.columns import Roles, assign_roles, not_numbers, open_table
 from sft_dask.io.rows import Reader
 
 

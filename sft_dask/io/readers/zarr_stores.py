@@ -89,6 +89,10 @@ def is_node(url: str) -> bool:
     return any(fs.exists(f"{path}/{name}") for name in _NODE_FILES)
 
 
+def is_web_store(url: str) -> bool:
+    return url.startswith("http") and "?" not in url and is_node(url)
+
+
 def in_folder(url: str, member: str, request: Request) -> tuple[Tree, str]:
     if not member and not is_node(url):
         inner = [key.rpartition("/")[0] for key in listing(url) if key.endswith(_NODE_FILES)]

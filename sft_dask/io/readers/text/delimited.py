@@ -14,12 +14,12 @@ import pyarrow.csv
 
 from sft_dask.errors import InputError
 from sft_dask.io.readers.base import BLOCK_BYTES, Opened, Request
-from sft_dask.io.readers.columns import assign_roles, not_numbers, open_table
 from sft_dask.io.readers.encoded import NO_INTEGER, Integers
-from sft_dask.io.readers.layout import Layout, Record, find_layout, records
-from sft_dask.io.readers.lines import next_line, stretches
-from sft_dask.io.readers.numbers import MISSING, decimal_shown, is_text, parse_number
 from sft_dask.io.readers.spool import Spool
+from sft_dask.io.readers.tables.columns import assign_roles, not_numbers, open_table
+from sft_dask.io.readers.text.layout import Layout, Record, find_layout, records
+from sft_dask.io.readers.text.lines import next_line, stretches
+from sft_dask.io.readers.text.numbers import MISSING, decimal_shown, is_text, parse_number
 from sft_dask.io.rows import Reader, check_padding
 
 _WIDEST_FOR_ARROW = 30_000  # it takes kilobytes for each column

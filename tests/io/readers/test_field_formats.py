@@ -25,7 +25,8 @@ from sft_dask import DataWarning, Input, InputError, StorageError
 from sft_dask.cli.main import run
 from sft_dask.io.aligning import match_features
 from sft_dask.io.inputs import open_column, open_rows
-from sft_dask.io.readers import base, turned_text
+from sft_dask.io.readers import base
+from sft_dask.io.readers.text import turned
 from sft_dask.numerics.row_blocks import dense
 
 RNG = np.random.default_rng(0)
@@ -211,7 +212,7 @@ TURNED = {
 
 @pytest.mark.parametrize("form", TURNED)
 def test_one_sample_in_each_column(tmp_path, monkeypatch, form):
-    for module in (base, turned_text):
+    for module in (base, turned):
         monkeypatch.setattr(module, "BLOCK_BYTES", 60)
     made = TURNED[form](tmp_path / form)
     rows = open_rows(Input(tmp_path / form if made is None else made, transpose=True), "X")

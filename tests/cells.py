@@ -53,7 +53,7 @@ def save_014(cells, path):
             for at, key in enumerate(keys):
                 group.move(key, f"column_{at}" if is_table else f"item_{at}")
             names = np.array([key.replace("_index", "") for key in keys], object)
-            anndata.io.write_elem(group, "columns" if is_table else "keys", names)
+            group.create_dataset("columns" if is_table else "keys", data=names, dtype=TEXT)
             group.attrs["encoding-version"] = "0.3.0" if is_table else "0.2.0"
             if is_table:
                 group.attrs["df:index"] = keys.index("_index")

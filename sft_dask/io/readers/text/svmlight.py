@@ -12,8 +12,8 @@ from scipy import sparse
 from sft_dask.errors import InputError
 from sft_dask.io.readers.base import BLOCK_BYTES, Derived, Opened, Request
 from sft_dask.io.readers.encoded import whole_numbers
-from sft_dask.io.readers.lines import stretches
 from sft_dask.io.readers.spool import Spool
+from sft_dask.io.readers.text.lines import stretches
 from sft_dask.io.rows import Reader
 
 _LINE = re.compile(r"[-+.\deE]+([ \t]+qid:\d+)?([ \t]+\d+:[-+.\w]+)+\s*(#.*)?")
@@ -35,11 +35,9 @@ class Indexed(Derived):
         return padded[:, self.base : self.base + self.shape[1]]
 
 
-def is_svmlight(head: str) -> bool:
-    return any(_LINE.fullmatch(line.strip()) for line in head.split("\n", 50)[:50])
-
-
-def open_svmlight(url: str, text: Any, request: Request) -> Opened:
+def open_svmlight(url: str, head: str, text: Any, request: Request) -> Opened | None:
+    if not any(_LINE.fullmatch(line.strip()) for line in head.split("\n", 50)[:50]):
+        return None
     from sklearn.datasets import load_svmlight_file
 
     request.refuse_columns("an svmlight file")

@@ -14,8 +14,8 @@ import numpy as np
 from sft_dask.errors import InputError
 from sft_dask.io.options import IfPresent
 from sft_dask.io.readers.base import BLOCK_BYTES, Opened, Request
-from sft_dask.io.readers.lines import MAX_FIELDS, next_line, stretches
 from sft_dask.io.readers.spool import Spool
+from sft_dask.io.readers.text.lines import MAX_FIELDS, next_line, stretches
 from sft_dask.io.rows import check_padding
 
 _TOKEN_COLUMN = (0, "0", "index")
@@ -23,7 +23,7 @@ _COUNTS = re.compile(r"(\d{1,18}) (\d{1,7})")
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 
-def shape_of(head: str, request: Request) -> tuple[int | None, int] | None:
+def _shape_of(head: str, request: Request) -> tuple[int | None, int] | None:
     """Return the number of rows, if the file states it, and the width. None if it is a table."""
     options = request.options
     others = [options.label_column, *options.ignore_columns]
@@ -68,7 +68,10 @@ def _is_axis(rows: list[list[str]]) -> bool:
     return all(map(str.isdigit, first)) or (len(steps) > 6 and abs(steps.mean()) > 0.8)
 
 
-def open_vectors(url: str, text: IO[str], request: Request, n_rows: int | None, width: int) -> Opened:
+def open_vectors(url: str, head: str, text: IO[str], request: Request) -> Opened | None:
+    if (shape := _shape_of(head, request)) is None:
+        return None
+    n_rows, width = shape
     vectors, tokens, longest = Spool(url), Spool(url), 0
     number = 0 if n_rows is None else bool(next_line(text))
     for stretch in stretches(text, BLOCK_BYTES, quoted=False):

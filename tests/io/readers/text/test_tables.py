@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.io.inputs import open_column, open_rows
 from sft_dask.io.options import Input
-from sft_dask.io.readers import delimited
+from sft_dask.io.readers.text import delimited
 
 VALUES = [[0.5, -1234.25, 3], [1.5, 2, 4000], [2.25, 0.125, -6]]
 BODY = "0.5,-1234.25,3\n1.5,2,4000\n2.25,0.125,-6\n"

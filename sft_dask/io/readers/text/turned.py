@@ -11,16 +11,18 @@ from typing import IO
 from sft_dask.errors import InputError
 from sft_dask.io.options import IfPresent
 from sft_dask.io.readers.base import BLOCK_BYTES, Opened, Request
-from sft_dask.io.readers.columns import NAMES_AN_AXIS
-from sft_dask.io.readers.delimited import open_delimited
-from sft_dask.io.readers.layout import Body, find_body, records
-from sft_dask.io.readers.lines import head_of, next_line, stretches
-from sft_dask.io.readers.numbers import is_text
 from sft_dask.io.readers.spool import MEMORY_BYTES
+from sft_dask.io.readers.tables.columns import NAMES_AN_AXIS
+from sft_dask.io.readers.text.delimited import open_delimited
+from sft_dask.io.readers.text.layout import Body, find_body, records
+from sft_dask.io.readers.text.lines import head_of, next_line, stretches
+from sft_dask.io.readers.text.numbers import is_text
 
 
-def open_turned(url: str, head: str, text: IO[str], request: Request) -> Opened:
+def open_turned(url: str, head: str, text: IO[str], request: Request) -> Opened | None:
     options = request.options
+    if not options.transpose or (request.want_labels and options.label_column is None):
+        return None
     body = find_body(head, request)
     for _ in range(body.first.first_line - 1):
         next_line(text)
@@ -48,7 +50,7 @@ def open_turned(url: str, head: str, text: IO[str], request: Request) -> Opened:
             turned.seek(0)
             head = head_of(turned)
             turned.seek(0)
-            opened = open_delimited(url, head, turned, request)
+            opened = replace(open_delimited(url, head, turned, request), oriented=True)
         except InputError as error:
             raise InputError(f"with its lines and columns swapped, {error}") from error
     return replace(opened, held_ids=opened.ids, held_name="0") if adds_ids else opened

@@ -29,8 +29,8 @@ from sft_dask.io.readers.base import (
     reading,
     some,
 )
-from sft_dask.io.readers.columns import assign_roles, not_numbers, open_table
 from sft_dask.io.readers.spool import MEMORY_BYTES, Spool
+from sft_dask.io.readers.tables.columns import assign_roles, not_numbers, open_table
 from sft_dask.io.rows import Reader
 from sft_dask.io.stores.locations import listing
 

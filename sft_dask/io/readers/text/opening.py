@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
 from typing import IO
 
 from sft_dask.errors import InputError
-from sft_dask.io.readers import cell_ranger, delimited, svmlight, word_vectors
+from sft_dask.io.readers import cell_ranger
 from sft_dask.io.readers.base import Opened, Request, refuse_member
-from sft_dask.io.readers.lines import decoded, detected_encoding, head_of
-from sft_dask.io.readers.turned_text import open_turned
+from sft_dask.io.readers.text import delimited, svmlight, word_vectors
+from sft_dask.io.readers.text.lines import decoded, detected_encoding, head_of
+from sft_dask.io.readers.text.turned import open_turned
 
 _NOT_TEXT = "it is not text, nor a Zarr, NumPy, MATLAB, HDF5, netCDF or Parquet file"
 
@@ -42,10 +43,13 @@ def _open_lines(url: str, member: str, request: Request, encoding: str, head: st
         request = request.with_options(label_column=member)
     else:
         refuse_member("it", member)
-    if svmlight.is_svmlight(head):
-        return svmlight.open_svmlight(url, text, request)
-    if request.options.transpose and (not request.want_labels or request.options.label_column is not None):
-        return replace(open_turned(url, head, text, request), oriented=True)
-    if shape := word_vectors.shape_of(head, request):
-        return word_vectors.open_vectors(url, text, request, *shape)
-    return delimited.open_delimited(url, head, text, request)
+    return next(filter(None, (read(url, head, text, request) for read in TEXT_FORMATS.values())))
+
+
+TEXT_FORMATS: dict[str, Callable[[str, str, IO[str], Request], Opened | None]] = {
+    "svmlight": svmlight.open_svmlight,
+    "transposed table": open_turned,
+    "word vectors": word_vectors.open_vectors,
+    "table": delimited.open_delimited,
+}
+"""Each takes a URL, the first lines, the text and the request. It returns None if the format is another."""

@@ -17,9 +17,9 @@ import numpy as np
 
 from sft_dask.errors import InputError
 from sft_dask.io.readers.base import Request
-from sft_dask.io.readers.lines import MAX_FIELDS
-from sft_dask.io.readers.numbers import is_number, is_text, parse_number
-from sft_dask.io.readers.wavelengths import Verdict, judge_first_row
+from sft_dask.io.readers.text.lines import MAX_FIELDS
+from sft_dask.io.readers.text.numbers import is_number, is_text, parse_number
+from sft_dask.io.readers.text.wavelengths import Verdict, judge_first_row
 
 _USUAL_NAME = re.compile(r"(.*[ _.])?(labels?|class(es)?|target|category|y|id)", re.IGNORECASE)
 _HEADER_FLAGS = "Pass --header or --no-header (in Python, Input(data, header=...))"

@@ -14,7 +14,7 @@ import zarr
 
 from sft_dask import Input, InputError
 from sft_dask.io.inputs import open_column, open_rows
-from sft_dask.io.readers import delimited
+from sft_dask.io.readers.text import delimited
 
 MARKET = "%%MatrixMarket matrix coordinate real general\n"
 TOO_MUCH = {

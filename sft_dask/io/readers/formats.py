@@ -1,0 +1,112 @@
+"""The formats of files and folders. Each is told from the content, since names mislead."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from sft_dask.errors import InputError, import_extra
+from sft_dask.io.readers import cell_ranger, hdf5, matlab, numpy_files, zarr_stores
+from sft_dask.io.readers.base import Opened, Request, open_file
+from sft_dask.io.readers.choosing import open_tree
+from sft_dask.io.readers.objects import XarrayTree
+from sft_dask.io.readers.tables import parquet
+from sft_dask.io.readers.text.opening import open_text
+from sft_dask.io.stores.locations import filesystem
+
+Opener: TypeAlias = Callable[[str, str, Request], Opened]
+"""It takes a URL, the name that followed it after a colon, and the request."""
+
+
+@dataclass(frozen=True)
+class Glance:
+    """What a format is told by: a file's first bytes and, if it is a zip file, its entries."""
+
+    url: str
+    head: bytes = b""
+    zipped: tuple[str, ...] = ()
+    is_folder: bool = False
+
+
+def format_of(url: str) -> str:
+    """Return the name of the first of `FORMATS` that a file or a folder fits."""
+    fs, path = filesystem(url)
+    if zarr_stores.is_web_store(url) or (not url.startswith("http") and fs.isdir(path)):
+        found = Glance(url, is_folder=True)
+    else:
+        with open_file(url) as file:
+            head = file.read(520)
+            found = Glance(
+                url, head, tuple(zipfile.ZipFile(file).namelist()) if head[:4] == b"PK\3\4" else ()
+            )
+    return next(name for name, (fits, _) in FORMATS.items() if fits(found))
+
+
+def _starts(*magic: bytes) -> Callable[[Glance], bool]:
+    return lambda found: found.head.startswith(magic)
+
+
+def _refused(reason: str) -> Opener:
+    def refuse(url: str, member: str, request: Request) -> Opened:
+        raise InputError(f"{url} is {reason}")
+
+    return refuse
+
+
+def _open_zarr(url: str, member: str, request: Request) -> Opened:
+    return open_tree(*zarr_stores.in_folder(url, member, request), request)
+
+
+def _open_zipped_zarr(url: str, member: str, request: Request) -> Opened:
+    return open_tree(*zarr_stores.in_zip(url, member, request), request)
+
+
+def _open_hdf5(url: str, member: str, request: Request) -> Opened:
+    with hdf5.hdf5_file(url) as file:
+        tree = hdf5.Hdf5Tree(url, file, request)
+        if counts := cell_ranger.hdf5_group(tree, member):
+            return cell_ranger.open_hdf5(tree, counts, member, request)
+        return open_tree(tree, member, request)
+
+
+def _open_netcdf3(url: str, member: str, request: Request) -> Opened:
+    xarray = import_extra("xarray", "xarray")
+    with open_file(url) as file, xarray.open_dataset(file, engine="scipy", decode_cf=False) as dataset:
+        return open_tree(XarrayTree(dataset, request, url), member, request)
+
+
+FORMATS: dict[str, tuple[Callable[[Glance], object], Opener]] = {
+    "Zarr": (
+        lambda at: at.is_folder and (at.url.endswith(".zarr") or zarr_stores.is_node(at.url)),
+        _open_zarr,
+    ),
+    "10x folder": (lambda at: at.is_folder and cell_ranger.matrices_in(at.url), cell_ranger.open_folder),
+    "Parquet folder": (lambda at: at.is_folder, parquet.open_parquet),
+    "empty": (lambda at: not at.head, _refused("empty")),
+    "workbook": (
+        lambda at: (
+            at.head[:4] == b"\xd0\xcf\x11\xe0" or {"[Content_Types].xml", "content.xml"} & {*at.zipped}
+        ),
+        _refused("a spreadsheet. Save its sheet as CSV"),
+    ),
+    "npz": (lambda at: at.zipped and all(name.endswith(".npy") for name in at.zipped), numpy_files.open_npz),
+    "zipped Zarr": (lambda at: at.zipped, _open_zipped_zarr),
+    "npy": (_starts(b"\x93NUMPY"), numpy_files.open_npy),
+    "netCDF 3": (_starts(b"CDF\x01", b"CDF\x02"), _open_netcdf3),
+    "MATLAB 7.3": (_starts(b"MATLAB 7.3"), matlab.open_matlab_hdf5),
+    "MATLAB": (_starts(b"MATLAB 5"), matlab.open_matlab),
+    "HDF5": (lambda at: b"\x89HDF" in (at.head[:4], at.head[512:516]), _open_hdf5),
+    "Parquet": (
+        lambda at: at.head.startswith(b"PAR1" if at.url.endswith(".parquet") else b"PAR1\x15"),
+        parquet.open_parquet,
+    ),
+    "Feather": (_starts(b"ARROW1\0"), _refused("an Arrow or Feather file. Save it as Parquet")),
+    "pickle": (
+        _starts(b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"),
+        _refused("a pickle, which could run code if opened. Save it as .npy, Parquet or Zarr"),
+    ),
+    "text": (lambda at: True, open_text),
+}
+"""For each format, the test that it passes and the function that opens it. Text has formats of its own."""

@@ -1,0 +1,1 @@
+"""Files of text: tables with any separator, word vectors and svmlight."""
