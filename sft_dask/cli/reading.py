@@ -24,10 +24,23 @@ IdColumn = Annotated[
         "The column of row ids. Pairs and labels are matched by it, and outputs carry it.", metavar="NAME"
     ),
 ]
+BatchColumn = Annotated[
+    str | None, _option("The column that names each row's batch, such as its donor.", metavar="NAME")
+]
+Columns = Annotated[
+    str | None, _option("The features: names, or ranges such as 1100:2400.", metavar="NAME,FROM:TO")
+]
+MissingLabels = Annotated[
+    str | None,
+    _option("Labels that mark unlabelled rows. By default, -1 and NA.", metavar="LABEL,LABEL|none"),
+]
 IgnoreColumns = Annotated[str | None, _option("Columns to leave out.", metavar="NAME,NAME")]
 MissingChunks = Annotated[
     str | None,
-    _option("What an absent Zarr chunk means. By default, warn.", metavar="warn|fill|error"),
+    _option(
+        "What an absent Zarr chunk means. By default, lost data unless it is sparse.",
+        metavar="warn|fill|error",
+    ),
 ]
 Header = Annotated[
     bool | None, _option("Whether text tables have a row of column names.", "--header/--no-header")
@@ -49,7 +62,11 @@ def as_input(path: Any, flags: Mapping[str, Any], require: tuple[str, ...] = ())
     An input may lack the label and id columns, except those in `require`, such as ("label_column",).
     """
     options = {name: flags[name] for name in READING_FLAGS if flags.get(name) is not None}
-    for name in {"label_column", "id_column"} & set(options) - set(require):
+    if isinstance(options.get("columns"), list):
+        options["columns"] = ",".join(map(str, options["columns"]))
+    if isinstance(marks := options.get("missing_labels"), str):
+        options["missing_labels"] = () if marks == "none" else marks.split(",")
+    for name in {"label_column", "id_column", "batch_column", "columns"} & set(options) - set(require):
         options[name] = IfPresent(options[name])
     if "ignore_columns" in options:
         names = options["ignore_columns"]

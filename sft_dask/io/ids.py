@@ -97,6 +97,11 @@ def _values(column: Column, checked: bool = False) -> pd.Index:
 
 def _alike(ours: pd.Index, theirs: pd.Index) -> tuple[pd.Index, pd.Index]:
     """Compare as text if one holds numbers where the other holds text, or pandas would round to compare."""
+    if ours.inferred_type == theirs.inferred_type == "string" and not ours.isin(theirs).any():
+        # Some tools drop the -1 with which Cell Ranger ends each barcode.
+        for one, other, step in ((ours, theirs, 1), (theirs, ours, -1)):
+            if one.str.endswith("-1").all() and (bare := one.str.removesuffix("-1")).isin(other).any():
+                return (bare, other)[::step]  # type: ignore[return-value]
     kinds = {ours.dtype.kind, theirs.dtype.kind}
     if len(kinds) > 1 and kinds != {"i", "f"}:
         return ours.astype(str), theirs.astype(str)

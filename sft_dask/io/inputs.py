@@ -11,17 +11,21 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import zarr
 from scipy import sparse
 
 from sft_dask.errors import InputError, StorageError
-from sft_dask.io.options import Input
+from sft_dask.io.options import IfPresent, Input
 from sft_dask.io.origins import open_watched
 from sft_dask.io.readers import arrays, files, frames, zarr_stores
 from sft_dask.io.readers.base import MAX_BYTES, Opened, Request, refuse_member
 from sft_dask.io.readers.choosing import open_tree
 from sft_dask.io.readers.internals import plain_source
 from sft_dask.io.readers.objects import AnnDataTree, XarrayTree, is_instance
+from sft_dask.io.readers.tables.columns import kept_columns, with_member
+from sft_dask.io.readers.tables.vectors import PACKED, are_packed_bits
+from sft_dask.io.readers.taken import Chosen
 from sft_dask.io.readers.transposed import transposed
 from sft_dask.io.rows import Column, Reader, Rows
 from sft_dask.io.stores.versions import Version
@@ -35,11 +39,28 @@ def open_rows(data: Any, name: str) -> Rows:
         data = data.data
     if isinstance(data, Rows):
         return replace(data, name=name)
-    opened, versions = _open(data, name, want_labels=False)
+    options = data if isinstance(data, Input) else Input(data)
+    opened, versions = _open(Request(name, False, options))
     _check_matrix(opened.reader, name)
     beside: dict[str, Any] = _ids(opened, name) | {"versions": versions}
     labels = _own_column(opened.labels, f"the labels of {name}", opened.reader)
-    return Rows(name, opened.reader, opened.feature_names, labels and replace(labels, **beside), **beside)
+    labels = labels and replace(labels, **beside, **_label_options(opened, options))
+    batches = _own_column(opened.batches, f"the batches of {name}", opened.reader)
+    return Rows(
+        name,
+        opened.reader,
+        opened.feature_names,
+        labels,
+        **beside,
+        var=opened.var,
+        batches=batches and replace(batches, title=str(options.batch_column)),
+        reopen=partial(_reopen, options, name, opened.left_out) if opened.left_out else None,
+    )
+
+
+def _reopen(options: Input, name: str, left_out: tuple[str, ...], columns: tuple[str, ...]) -> Rows | None:
+    """A model that was fitted with a column that is left out by default needs it again."""
+    return None if set(left_out).isdisjoint(columns) else open_rows(replace(options, columns=columns), name)
 
 
 def open_column(data: Any, name: str) -> Column:
@@ -48,24 +69,47 @@ def open_column(data: Any, name: str) -> Column:
         data = data.data
     if isinstance(data, Column):
         return replace(data, name=name)
-    opened, versions = _open(data, name, want_labels=True)
-    _check_column(opened.reader, name)
-    return Column(name, opened.reader, **_ids(opened, name), versions=versions)
-
-
-def _open(data: Any, name: str, want_labels: bool) -> tuple[Opened, tuple[Version, ...]]:
     options = data if isinstance(data, Input) else Input(data)
-    request = Request(name, want_labels, options)
+    opened, versions = _open(Request(name, True, options))
+    _check_column(opened.reader, name)
+    return Column(
+        name, opened.reader, **_ids(opened, name), versions=versions, **_label_options(opened, options)
+    )
+
+
+def _label_options(opened: Opened, options: Input) -> dict[str, Any]:
+    marks = options.missing_labels
+    return {"title": opened.label_name, "missing_marks": marks if marks is None else tuple(map(str, marks))}
+
+
+def _open(request: Request) -> tuple[Opened, tuple[Version, ...]]:
     try:
-        return open_watched(options.data, partial(_oriented, request))
+        return open_watched(request.options.data, partial(_oriented, request))
     except (InputError, StorageError) as error:
-        raise type(error)(f"{name}: {error}") from error.__cause__
+        raise type(error)(f"{request.name}: {error}") from error.__cause__
 
 
 def _oriented(request: Request) -> Opened:
     opened = _dispatch(request.options.data, request)
-    is_turned = request.options.transpose and not (request.want_labels or opened.oriented)
-    return transposed(opened) if is_turned else opened
+    if request.options.transpose and not (request.want_labels or opened.oriented):
+        request = request.with_options(ignore_columns=()) if opened.is_table else request
+        opened = transposed(opened)
+    return opened if opened.is_table or request.want_labels else _with_chosen_columns(opened, request)
+
+
+def _with_chosen_columns(opened: Opened, request: Request) -> Opened:
+    options = request.options
+    if not opened.feature_names:
+        for wanted in (options.columns, *options.ignore_columns):
+            if wanted is not None and not isinstance(wanted, IfPresent):
+                raise InputError(f"the columns {wanted!r} are named, but an array has no named columns")
+        return opened
+    if options.columns is None and not options.ignore_columns:
+        return opened
+    if len(kept := kept_columns(opened.feature_names, request)) == len(opened.feature_names):
+        return opened
+    reader, names = Chosen(opened.reader, np.array(kept, int)), tuple(opened.feature_names[at] for at in kept)
+    return replace(opened, reader=reader, feature_names=names, var=opened.var and opened.var.at(kept))
 
 
 def _dispatch(data: Any, request: Request) -> Opened:
@@ -83,15 +127,19 @@ def _dispatch(data: Any, request: Request) -> Opened:
         return open_tree(AnnDataTree(data, request), member, request)
     if is_instance(data, "xarray", "Dataset"):
         return open_tree(XarrayTree(data, request), member, request)
+    is_arrow = isinstance(data, pa.Array | pa.ChunkedArray) and not request.want_labels
+    is_frame = isinstance(data, pd.DataFrame | pd.Series)
+    if frames.is_dask_frame(data):
+        return frames.open_dask_frame(data, with_member(request, member))
+    if (
+        is_frame
+        or is_arrow
+        or (not sparse.issparse(data) and hasattr(data, "columns") and hasattr(data, "to_pandas"))
+    ):
+        return frames.open_frame(data if is_frame else data.to_pandas(), with_member(request, member))
     refuse_member(f"the {type(data).__name__}", member)
     if is_instance(data, "xarray", "DataArray"):
         return open_tree(XarrayTree(data.to_dataset(name="<values>"), request), "<values>", request)
-    if isinstance(data, pd.DataFrame | pd.Series):
-        return frames.open_frame(data, request)
-    if frames.is_dask_frame(data):
-        return frames.open_dask_frame(data, request)
-    if not sparse.issparse(data) and hasattr(data, "columns") and hasattr(data, "to_pandas"):
-        return frames.open_frame(data.to_pandas(), request)
     if isinstance(data, da.Array) and (source := plain_source(data)) is not None:
         # Workers read the store itself, but the numbers are those that the array computes to.
         return open_tree(*zarr_stores.of_object(source, request, unpack=False), request)
@@ -120,6 +168,12 @@ def _check_matrix(reader: Reader, name: str) -> None:
         raise InputError(f"{name} must hold numbers, but its type is {reader.dtype}")
     if shape[1] >= 2**31 or math.prod(shape) * (1 if reader.density is None else reader.density) > MAX_BYTES:
         raise InputError(f"{name} claims the shape {shape}, which is too large to be true")
+    may_be_bits = reader.of_vectors or (reader.dtype in (np.uint8, np.int8) and reader.density is None)
+    if may_be_bits and are_packed_bits(np.asarray(reader.read(0, min(shape[0], 500, 2**20 // shape[1])))):
+        raise InputError(
+            f"{name} holds packed bits, eight to a byte, which a linear map cannot use as numbers. {PACKED}. "
+            "If the bytes are numbers after all, give them as a matrix of floats"
+        )
 
 
 def _check_column(reader: Reader, name: str) -> None:

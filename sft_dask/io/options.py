@@ -27,10 +27,19 @@ class Input:
         The columns that hold labels and row ids, by name or by position from 0. They are not features.
         "index" is the index of a DataFrame, or the unnamed column that pandas writes for it.
         In a Zarr group or an HDF5, MATLAB or npz file, they name other arrays.
+    batch_column : str or int, optional
+        The column that says which batch, such as a donor or a laboratory, each row comes from.
+    columns : str or sequence of str, optional
+        The features: names, ranges of names such as "first:last", or ranges of wavelengths such as
+        "1100:2400", with both ends. A string may list several between commas.
     ignore_columns : sequence of str or int
-        Columns of a table to leave out.
+        Columns to leave out.
+    missing_labels : sequence of str or int, optional
+        The labels that mark an unlabelled row. By default -1 beside 0, 1, 2 and so on, and text such as "NA".
+        With `()`, every label is a class.
     missing_chunks : {"warn", "fill", "error"}
-        What an absent Zarr chunk means: fill values with a warning, fill values, or lost data.
+        What an absent Zarr chunk means: by default, fill values with a warning where the data is mostly
+        that value, and else lost data; always fill values; or always lost data.
         In stores that this package wrote it is always lost data.
     header : bool, optional
         Whether a text table has a row of column names. Found from the file by default, like the rest.
@@ -54,7 +63,10 @@ class Input:
     _: KW_ONLY
     label_column: str | int | None = None
     id_column: str | int | None = None
+    batch_column: str | int | None = None
+    columns: str | Sequence[str | float] | None = None
     ignore_columns: Sequence[str | int] = ()
+    missing_labels: Sequence[str | int] | None = None
     missing_chunks: Literal["warn", "fill", "error"] = "warn"
     header: bool | None = None
     separator: str | None = None
@@ -65,8 +77,11 @@ class Input:
     array: str | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.ignore_columns, str | int):
-            object.__setattr__(self, "ignore_columns", (self.ignore_columns,))
+        for name in ("ignore_columns", "missing_labels"):
+            if isinstance(given := getattr(self, name), str | int):
+                object.__setattr__(self, name, (given,))
+        if self.columns is not None and not (hasattr(self.columns, "__len__") and len(self.columns)):
+            raise InputError(f"columns must be names or ranges, such as '1100:2400', not {self.columns!r}")
         if self.missing_chunks not in ("warn", "fill", "error"):
             raise InputError(f"missing_chunks must be 'warn', 'fill' or 'error', not {self.missing_chunks!r}")
         if self.header is not None and not isinstance(self.header, bool):

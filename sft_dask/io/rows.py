@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, TypeAlias
@@ -45,6 +45,10 @@ class Reader(ABC):
     """Values may be missing although `dtype` has no way to say so. Such blocks hold objects and None."""
     may_have_header = False
     """The first value is a 0, which may be the name that pandas gives a Series."""
+    of_vectors = False
+    """The rows are the cells of one column of vectors."""
+    has_null_rows = False
+    """Some of those vectors may be null, as in a column that is half filled. They read as rows of NaN."""
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Any:
@@ -60,17 +64,26 @@ class Reader(ABC):
 
 @dataclass(frozen=True)
 class Column:
-    """One value for each row: numbers, booleans or text. Reading a missing one is an error."""
+    """One value for each row: numbers, booleans or text. Reading a missing one is an error.
+
+    `title` is the column's name in its table. `missing_marks` are `Input.missing_labels`.
+    """
 
     name: str
     reader: Reader
     ids: Column | None = None
     held_ids: Column | None = None
     versions: tuple[Version, ...] = ()
+    title: str | None = None
+    missing_marks: tuple[str, ...] | None = None
 
     @property
     def n_rows(self) -> int:
         return self.reader.shape[0]
+
+    def bare(self) -> Column:
+        """Return the values without what lies beside them, which a worker does not need."""
+        return replace(self, ids=None, held_ids=None)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return self.finish(self.reader.read(start, stop), start)
@@ -102,6 +115,17 @@ class Column:
 
 
 @dataclass(frozen=True)
+class FeatureTable:
+    """What a single-cell container says of each feature: its type, and another name such as an id."""
+
+    types: tuple[str, ...] | None = None
+    aliases: tuple[str, ...] | None = None
+
+    def at(self, places: Iterable[int]) -> FeatureTable:
+        return FeatureTable(*(part and tuple(part[at] for at in places) for part in vars(self).values()))
+
+
+@dataclass(frozen=True)
 class Rows:
     """A matrix of features under the name of the argument that gave it.
 
@@ -110,6 +134,8 @@ class Rows:
     `held_ids` are those that the data holds unasked, such as barcodes or an index, under the name that
     would ask for them. They line rows up where that is beyond doubt.
     `versions` say what its files were when it was opened, so that a pass notices a change.
+    `var` is set for the matrices of AnnData and 10x Genomics, and describes the columns before `steps`.
+    `reopen` reads the table again with the columns that it is given. It is set if some were left out unasked.
     """
 
     name: str
@@ -122,10 +148,21 @@ class Rows:
     allow_missing: bool = False
     held_ids: Column | None = None
     versions: tuple[Version, ...] = ()
+    batches: Column | None = None
+    var: FeatureTable | None = None
+    reopen: Callable[[tuple[str, ...]], Rows | None] | None = None
 
     @property
     def n_rows(self) -> int:
         return self.reader.shape[0]
+
+    @property
+    def batch_column(self) -> str | None:
+        return self.batches.title if self.batches else None
+
+    def bare(self) -> Rows:
+        """Return the features without what lies beside them, which a worker does not need."""
+        return replace(self, labels=None, ids=None, held_ids=None, batches=None, var=None, reopen=None)
 
     @property
     def n_columns(self) -> int:
@@ -149,7 +186,8 @@ class Rows:
         return block
 
     def fingerprint(self) -> str:
-        return fingerprint(self.reader.fingerprint(), self.feature_names, self.steps)
+        batches = [self.batches.fingerprint()] if self.batches else []
+        return fingerprint(self.reader.fingerprint(), self.feature_names, self.steps, *batches)
 
     def _check_finite(self, block: Block, start: int, allow_nan: bool, when: str) -> None:
         values = block.data if sparse.issparse(block) else block
@@ -169,6 +207,11 @@ class Rows:
         label = f" ({self.feature_names[column]!r})" if named and self.feature_names else ""
         is_nan = np.isnan(block[row, column])
         remedy = "; to fill missing values with the column mean, prepare with 'impute'" if is_nan else ""
+        if self.reader.of_vectors and not when and np.isnan(block[row]).all():
+            raise InputError(
+                f"{self.name} has no vector in row {start + row} (counting from 0): it is null or all NaN. "
+                "Leave such rows out, or use the column that is complete"
+            )
         raise InputError(
             f"{self.name} contains {'NaN' if is_nan else 'infinity'} at row {start + row}, "
             f"column {column}{label}{when} (counting from 0){remedy}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from posixpath import dirname, join
 
@@ -9,15 +11,22 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sft_dask.errors import InputError
+from sft_dask.errors import DataWarning, InputError, StorageError
 from sft_dask.io.memory import ArrayReader
+from sft_dask.io.readers.base import names_in
 from sft_dask.io.readers.encoded import Csr, checked_sparse
 from sft_dask.io.readers.frames import series_values
 from sft_dask.io.readers.trees import SPARSE, Node, Tree
-from sft_dask.io.rows import Reader, flat_values
+from sft_dask.io.rows import FeatureTable, Reader, flat_values
 from sft_dask.io.stores.fingerprints import fingerprint
+from sft_dask.silencing import ignoring
 
 _ROWS_ARE_CELLS = ("X", "layers", "obs", "obsm", "obsp", "raw")
+_TYPES = ("feature_types", "feature_type", "modality")
+_ALIASES = (
+    *("gene_ids", "gene_id", "ensembl_id", "ensembl_ids", "feature_name"),
+    *("gene_symbols", "gene_symbol", "gene_name", "symbol", "feature_id"),
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,23 @@ class Annotations:
         if part == "X" or part.startswith("layers/"):
             return self._index("var")
         return self._index("raw/var") if part == "raw/X" else None
+
+    def described(self, path: str, decode: Callable[[Tree, str, bool], Reader]) -> FeatureTable | None:
+        """Return what `var` says of the columns of the matrix at `path`, if they are its features."""
+        if (index := self.column_names(path)) is None:
+            return None
+        stored = {name.lower(): join(dirname(index), name) for name in self.tree.children(dirname(index))}
+
+        def first(choices: Iterable[str]) -> tuple[str, ...] | None:
+            for place in filter(None, map(stored.get, choices)):
+                with suppress(InputError, StorageError), ignoring(DataWarning):
+                    if (found := names_in(decode(self.tree, place, True))) != names_in(
+                        decode(self.tree, index, True)
+                    ):
+                        return found
+            return None
+
+        return FeatureTable(first(_TYPES), first(_ALIASES))
 
     def _index(self, table: str) -> str | None:
         node = self.tree.node(join(self.group, table))

@@ -14,7 +14,7 @@ from fsspec.utils import infer_compression
 
 from sft_dask.errors import DataWarning, InputError, StorageError
 from sft_dask.io.options import IfPresent, Input
-from sft_dask.io.rows import Reader, flat_values
+from sft_dask.io.rows import FeatureTable, Reader, flat_values
 from sft_dask.io.stores.fingerprints import fingerprint
 from sft_dask.io.stores.locations import filesystem, is_shared, listing
 
@@ -55,9 +55,8 @@ class Request:
 
     def refuse_columns(self, what: str) -> None:
         """Refuse a label or id column for an input that has no named columns."""
-        named = [(option, getattr(self.options, option)) for option in ("label_column", "id_column")]
-        for option, wanted in (*named, *(("ignore_columns", name) for name in self.options.ignore_columns)):
-            if wanted is not None and not isinstance(wanted, IfPresent):
+        for option in ("label_column", "id_column", "batch_column"):
+            if (wanted := getattr(self.options, option)) is not None and not isinstance(wanted, IfPresent):
                 raise InputError(f"{option} is {wanted!r}, but {what} has no named columns")
 
 
@@ -74,6 +73,12 @@ class Opened:
     """What `id_column` would have to be to ask for `held_ids`."""
     oriented: bool = False
     """The samples are known to be the rows, so that `transpose` has nothing left to do."""
+    label_name: str | None = None
+    batches: Reader | None = None
+    var: FeatureTable | None = None
+    is_table: bool = False
+    """The options that choose columns have been applied."""
+    left_out: tuple[str, ...] = ()
 
 
 class FileReader(Reader):
@@ -103,7 +108,8 @@ class Derived(Reader):
         first = parts[0]
         self.shape, self.dtype, self.density = first.shape, first.dtype, first.density
         self.chunk_rows, self.origin = first.chunk_rows, first.origin
-        self.nullable = first.nullable
+        self.nullable, self.of_vectors = first.nullable, first.of_vectors
+        self.has_null_rows = first.has_null_rows
         self.url = first.url if all(part.url for part in parts) else None
 
     def fingerprint(self) -> str:

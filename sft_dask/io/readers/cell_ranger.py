@@ -14,7 +14,6 @@ from scipy import sparse
 from sft_dask.errors import InputError
 from sft_dask.io.memory import ArrayReader
 from sft_dask.io.readers.base import (
-    Derived,
     Opened,
     Request,
     names_in,
@@ -24,25 +23,15 @@ from sft_dask.io.readers.base import (
     some,
 )
 from sft_dask.io.readers.encoded import Csr, canonical
+from sft_dask.io.readers.taken import Chosen
 from sft_dask.io.readers.trees import Tree
-from sft_dask.io.rows import Reader
+from sft_dask.io.rows import FeatureTable, Reader
 from sft_dask.io.stores.locations import filesystem
 
 BANNER = "%%matrixmarket"
 MAX_SIDE = 10**8
 _MATRIX = re.compile(r"(.*)matrix\.mtx(\.gz)?")
 _HDF5_ARRAYS = {"barcodes", "data", "indices", "indptr", "shape"}
-
-
-class Chosen(Derived):
-    """Some columns of a matrix."""
-
-    def __init__(self, source: Reader, places: np.ndarray) -> None:
-        super().__init__(source, settings=places)
-        self.places, self.shape = places, (source.shape[0], len(places))
-
-    def read(self, start: int, stop: int) -> Any:
-        return self.parts[0].read(start, stop)[:, self.places]
 
 
 def matrices_in(folder: str) -> list[str]:
@@ -70,9 +59,10 @@ def open_matrix_market(url: str, member: str, request: Request) -> Opened:
         return Opened(ArrayReader(_read_matrix(url), url))
     table = _read_table(features)
     # An id, a symbol and a type, of which old files lack the last.
-    names, kinds = tuple(table[min(1, table.shape[1] - 1)]), tuple(table.get(2, ()))
+    names = tuple(table[min(1, table.shape[1] - 1)])
+    var = FeatureTable(tuple(table.get(2, ())) or None, tuple(table[0]) if table.shape[1] > 1 else None)
     ids = ArrayReader(_read_table(barcodes)[0].to_numpy(object), barcodes)
-    return _cells(ArrayReader(_read_matrix(url).T, url), ids, names, kinds, member, request)
+    return _cells(ArrayReader(_read_matrix(url).T, url), ids, names, var, member, request)
 
 
 def hdf5_group(tree: Tree, member: str) -> str | None:
@@ -96,12 +86,14 @@ def open_hdf5(tree: Tree, group: str, member: str, request: Request) -> Opened:
     )
     # Genes by cells, stored by column, is cells by genes, stored by row.
     counts = Csr(data, indices, indptr, tuple(shape.read(0, 2).tolist())[::-1], tree.name)
-    names, kinds = text("features/name", "gene_names"), text("features/feature_type")
-    return _cells(counts, barcodes, names, kinds, "" if member == group else member, request)
+    var = FeatureTable(text("features/feature_type") or None, text("features/id", "genes") or None)
+    return _cells(
+        counts, barcodes, text("features/name", "gene_names"), var, "" if member == group else member, request
+    )
 
 
 def _cells(
-    counts: Reader, ids: Reader, names: tuple[str, ...], kinds: tuple[str, ...], kind: str, request: Request
+    counts: Reader, ids: Reader, names: tuple[str, ...], var: FeatureTable, kind: str, request: Request
 ) -> Opened:
     url, options = counts.origin, request.options
     if request.want_labels:
@@ -116,17 +108,14 @@ def _cells(
     # Symbols repeat, and are told apart as anndata does it.
     repeats = pd.Series(names).groupby(list(names)).cumcount()
     names = tuple(f"{name}-{count}" if count else name for name, count in zip(names, repeats, strict=True))
-    known = list(dict.fromkeys(kinds))
+    known = list(dict.fromkeys(var.types or ()))
     if kind and kind not in known:
         raise InputError(f"{url} has no features of the type {kind!r}. It has {some(known) or 'no types'}")
     if kind:
-        places = np.flatnonzero(np.array(kinds) == kind)
+        places = np.flatnonzero(np.array(var.types) == kind)
         counts, names = Chosen(counts, places), tuple(names[place] for place in places)
-    elif len(known) > 1:
-        request.warn(f"all of {some(known)} are read as features. For one, name it: '{url}:{known[0]}'")
-    return Opened(
-        counts, names, ids=ids, held_ids=None if is_barcode else ids, held_name="barcode", oriented=True
-    )
+        var = var.at(places)
+    return Opened(counts, names, None, ids, None if is_barcode else ids, "barcode", oriented=True, var=var)
 
 
 def _beside(url: str, *tables: str) -> str | None:

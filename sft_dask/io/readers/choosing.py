@@ -25,7 +25,6 @@ def open_tree(tree: Tree, path: str, request: Request) -> Opened:
         whole = AnnDataTree(tree.element(cells.group), request, tree.name)
         return open_tree(whole, cells.part(path).replace("raw.", "raw/"), request)
     node = _node(tree, path)
-    request.with_options(label_column=None, id_column=None).refuse_columns("an array")
     if not node.is_array and (request.want_labels or node.encoding != "dataframe"):
         path = _main_array(tree, path, request)
         node = _node(tree, path)
@@ -62,7 +61,9 @@ def open_tree(tree: Tree, path: str, request: Request) -> Opened:
     held = _held_ids(tree, rows, request) if rows and rows != path and (ids is None or turned) else None
     held_name = basename(rows or "").removeprefix("_")
     labels = None if request.want_labels else beside("label_column")
-    return Opened(reader, names, labels, ids, held, held_name)
+    batches = None if request.want_labels else beside("batch_column")
+    var = cells.described(path, decode) if cells and not turned else None
+    return Opened(reader, names, labels, ids, held, held_name, batches=batches, var=var)
 
 
 def decode(tree: Tree, path: str, is_column: bool) -> Reader:
@@ -146,7 +147,7 @@ def _names_an_axis(tree: Tree, path: str, node: Node) -> bool:
 def _named(tree: Tree, group: str, request: Request, option: str, index: str | None) -> str | None:
     """Find the array that a label or id column names: in the same group, or in AnnData's `obs`."""
     wanted = getattr(request.options, option)
-    stated = _stated_role(tree, group, "labels" if option == "label_column" else "ids")
+    stated = _stated_role(tree, group, {"label_column": "labels", "id_column": "ids"}.get(option, ""))
     if wanted is None:
         return stated
     cells = Annotations.around(tree, group)

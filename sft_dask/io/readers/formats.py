@@ -12,7 +12,7 @@ from sft_dask.io.readers import cell_ranger, hdf5, matlab, numpy_files, zarr_sto
 from sft_dask.io.readers.base import Opened, Request, open_file
 from sft_dask.io.readers.choosing import open_tree
 from sft_dask.io.readers.objects import XarrayTree
-from sft_dask.io.readers.tables import parquet
+from sft_dask.io.readers.tables import lance, parquet
 from sft_dask.io.readers.text.opening import open_text
 from sft_dask.io.stores.locations import filesystem
 
@@ -83,7 +83,12 @@ FORMATS: dict[str, tuple[Callable[[Glance], object], Opener]] = {
         _open_zarr,
     ),
     "10x folder": (lambda at: at.is_folder and cell_ranger.matrices_in(at.url), cell_ranger.open_folder),
-    "Parquet folder": (lambda at: at.is_folder, parquet.open_parquet),
+    "Lance": (lambda at: at.is_folder and lance.is_table(at.url), lance.open_lance),
+    "Parquet folder": (lambda at: at.is_folder and parquet.is_parquet_folder(at.url), parquet.open_parquet),
+    "folder": (
+        lambda at: at.is_folder,
+        _refused("a folder, but not a Zarr store, a 10x folder or one of Parquet files"),
+    ),
     "empty": (lambda at: not at.head, _refused("empty")),
     "workbook": (
         lambda at: (
@@ -93,6 +98,7 @@ FORMATS: dict[str, tuple[Callable[[Glance], object], Opener]] = {
     ),
     "npz": (lambda at: at.zipped and all(name.endswith(".npy") for name in at.zipped), numpy_files.open_npz),
     "zipped Zarr": (lambda at: at.zipped, _open_zipped_zarr),
+    "fvecs": (lambda at: at.url.partition("?")[0].endswith(".fvecs"), numpy_files.open_fvecs),
     "npy": (_starts(b"\x93NUMPY"), numpy_files.open_npy),
     "netCDF 3": (_starts(b"CDF\x01", b"CDF\x02"), _open_netcdf3),
     "MATLAB 7.3": (_starts(b"MATLAB 7.3"), matlab.open_matlab_hdf5),

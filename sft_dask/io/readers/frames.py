@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sft_dask.errors import InputError
 from sft_dask.io.memory import ArrayReader, DaskReader
 from sft_dask.io.readers.base import Opened, Request
-from sft_dask.io.readers.tables.columns import Roles, assign_roles, not_numbers, open_table
+from sft_dask.io.readers.tables.columns import Roles, assign_roles, is_censored, not_numbers, open_table
+from sft_dask.io.readers.tables.vectors import is_null, is_vector, stacked
 from sft_dask.io.rows import Reader
 
 
@@ -24,20 +24,29 @@ def is_dask_frame(data: Any) -> bool:
     return module is not None and isinstance(data, module.DataFrame | module.Series)
 
 
-def frame_roles(frame: Any, request: Request) -> Roles:
+def frame_roles(frame: Any, request: Request, head: Any = None) -> Roles:
     """Assign roles to the columns, and to the index, which counts as one more after them."""
     names = [*map(str, frame.columns), str(frame.index.name or "")]
-    for option in ("label_column", "id_column"):
+    for option in ("label_column", "id_column", "batch_column"):
         wanted = getattr(request.options, option)
         if isinstance(wanted, int) and wanted < 0:
             request = request.with_options(**{option: wanted - 1})
     ignored = [at - 1 if isinstance(at, int) and at < 0 else at for at in request.options.ignore_columns]
-    return assign_roles(names, request.with_options(ignore_columns=ignored), index=[len(names) - 1])
+    head = frame if head is None else head
+    vectors = [
+        at for at, dtype in enumerate(head.dtypes) if dtype.kind in "OU" and _holds_vectors(head.iloc[:, at])
+    ]
+    return assign_roles(names, request.with_options(ignore_columns=ignored), [len(names) - 1], (), vectors)
+
+
+def _holds_vectors(column: Any) -> bool:
+    filled = (cell for cell in column if not is_null(cell))
+    return is_vector(cell := next(filled, None)) or (isinstance(cell, bytes) and not cell.isascii())
 
 
 def open_frame(frame: Any, request: Request) -> Opened:
     if isinstance(frame, pd.Series):
-        if not request.want_labels:
+        if not request.want_labels and not _holds_vectors(frame):
             return Opened(ArrayReader(frame.to_numpy()))
         frame = frame.to_frame()
     if frame.shape[1] == 0:
@@ -47,16 +56,32 @@ def open_frame(frame: Any, request: Request) -> Opened:
         roles,
         request,
         lambda place: ArrayReader(column_values(frame, place)),
-        lambda: ArrayReader(feature_values(frame, roles.features)),
+        lambda: (
+            _vectors(frame, roles) if roles.of_vectors else ArrayReader(feature_values(frame, roles.features))
+        ),
     )
+
+
+def _vectors(frame: Any, roles: Roles) -> Reader:
+    rows = _vector_values(frame, (roles.features[0], None))
+    reader = ArrayReader(rows)
+    reader.has_null_rows = bool(np.isnan(rows[:, :1]).any())
+    return reader
+
+
+def _vector_values(frame: Any, column: tuple[int, int | None]) -> np.ndarray:
+    place, width = column
+    rows = stacked(frame.iloc[:, place], str(frame.columns[place]), width)
+    return rows if width is None else rows.reshape(-1, width).astype(np.float64)
 
 
 def open_dask_frame(frame: Any, request: Request) -> Opened:
     from dask.dataframe.utils import make_meta
 
     frame = frame.to_frame() if frame.ndim == 1 else frame
-    roles = frame_roles(frame, request)
-    if roles.held_name == "index" and frame.index.dtype.kind in "iu":
+    has_objects = not request.want_labels and any(dtype.kind in "OU" for dtype in frame.dtypes)
+    roles = frame_roles(frame, request, head := frame.head(1000) if has_objects else make_meta(frame))
+    if roles.held_id == frame.shape[1] and not frame.index.name and frame.index.dtype.kind in "iu":
         roles = replace(roles, held_id=None)  # row numbers are not worth a pass over the frame
     lengths = tuple(int(length) for length in frame.map_partitions(len).compute())
 
@@ -68,9 +93,10 @@ def open_dask_frame(frame: Any, request: Request) -> Opened:
         reader.nullable = not all(isinstance(dtype, np.dtype) for dtype in frame.dtypes)
         return reader
 
-    return open_table(
-        roles, request, partial(lazy, column_values), partial(lazy, feature_values, roles.features)
-    )
+    features = partial(lazy, feature_values, roles.features)
+    if roles.of_vectors:
+        features = partial(lazy, _vector_values, (roles.features[0], _vectors(head, roles).shape[1]))
+    return open_table(roles, request, partial(lazy, column_values), features)
 
 
 def column_values(frame: Any, place: int) -> np.ndarray:
@@ -93,17 +119,13 @@ def feature_values(frame: Any, places: tuple[int, ...]) -> Any:
         return sparse.csr_array(frame.sparse.to_coo())
     if len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype) and dtypes[0].kind in "biufc":
         return frame.to_numpy()
-    if len(dtypes) == 1 and len(frame) and np.ndim(frame.iloc[0, 0]) == 1:
-        try:
-            return np.stack(frame.iloc[:, 0].tolist())
-        except ValueError as error:
-            raise InputError(f"the vectors in column {frame.columns[0]!r} differ in length") from error
     values = np.empty(frame.shape, order="F")
     for place, (name, column) in enumerate(frame.items()):
+        if column.dtype.kind in "OU" and (words := [cell for cell in column if isinstance(cell, str)]):
+            word = next(filter(is_censored, words), words[0])
+            raise not_numbers(str(name), f"it holds text, such as {word[:60]!r}", word)
         if column.dtype != object and (not pd.api.types.is_numeric_dtype(column) or column.dtype.kind == "c"):
             raise not_numbers(str(name), f"its type is {column.dtype}")
-        if column.dtype == object and "string" in pd.api.types.infer_dtype(column):
-            raise not_numbers(str(name), "it holds text")
         try:
             values[:, place] = column.to_numpy(np.float64, na_value=np.nan)
         except (TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz files, read by row range wherever they are not compressed."""
+"""NumPy's .npy and .npz files, and .fvecs, read by row range wherever they are not compressed."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from sft_dask.errors import InputError, StorageError
 from sft_dask.io.memory import ArrayReader
 from sft_dask.io.readers.base import (
     BLOCK_BYTES,
+    Derived,
     FileReader,
     Opened,
     Request,
@@ -66,6 +67,34 @@ def open_npy(url: str, member: str, request: Request) -> Opened:
         offset = file.tell()
         _check(header, file.seek(0, 2) - offset, url)
     return Opened(RawReader(url, offset, header))
+
+
+class _Fvecs(Derived):
+    """Each vector comes after its length, which takes the room of one number."""
+
+    def __init__(self, records: Reader) -> None:
+        super().__init__(records)
+        self.shape = (records.shape[0], records.shape[1] - 1)
+
+    def read(self, start: int, stop: int) -> Any:
+        records = self.parts[0].read(start, stop)
+        if (wrong := records.view("<i4")[:, 0] != self.shape[1]).any():
+            raise StorageError(
+                f"{self.origin}: vector {start + wrong.argmax()} has another length than the first"
+            )
+        return np.ascontiguousarray(records[:, 1:])
+
+
+def open_fvecs(url: str, member: str, request: Request) -> Opened:
+    refuse_member(url, member)
+    request.refuse_columns("an .fvecs file")
+    with open_file(url) as file:
+        width, size = int.from_bytes(file.read(4), "little") + 1, file.seek(0, 2)
+    if size % (4 * width):
+        raise StorageError(
+            f"{url} is truncated: {size:,} bytes are no whole number of vectors of {width - 1}"
+        )
+    return Opened(_Fvecs(RawReader(url, 0, ((size // (4 * width), width), False, np.dtype("<f4")))))
 
 
 def open_npz(url: str, member: str, request: Request) -> Opened:

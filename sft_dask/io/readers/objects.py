@@ -28,7 +28,7 @@ def is_instance(data: Any, module: str, name: str) -> bool:
 class _HeldTree(Tree):
     def __init__(self, name: str, request: Request, origin: str | None) -> None:
         self.name, self.origin = origin or name, origin
-        self.request = request.with_options(label_column=None, id_column=None, ignore_columns=())
+        self.request = request
         self.nodes, self.values = {"": Node()}, dict[str, Any]()
 
     def node(self, path: str) -> Node | None:

@@ -61,6 +61,9 @@ class Spool(Reader):
             return blocks[0]
         return np.concatenate(blocks) if self.density is None else sparse.vstack(blocks, format="csr")
 
+    def finished(self) -> Spool:
+        return self
+
     def fingerprint(self) -> str:
         return f"{self._hash.hexdigest()[:32]}{self.shape}"
 

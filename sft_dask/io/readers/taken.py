@@ -1,4 +1,4 @@
-"""Chosen rows of another reader, in any order."""
+"""Chosen rows of another reader, in any order, or chosen columns."""
 
 from __future__ import annotations
 
@@ -88,14 +88,23 @@ class Kept(Derived):
         return _stacked(blocks or [source.read(0, 0)])
 
 
+class Chosen(Derived):
+    """Some columns of a matrix."""
+
+    def __init__(self, source: Reader, places: np.ndarray) -> None:
+        super().__init__(source, settings=places)
+        self.places, self.shape = places, (source.shape[0], len(places))
+
+    def read(self, start: int, stop: int) -> Any:
+        return _indexable(self.parts[0].read(start, stop))[:, self.places]
+
+
 class Joined(Derived):
     """The rows of several inputs in turn, each after its own steps."""
 
     def __init__(self, *inputs: Rows) -> None:
         super().__init__(*(rows.reader for rows in inputs), settings=[rows.steps for rows in inputs])
-        self.inputs = [
-            replace(rows, labels=None, ids=None, held_ids=None, allow_missing=True) for rows in inputs
-        ]
+        self.inputs = [replace(rows.bare(), allow_missing=True) for rows in inputs]
         self.shape, self.chunk_rows = (sum(rows.n_rows for rows in inputs), inputs[0].n_columns), 1
         self.dtype = np.dtype(np.float64)
         densities = [rows.reader.density for rows in inputs]
@@ -126,8 +135,10 @@ def take_column(column: Column, order: np.ndarray, name: str | None = None) -> C
 
 def take_rows(rows: Rows, order: np.ndarray, name: str) -> Rows:
     """Return the rows at the positions `order`, or where a mask is true, with their labels and ids."""
-    beside = {key: _take_beside(getattr(rows, key), order) for key in ("labels", "ids", "held_ids")}
-    return replace(rows, name=name, reader=_taken(rows.reader, order), **beside)
+    beside = {
+        key: _take_beside(getattr(rows, key), order) for key in ("labels", "ids", "held_ids", "batches")
+    }
+    return replace(rows, name=name, reader=_taken(rows.reader, order), reopen=None, **beside)
 
 
 def join_rows(first: Rows, second: Rows) -> Rows:

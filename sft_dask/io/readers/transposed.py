@@ -56,6 +56,6 @@ def transposed(opened: Opened) -> Opened:
         reader = DaskReader(source.array.T)
     names = None if opened.held_ids is None else names_in(opened.held_ids)
     if opened.ids or opened.feature_names is None:
-        return Opened(reader, names, opened.labels, opened.ids)
+        return Opened(reader, names, opened.labels, opened.ids, batches=opened.batches)
     ids = ArrayReader(np.array(opened.feature_names, object))
-    return Opened(reader, names, opened.labels, ids, held_ids=ids)
+    return Opened(reader, names, opened.labels, ids, held_ids=ids, batches=opened.batches)

@@ -2,7 +2,6 @@
 
 import gc
 import gzip
-import re
 import sys
 import threading
 
@@ -70,12 +69,27 @@ def save_10x_hdf5(path):
 @pytest.mark.parametrize("save", [save_10x, save_10x_hdf5])
 def test_10x_counts(tmp_path, save):
     path = save(tmp_path / "counts")
-    with pytest.warns(DataWarning, match="all of 'Gene Expression', 'Antibody Capture'") as caught:
-        rows = open_rows(path, "X")
+    rows = open_rows(path, "X")
+    assert (rows.var.types, rows.var.aliases) == (tuple(FEATURES["feature_type"]), tuple("wxyz"))
     assert (read(rows), read(rows.ids)) == (COUNTS.tolist(), BARCODES)
     assert sparse.issparse(rows.read(0, 2))
-    genes = open_rows(Input(re.search("name it: '(.*)'", str(caught[0].message))[1], transpose=True), "X")
+    genes = open_rows(Input(f"{path}:Gene Expression", transpose=True), "X")
+    assert genes.var.aliases == tuple("wxy")
     assert (read(genes), genes.feature_names) == (COUNTS[:, :3].tolist(), ("NA", "TBCE", "TBCE-1"))
+
+
+def test_what_anndata_says_of_features_and_batches(tmp_path):
+    cells = random_cells(0)
+    cells.var["Gene_IDs"], cells.var["feature_types"] = list("vwxyz"), pd.Categorical(list("aabbb"))
+    cells.write_h5ad(tmp_path / "a.h5ad")
+    for data in (cells, tmp_path / "a.h5ad"):
+        rows = open_rows(Input(data, batch_column="donor", ignore_columns=cells.var_names[1]), "X")
+        assert (rows.var.types, rows.var.aliases) == (tuple("abbb"), tuple("vxyz"))
+        assert read(rows) == np.delete(cells.X, 1, axis=1).tolist()
+        assert (rows.batch_column, read(rows.batches)) == ("donor", list(cells.obs["donor"]))
+        assert open_rows(Input(data, array="obsm/X_pca"), "X").var is None
+    rows = open_rows(Input(pd.DataFrame({"x": [1, 2], "site": ["a", "b"]}), batch_column="site"), "X")
+    assert (read(rows), read(rows.batches)) == ([[1], [2]], ["a", "b"])
 
 
 def test_10x_files_as_geo_keeps_them(tmp_path):

@@ -257,7 +257,7 @@ def test_a_partition_folder_can_be_the_labels(tmp_path):
 def test_large_files_are_staged_or_read_in_place(tmp_path, monkeypatch, key):
     for module in (numpy_files, parquet, spool):
         monkeypatch.setattr(module, "MEMORY_BYTES", 100)
-    for module in ("numpy_files", "tables.parquet", "text.delimited", "text.svmlight"):
+    for module in ("numpy_files", "tables.arrow", "text.delimited", "text.svmlight"):
         monkeypatch.setattr(f"sft_dask.io.readers.{module}.BLOCK_BYTES", 200)
     rows = open_rows(saved(tmp_path, key), "X")
     np.testing.assert_array_equal(dense(rows.read(3, 58)), X[3:58])

@@ -17,6 +17,7 @@ from sft_dask.io.readers.base import BLOCK_BYTES, Opened, Request
 from sft_dask.io.readers.encoded import NO_INTEGER, Integers
 from sft_dask.io.readers.spool import Spool
 from sft_dask.io.readers.tables.columns import assign_roles, not_numbers, open_table
+from sft_dask.io.readers.tables.vectors import VectorSpool
 from sft_dask.io.readers.text.layout import Layout, Record, find_layout, records
 from sft_dask.io.readers.text.lines import next_line, stretches
 from sft_dask.io.readers.text.numbers import MISSING, decimal_shown, is_text, parse_number
@@ -32,19 +33,18 @@ def open_delimited(url: str, head: str, text: IO[str], request: Request) -> Open
     return _Table(url, find_layout(head, request), request).read(text)
 
 
-class _TextColumn:
+class TextColumn:
     """Labels or ids. They are integers only if every one is written as an integer, so 007 stays text."""
 
-    def __init__(self, url: str, layout: Layout, place: int) -> None:
-        self.spool, self.layout, self.name = Spool(url), layout, f"column {layout.names[place]!r}"
+    def __init__(self, url: str, name: str, exact: bool) -> None:
+        """`exact` says that a program quoted the text, so that spaces around it are meant."""
+        self.spool, self.name, self.exact = Spool(url), f"column {name!r}", exact
         self.integers, self.longest = True, 0
 
-    def append(self, values: Any, stretch: str) -> None:
+    def append(self, values: Any) -> None:
         self.longest = max(self.longest, pc.max(pc.utf8_length(values)).as_py() or 0)
         check_padding(self.longest, self.spool.shape[0] + len(values), self.name)
-        if self.layout.exact_text and '"NA"' not in stretch:
-            values = pc.if_else(pc.equal(values, "NA"), "", values)  # R quotes all text but a missing value
-        if not self.layout.exact_text:
+        if not self.exact:
             values = pc.utf8_trim_whitespace(values)
             values = pc.replace_substring_regex(values, r'^="(.*)"$', r"\1")  # how Excel keeps zeros
         if self.integers:
@@ -54,25 +54,22 @@ class _TextColumn:
         self.spool.append(np.array(values.to_pylist(), str))
 
     def _is_whole_or_missing(self, value: str) -> bool:
-        if self.layout.exact_text:
+        if self.exact:
             return not value
         whole = re.fullmatch(_WHOLE_FLOAT, value) and float(value.replace(",", ".")).is_integer()
         return bool(whole) or value in NO_INTEGER
 
     def reader(self) -> Reader:
-        reader = Integers(self.spool) if self.integers else self.spool
-        reader.may_have_header = self.layout.may_have_header
-        return reader
+        return Integers(self.spool) if self.integers else self.spool
 
 
 class _Table:
     def __init__(self, url: str, layout: Layout, request: Request) -> None:
         self.url, self.layout, self.request = url, layout, request
-        self.roles = assign_roles(layout.names, request)
+        self.roles = roles = assign_roles(layout.names, request, vectors=layout.vectors)
         self.decimal = request.options.decimal
-        self.features = Spool(url)
-        places = self.roles.label, self.roles.id, self.roles.held_id
-        self.texts = {at: _TextColumn(url, layout, at) for at in places if at is not None}
+        self.features = VectorSpool(url, layout.names[roles.features[0]]) if roles.of_vectors else Spool(url)
+        self.texts = {at: TextColumn(url, layout.names[at], layout.exact_text) for at in roles.beside()}
 
     def read(self, text: IO[str]) -> Opened:
         for _ in range(self.layout.skipped_lines):
@@ -80,20 +77,33 @@ class _Table:
         line = self.layout.skipped_lines + 1
         # Narrow tables have short lines, and each line costs far more as text in an array.
         for stretch in stretches(text, min(BLOCK_BYTES, 2**17 * self.layout.n_fields)):
-            values, texts = self._parse_quickly(stretch) or self._parse_slowly(stretch, line)
-            if self.roles.features:
-                self.features.append(values)
-            for column, cells in zip(self.texts.values(), texts, strict=True):
-                column.append(cells, stretch)
+            for column, cells in zip(self.texts.values(), self._add_features(stretch, line), strict=True):
+                if self.layout.exact_text and '"NA"' not in stretch:  # R quotes all text but a missing value
+                    cells = pc.if_else(pc.equal(cells, "NA"), "", cells)
+                column.append(cells)
             line += stretch.count("\n") or stretch.count("\r")
         opened = open_table(
-            self.roles, self.request, lambda at: self.texts[at].reader(), lambda: self.features
+            self.roles, self.request, lambda at: self.texts[at].reader(), self.features.finished
         )
+        opened.reader.may_have_header = self.layout.may_have_header
         if not (n_rows := opened.reader.shape[0]):
             raise InputError("it has no rows below its header")
-        if opened.ids and str(opened.ids.read(n_rows - 1, n_rows)[0]).lower() in _SUMMARIES:
+        if (ids := opened.ids or opened.held_ids) and str(
+            ids.read(n_rows - 1, n_rows)[0]
+        ).lower() in _SUMMARIES:
             raise InputError("its last row is a total or a mean, not a row of data. Delete that row")
         return opened
+
+    def _add_features(self, stretch: str, line: int) -> list[Any]:
+        """Stage the features of a stretch, and return the cells of the columns beside them."""
+        if isinstance(self.features, VectorSpool):
+            rows = [row.cells for row in self._rows(stretch, line)]
+            self.features.add([cells[self.roles.features[0]] for cells in rows])
+            return [pa.array([cells[at] for cells in rows], pa.string()) for at in self.texts]
+        values, texts = self._parse_quickly(stretch) or self._parse_slowly(stretch, line)
+        if self.roles.features:
+            self.features.append(values)
+        return texts
 
     def _parse_quickly(self, stretch: str) -> tuple[np.ndarray, list[Any]] | None:
         layout, features = self.layout, self.roles.features
@@ -148,7 +158,8 @@ class _Table:
             numbers = [parse_number(row.cells[at], self.decimal or ".") for at in features]
             if None in numbers:
                 at = features[numbers.index(None)]
-                raise not_numbers(self.layout.names[at], f"line {row.first_line} has {row.cells[at][:60]!r}")
+                cell = row.cells[at]
+                raise not_numbers(self.layout.names[at], f"line {row.first_line} has {cell[:60]!r}", cell)
             if features:
                 values.append(np.array(numbers))
             for cells, at in zip(texts, self.texts, strict=True):

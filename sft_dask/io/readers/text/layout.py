@@ -17,9 +17,10 @@ import numpy as np
 
 from sft_dask.errors import InputError
 from sft_dask.io.readers.base import Request
+from sft_dask.io.readers.tables.vectors import is_null, is_vector
 from sft_dask.io.readers.text.lines import MAX_FIELDS
 from sft_dask.io.readers.text.numbers import is_number, is_text, parse_number
-from sft_dask.io.readers.text.wavelengths import Verdict, judge_first_row
+from sft_dask.io.readers.text.numeric_headers import Verdict, judge_first_row
 
 _USUAL_NAME = re.compile(r"(.*[ _.])?(labels?|class(es)?|target|category|y|id)", re.IGNORECASE)
 _HEADER_FLAGS = "Pass --header or --no-header (in Python, Input(data, header=...))"
@@ -65,7 +66,9 @@ class Layout:
     """The fields in a line. Those beyond `names` are empty, as when each line ends in a separator."""
     exact_text: bool
     """Text is quoted by a program, so that spaces around it are meant."""
-    may_have_header: bool = False
+    may_have_header: bool
+    vectors: list[int]
+    """The columns that hold vectors."""
 
 
 def records(text: str, separator: str, first_line: int = 1) -> Iterator[Record]:
@@ -138,7 +141,16 @@ def find_layout(head: str, request: Request) -> Layout:
         body.n_fields,
         exact_text=line.startswith('"'),
         may_have_header=request.options.header is None and not has_header and cells == ["0"],
+        vectors=_vector_columns(body, names, request),
     )
+
+
+def _vector_columns(body: Body, names: tuple[str, ...], request: Request) -> list[int]:
+    """A column that is named alone, and is empty so far, may be one that a backfill has yet to reach."""
+    rows = [row.cells for row in (*body.rest, body.first) if len(row.cells) == body.n_fields]
+    firsts = (next((row[at] for row in rows if not is_null(row[at])), "") for at in range(body.width))
+    wanted = request.options.columns if isinstance(request.options.columns, str) else None
+    return [at for at, cell in enumerate(firsts) if is_vector(cell) or cell == names[at] == wanted]
 
 
 def _sample(head: str, separator: str, n_cells: int) -> Iterator[Record]:
@@ -170,6 +182,8 @@ def _find_separator(head: str, request: Request) -> str:
         if width == 1 or separator == options.decimal:
             continue
         cells = [cell for row in body[-10:] for cell in row[:200]]
+        if any(is_vector(cell) for row in body for cell in row[:50]):
+            return separator
         numbers = sum(map(is_number, cells)) / len(cells)
         names_a_column = any(cell in (options.label_column, options.id_column) for cell in body[0])
         evenness = len(body) / len(rows)

@@ -6,7 +6,9 @@ import math
 import re
 from collections.abc import Iterable
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "?", "-", ".")
+from sft_dask.io.readers.tables.vectors import is_vector
+
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "?", "-", ".", "\\N")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _PLAIN = str.maketrans(
     {"\u2212": "-", "\u2013": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"}
@@ -48,7 +50,7 @@ def parse_number(cell: str, decimal: str) -> float | None:
 
 
 def is_text(cell: str) -> bool:
-    return all(parse_number(cell, decimal) is None for decimal in ".,")
+    return all(parse_number(cell, decimal) is None for decimal in ".,") and not is_vector(cell)
 
 
 def is_number(cell: str) -> bool:

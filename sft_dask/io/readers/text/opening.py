@@ -7,8 +7,9 @@ from typing import IO
 
 from sft_dask.errors import InputError
 from sft_dask.io.readers import cell_ranger
-from sft_dask.io.readers.base import Opened, Request, refuse_member
-from sft_dask.io.readers.text import delimited, svmlight, word_vectors
+from sft_dask.io.readers.base import Opened, Request
+from sft_dask.io.readers.tables.columns import with_member
+from sft_dask.io.readers.text import delimited, json_lines, svmlight, word_vectors
 from sft_dask.io.readers.text.lines import decoded, detected_encoding, head_of
 from sft_dask.io.readers.text.turned import open_turned
 
@@ -39,14 +40,12 @@ def open_text(url: str, member: str, request: Request) -> Opened:
 def _open_lines(url: str, member: str, request: Request, encoding: str, head: str, text: IO[str]) -> Opened:
     if "\0" in head:
         raise InputError(_NOT_TEXT)
-    if member and request.want_labels:
-        request = request.with_options(label_column=member)
-    else:
-        refuse_member("it", member)
+    request = with_member(request, member)
     return next(filter(None, (read(url, head, text, request) for read in TEXT_FORMATS.values())))
 
 
 TEXT_FORMATS: dict[str, Callable[[str, str, IO[str], Request], Opened | None]] = {
+    "JSON Lines": json_lines.open_json_lines,
     "svmlight": svmlight.open_svmlight,
     "transposed table": open_turned,
     "word vectors": word_vectors.open_vectors,

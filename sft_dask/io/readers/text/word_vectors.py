@@ -26,12 +26,13 @@ _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 def _shape_of(head: str, request: Request) -> tuple[int | None, int] | None:
     """Return the number of rows, if the file states it, and the width. None if it is a table."""
     options = request.options
-    others = [options.label_column, *options.ignore_columns]
+    others = [options.label_column, options.batch_column, *options.ignore_columns]
     others += [] if options.id_column in _TOKEN_COLUMN else [options.id_column]
     asks_for_columns = any(
         name is not None and (not isinstance(name, IfPresent) or name.lstrip("-").isdigit())
         for name in others
     )
+    asks_for_columns |= not isinstance(options.columns, IfPresent | None)
     if request.want_labels or asks_for_columns or options.separator not in (None, " "):
         return None
     lines = [line for line in (_spaced(line) for line in head.split("\n", 50)[:50]) if line]

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sft_dask.errors import DataWarning, InputError
+from sft_dask.errors import InputError
 from sft_dask.io.inputs import open_column, open_rows
 from sft_dask.io.options import Input
 from sft_dask.io.readers.text import delimited
@@ -157,9 +157,12 @@ def test_rows_that_are_not_data(table):
         open_rows(table('a,b,kind\n1,2,"cat\n3,4,dog\n5,6,cat\n', label_column="kind"), "X")
 
 
-def test_an_id_among_the_features_is_pointed_out(table):
-    with pytest.warns(DataWarning, match="'id' is used as a feature"):
-        open_rows(table("id,a\n1,0.5\n2,0.7\n"), "X")
+@pytest.mark.parametrize("name", ["id", "ID", "Sample No.", "patient_id", "patientId", "index", "label"])
+@pytest.mark.filterwarnings("ignore:.*left out")
+def test_a_column_of_ids_is_no_feature_unless_it_is_named(table, name):
+    content = f"{name},acid\n1,0.5\n2,0.7\n"
+    assert read(open_rows(table(content), "X")) == [[0.5], [0.7]]
+    assert read(open_rows(table(content, columns=[name, "acid"]), "X")) == [[1, 0.5], [2, 0.7]]
 
 
 def test_columns_by_position_and_the_index_as_ids(table):
