@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -38,31 +39,27 @@ def predict(settings: Settings, model: Model, data: Data) -> None:
     if "coverage" in settings and not settings.get("confidence"):
         raise InputError("--coverage goes with --confidence")
     fitted = _load(settings, model)
-    if hasattr(fitted, "value_map"):
-        return _predict_values(settings, fitted, data)
-    if not hasattr(fitted, "classes"):
+    is_regressor = hasattr(fitted, "value_map")
+    if not (is_regressor or hasattr(fitted, "classes")):
         raise InputError(
             f"MODEL: {model} is a map with no classifier. Fit it with --labels, or use transform"
         )
-    rows = fitted.map.target_rows(as_input(data, settings), "DATA", "TransferClassifier")
-    if settings.get("confidence"):
-        _write(settings, data, rows, fitted.confidence_map(settings.get("coverage", 0.9)), None, "answers")
-    elif settings.get("probabilities"):
-        names = [str(label) for label in fitted.classes]
-        _write(settings, data, rows, fitted.probability_map(), names, "rows of probabilities")
-    else:
-        _write(settings, data, rows, fitted.label_map(), None, "labels")
-
-
-def _predict_values(settings: Settings, fitted: Any, data: str) -> None:
-    if settings.get("probabilities"):
+    if is_regressor and settings.get("probabilities"):
         raise InputError("--probabilities is for classes, but this model predicts numbers. Use --confidence")
-    rows = fitted.map.target_rows(as_input(data, settings), "DATA", "TransferRegressor")
+    estimator = "TransferRegressor" if is_regressor else "TransferClassifier"
+    write = partial(
+        _write, settings, data, fitted.map.target_rows(as_input(data, settings), "DATA", estimator)
+    )
     if settings.get("confidence"):
-        fitted.warn_of_intervals()
-        _write(settings, data, rows, fitted.confidence_map(settings.get("coverage", 0.9)), None, "answers")
+        if is_regressor:
+            fitted.warn_of_intervals()
+        write(fitted.confidence_map(settings.get("coverage", 0.9)), None, "answers")
+    elif is_regressor:
+        write(fitted.value_map(), fitted.verdict.names, "predictions")
+    elif settings.get("probabilities"):
+        write(fitted.probability_map(), [str(label) for label in fitted.classes], "rows of probabilities")
     else:
-        _write(settings, data, rows, fitted.value_map(), fitted.verdict.names, "predictions")
+        write(fitted.label_map(), None, "labels")
 
 
 @command(*FLAGS, MAPPING)
@@ -92,23 +89,14 @@ def _write(
     from sft_dask.execution.writing import write_in_parallel, writes_in_parallel
     from sft_dask.io.writers.outputs import check_output, write_blocks
 
-    began, overwrite = time.monotonic(), bool(settings.get("overwrite"))
-    url = check_output(settings["out"], overwrite)
+    began, url = time.monotonic(), check_output(settings["out"], bool(settings.get("overwrite")))
     with running_on(settings):
         if writes_in_parallel(rows, url, row_map.shape):
             write_in_parallel(url, rows, row_map, names)
         else:
+            source = {"source": as_input(data, settings), "is_mapped": what == MAPPED}
+            columns = {"names": names, "ids": rows.ids, "dtype": row_map.dtype}
             write_blocks(
-                url,
-                row_map.blocks(rows),
-                rows.n_rows,
-                names=names,
-                ids=rows.ids,
-                id_name=settings.get("id_column", "id"),
-                dtype=row_map.dtype,
-                overwrite=overwrite,
-                escape_formulas=settings.get("escape_formulas", True),
-                source=as_input(data, settings),
-                is_mapped=what == MAPPED,
+                url, row_map.blocks(rows), rows.n_rows, **options.writing(settings), **columns, **source
             )
     print(printable(f"Wrote {rows.n_rows:,} {what} to {url} in {time.monotonic() - began:.1f} s"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,24 +18,18 @@ _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{DEEPEST}}}", re.MULTI
 
 def parse_config(path: str) -> dict[str, Any]:
     try:
-        with Path(path).open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
+        with Path(path).open("rb") as file, suppress(RecursionError):
+            if len(raw := file.read(MAX_BYTES + 1)) <= MAX_BYTES:
+                text = raw.decode("utf-8-sig")
+                if not _DEEP_KEY.search(text) and _depth(content := tomllib.loads(text)) <= DEEPEST:
+                    return content
     except OSError as error:
         raise PathError(f"--config: cannot read {path}: {error.strerror}") from error
-    if len(raw) > MAX_BYTES:
-        raise InputError(f"--config: {path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
-    try:
-        text = raw.decode("utf-8-sig")
-        if not _DEEP_KEY.search(text) and _depth(content := tomllib.loads(text)) <= DEEPEST:
-            return content
     except ValueError as error:
         raise InputError(f"--config: {path} is not valid TOML: {error}") from error
-    except RecursionError:
-        pass
-    raise InputError(f"--config: {path} nests its settings deeper than the limit of {DEEPEST} levels")
+    raise InputError(f"--config: {path} passes the limit of {MAX_BYTES >> 20} MiB or {DEEPEST} nested levels")
 
 
 def _depth(value: Any) -> int:
-    if not isinstance(value, dict | list):
-        return 0
-    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+    items = list(value.values()) if isinstance(value, dict) else value
+    return 1 + max(map(_depth, items), default=0) if isinstance(items, list) else 0

@@ -39,11 +39,8 @@ def start(settings: Settings) -> None:
     from sft_dask.cli.launching import Work, launch
 
     run = FitRun(settings)
-    launch(
-        Work("fit", [run.inputs], lambda resources: run.plan(resources).check(), run.finish),
-        settings,
-        FIT_FLAGS,
-    )
+    work = Work("fit", [run.inputs], lambda resources: run.plan(resources).check(), run.finish)
+    launch(work, settings, FIT_FLAGS)
 
 
 @command(*FIT_FLAGS, {"json": switch("--json", "Print JSON.")}, tables=("tasks",), writes=False)

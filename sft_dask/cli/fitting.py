@@ -75,14 +75,8 @@ class FitRun:
 
 def fit_inputs(settings: Settings) -> tuple[dict[str, Any], dict[str, str]]:
     """Return the inputs by role, and the flag that gave each. With labels, the source is "labelled"."""
-    flags = {
-        "labels": "labels",
-        "target": "target",
-        "paired_source": "paired_source",
-        "paired_target": "paired_target",
-        "labelled_target": "labeled_target",
-        "labelled_target_labels": "labeled_target_labels",
-    }
+    flags = {name: name for name in ("labels", "target", "paired_source", "paired_target")}
+    flags |= {"labelled_target": "labeled_target", "labelled_target_labels": "labeled_target_labels"}
     data: dict[str, Any] = {
         role: as_input(settings[name], settings) for role, name in flags.items() if name in settings
     }
@@ -138,15 +132,11 @@ def fit_settings(settings: Settings, task: str | None, checkpoint: str | None = 
     parameters = _parameters(settings, options.CLASSIFIER)
     if task == CLASSIFICATION:
         return ClassifierSettings(transformer, **parameters)
-    if task == REGRESSION:
-        if parameters:
-            raise InputError(
-                f"--{next(iter(parameters))} is for classes, but the labels are numbers to predict"
-            )
-        return RegressorSettings(transformer)
+    if parameters and task == REGRESSION:
+        raise InputError(f"--{next(iter(parameters))} is for classes, but the labels are numbers to predict")
     if parameters:
         raise InputError(f"--{next(iter(parameters))} needs labels: give --labels or --label-column")
-    return transformer
+    return RegressorSettings(transformer) if task == REGRESSION else transformer
 
 
 def sampled(inputs: Inputs, settings: Settings) -> Inputs:

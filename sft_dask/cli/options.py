@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -15,7 +14,7 @@ import typer
 from sft_dask.cli import reading
 from sft_dask.cli.config_files import parse_config
 from sft_dask.cli.guarding import OUTPUTS, guarded
-from sft_dask.errors import InputError
+from sft_dask.errors import InputError, suggestion
 
 Settings = dict[str, Any]
 
@@ -131,9 +130,7 @@ def command(
             chosen = {name: value for name in flags if (value := given.pop(name)) is not None}
             stored = read_config(chosen["config"], flags, (*tables, *TABLES)) if "config" in chosen else {}
             if "scheduler" in chosen or "workers" in chosen:  # a flag's place to run replaces the file's
-                rivals = (
-                    ("cluster", *WHERE.keys() - TLS) if "scheduler" in chosen else ("cluster", "scheduler")
-                )
+                rivals = {"cluster", *(WHERE.keys() - TLS if "scheduler" in chosen else ["scheduler"])}
                 stored = {name: value for name, value in stored.items() if name not in rivals}
             settings = stored | chosen
             settings |= {f"{name}_in_file": stored[name] for name in tables if name in stored}
@@ -172,8 +169,7 @@ def read_config(path: str, flags: Mapping[str, Flag], tables: tuple[str, ...]) -
     for key, value in parse_config(path).items():
         name = key.replace("-", "_")
         if name not in _known:
-            nearest = get_close_matches(name, sorted(_known), n=1)
-            hint = f". Did you mean {nearest[0]!r}?" if nearest else ""
+            hint = suggestion(name, sorted(_known))
             raise InputError(f"--config: {path} has the unknown setting {key!r}{hint}")
         if name in tables and isinstance(value, dict | list):
             settings[name] = value
@@ -211,6 +207,12 @@ def require(settings: Settings, *names: str) -> None:
         raise InputError(f"missing {' and '.join(absent)}, on the command line or in --config")
 
 
+def writing(settings: Settings) -> dict[str, Any]:
+    """Return the flags that say how results are written, as arguments of `write_blocks`."""
+    names = {"overwrite": "overwrite", "escape_formulas": "escape_formulas", "id_column": "id_name"}
+    return {argument: settings[name] for name, argument in names.items() if name in settings}
+
+
 def parameter_value(name: str, text: Any) -> Any:
     """Return what the text of a flag means to the estimator."""
     if not isinstance(text, str):
@@ -220,19 +222,9 @@ def parameter_value(name: str, text: Any) -> Any:
     if name == "classifier":
         return None if text.lower() in ("auto", "none") else text
     if name == "refine":
-        words = {
-            "true": True,
-            "yes": True,
-            "on": True,
-            "false": False,
-            "no": False,
-            "off": False,
-            "none": False,
-        }
-        return words.get(text.lower(), text)
+        is_true = text.lower() in ("true", "yes", "on")
+        return is_true if is_true or text.lower() in ("false", "no", "off", "none") else text
     for kind in (int, float):
-        try:
+        with suppress(ValueError):
             return kind(text)
-        except ValueError:
-            continue
     return text

@@ -44,12 +44,9 @@ def pick(
 
     named = tuple(name for name in ("id_column", "label_column", "ignore_columns") if name in settings)
     rows = with_text_ids(open_rows(as_input(data, settings, require=named), "DATA"))
-    id_name, overwrite = (
-        unused_name(settings.get("id_column", "id"), [POSITIONS]),
-        bool(settings.get("overwrite")),
-    )
+    id_name = unused_name(settings.get("id_column", "id"), [POSITIONS])
     listed, are_ids = _already(settings, id_name if rows.ids else None)
-    url = check_output(settings["out"], overwrite)
+    url = check_output(settings["out"], bool(settings.get("overwrite")))
     with running_on(settings):
         already = np.empty(0, np.int64) if listed is None else listed.read(0, listed.n_rows)
         if are_ids and already.size:
@@ -60,16 +57,7 @@ def pick(
         already = checked_positions(already, rows, "--already")
         picked = pick_rows(rows, settings["count"], already, settings.get("random_state", 0))
         ids = rows.ids and open_column(ids_at(rows.ids, picked), rows.ids.name)
-    write_blocks(
-        url,
-        [picked],
-        len(picked),
-        names=[POSITIONS],
-        ids=ids,
-        id_name=id_name,
-        overwrite=overwrite,
-        escape_formulas=settings.get("escape_formulas", True),
-    )
+    write_blocks(url, [picked], len(picked), names=[POSITIONS], ids=ids, **options.writing(settings))
     print(printable(f"Wrote {len(picked):,} rows to measure, of {rows.n_rows:,}, to {url}"))
 
 

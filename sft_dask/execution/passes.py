@@ -160,9 +160,9 @@ def lazy_parts(
     else:
         edges = _output_edges(rows, out_bytes, 1)
         spans = [dask.delayed(_shipped([rows], *ends), traverse=False) for ends in pairwise(edges)]
-    shared = dask.delayed(_Opaque(function), traverse=False)
+    shared = dask.delayed(Opaque(function), traverse=False)
     shares = [version.shares(edges) for version in rows.versions]
-    checks = [_Opaque(partial(watching, [share[at] for share in shares])) for at in range(len(spans))]
+    checks = [Opaque(partial(watching, [share[at] for share in shares])) for at in range(len(spans))]
     task = dask.delayed(_map_watched)
     return [
         task(*own, shared, out_bytes, dask_key_name=task_name(stage))
@@ -170,22 +170,27 @@ def lazy_parts(
     ], edges
 
 
-class _Opaque:
+class Opaque:
     """Keeps Dask from looking inside a value for tasks or collections."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def kept_by_scheduler(client: Any, value: Any, stage: str) -> Any:
+    """Return a future of `Opaque(value)`. As a task's result, it outlives any worker."""
+    with ignoring(UserWarning, message="Sending large graph"):
+        return client.submit(copy.copy, Opaque(value), key=task_name(stage))
 
 
 class _Shared:
     """The function of a pass. A task puts a large one on the cluster, so no lost worker can take it along."""
 
     def __init__(self, client: Any, function: Callable[..., Any]) -> None:
-        self.client, self.function = client, _Opaque(function)
+        self.client, self.function = client, Opaque(function)
         self.first_homes: Iterator[str] = iter(())
         if len(cloudpickle.dumps(function)) > SMALL_FUNCTION_BYTES:
-            with ignoring(UserWarning, message="Sending large graph"):
-                self.function = client.submit(copy.copy, self.function, key=task_name("Sharing the model"))
+            self.function = kept_by_scheduler(client, function, "Sharing the model")
             self.first_homes = iter(workers_of(client))
 
     def submit(self, stage: str, task: Callable[..., Any], span: Span, *more: Any) -> Any:
@@ -275,7 +280,7 @@ def _fold_graph(inputs: Sequence[Input], make: Callable[[], A], stage: str, size
     import dask
 
     least = max(block_rows(inputs), int(min(size, 8 * BLOCK_BYTES) // sum(map(row_bytes, inputs))))
-    shared = dask.delayed(_Opaque(make), traverse=False)
+    shared = dask.delayed(Opaque(make), traverse=False)
     parts = [
         dask.delayed(_fold_span)(span, shared, dask_key_name=task_name(stage))
         for span in _graph_spans(inputs, least)[0]
@@ -306,7 +311,7 @@ def _graph_spans(inputs: Sequence[Input], least_rows: int) -> tuple[list[Any], l
     }
     spans, shapes = [], {at: reader.shape[1:] for at, reader in lazy.items()}
     for number, ends in enumerate(pairwise(edges)):
-        span = dask.delayed(_Opaque(_shipped(inputs, *ends)), traverse=False)  # type: ignore[arg-type]
+        span = dask.delayed(Opaque(_shipped(inputs, *ends)), traverse=False)  # type: ignore[arg-type]
         spans.append(
             dask.delayed(_holding)(span, {at: parts[number] for at, parts in pieces.items()}, shapes)
         )
@@ -314,7 +319,7 @@ def _graph_spans(inputs: Sequence[Input], least_rows: int) -> tuple[list[Any], l
 
 
 def _holding(wrapped: Any, computed: dict[int, Any], shapes: dict[int, tuple[int, ...]]) -> Span:
-    span = wrapped.function
+    span = wrapped.value
     for at, values in computed.items():
         if values.shape != (declared := (span.stop - span.start, *shapes[at])):
             raise InputError(
@@ -335,8 +340,8 @@ def _merge_tree(parts: list[Any], merge: Callable[..., Any]) -> Any:
     return parts[0]
 
 
-def _fold_span(span: Span, make: _Opaque) -> Any:
-    accumulator = make.function()
+def _fold_span(span: Span, make: Opaque) -> Any:
+    accumulator = make.value()
     for start, blocks in span.blocks():
         accumulator.add(start, *blocks)
         del blocks
@@ -358,12 +363,12 @@ def _output_edges(rows: Rows, out_bytes: int, slots: int) -> list[int]:
     return _edges(rows.n_rows, max(slots, math.ceil(rows.n_rows / max(most, 1))), rows.reader.chunk_rows)
 
 
-def _map_watched(watch: _Opaque, span: Span, function: _Opaque, out_bytes: int) -> np.ndarray:
+def _map_watched(watch: Opaque, span: Span, function: Opaque, out_bytes: int) -> np.ndarray:
     """A lazy result is computed after its call has returned, so each task checks the input for itself."""
-    with watch.function():
+    with watch.value():
         return _map_span(span, function, out_bytes)
 
 
-def _map_span(span: Span, function: _Opaque, out_bytes: int) -> np.ndarray:
+def _map_span(span: Span, function: Opaque, out_bytes: int) -> np.ndarray:
     span = replace(span, block_size=max(1, min(span.block_size, BLOCK_BYTES // out_bytes)))
-    return np.concatenate([function.function(*blocks) for _, blocks in span.blocks()])
+    return np.concatenate([function.value(*blocks) for _, blocks in span.blocks()])

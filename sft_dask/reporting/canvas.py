@@ -7,7 +7,7 @@ import io
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from sft_dask.io.stores.destinations import whole_file
+from sft_dask.io.stores.destinations import write_file
 
 SOURCE, TARGET = "#d95f02", "#1f78b4"
 
@@ -37,5 +37,4 @@ def as_png(figure: Figure, dpi: int) -> bytes:
 
 
 def save_figure(figure: Figure, url: str) -> None:
-    with whole_file(url) as file:
-        file.write(as_png(figure, 110))
+    write_file(url, as_png(figure, 110))

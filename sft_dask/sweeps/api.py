@@ -86,9 +86,8 @@ def sweep(
     named = {ONLY_TASK: {}} if tasks is None else check_tasks(tasks, common)
     opened = {name: _task(estimator, **(common | own)) for name, own in named.items()}
     choices: dict[str, Any] = {"n_random": n_random, "seeds": seeds, "score": score, "folds": folds}
-    settings = _settings(estimator)
     with guarding(out):
-        return complete(Search(settings, grid, opened, out, overwrite=overwrite, **choices))
+        return complete(Search(_settings(estimator), grid, opened, out, overwrite=overwrite, **choices))
 
 
 def _settings(estimator: Any) -> FitSettings:
@@ -103,12 +102,10 @@ def _task(
     estimator: Any, X_source: Any, y: Any, paired: Any, X_target: Any, X_unlabeled: Any, y_target: Any
 ) -> TransferTask:
     names = ARGUMENTS | {"target_labels": "y_target"}
-    given = {"source": X_source, "labels": y, "target": X_target, "unlabeled": X_unlabeled} | paired_roles(
-        paired
-    )
+    given = {"source": X_source, "labels": y, "target": X_target, "unlabeled": X_unlabeled}
     flags = {
         name: absolute_url(data) if isinstance(data, str | os.PathLike) else name.upper()
-        for name, data in given.items()
+        for name, data in (given | paired_roles(paired)).items()
         if data is not None
     }
     if isinstance(estimator, TransferRegressor):
@@ -123,8 +120,5 @@ def _task(
             "y, X_unlabeled and y_target are for a TransferClassifier or a TransferRegressor."
             " A map takes no labels"
         )
-    return TransferTask(
-        paired_roles(paired) | {"source": X_source, "target": X_target},
-        names | {"source": "X_source"},
-        flags=flags,
-    )
+    data = paired_roles(paired) | {"source": X_source, "target": X_target}
+    return TransferTask(data, names | {"source": "X_source"}, flags=flags)

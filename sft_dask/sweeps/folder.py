@@ -55,12 +55,8 @@ class Folder:
     ) -> None:
         self.url = archive.check_free(absolute_url(url), KIND, overwrite=True)
         self.entries = Stages(self.url, ENTRY)
-        self.manifest: dict[str, Any] = {
-            "identity": dict(identity),
-            "trials": dict(trials),
-            "listing": listing,
-            "first_format": first_format(self.url),
-        }
+        self.manifest: dict[str, Any] = {"identity": dict(identity), "trials": dict(trials)}
+        self.manifest |= {"listing": listing, "first_format": first_format(self.url)}
         self.earlier = read_manifest(self.url) if archive.holds(self.url, KIND) else None
         self.conflict = self._conflict()
         if self.conflict and not overwrite:
@@ -119,10 +115,13 @@ class Folder:
 
 
 def finished_trials(url: str, manifest: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """A trial that failed for want of memory or storage counts as not run."""
     keys = [key for key in _entries(url, TRIALS) if key in manifest["trials"]]
     with ThreadPoolExecutor(8) as pool:  # an object store takes a round trip for each
         found = list(pool.map(Stages(f"{url}/{TRIALS}", ENTRY).read, keys))
-    return {key: outcome for key, outcome in zip(keys, found, strict=True) if outcome is not None}
+    return {
+        key: outcome for key, outcome in zip(keys, found, strict=True) if outcome and not outcome["retry"]
+    }
 
 
 def _entries(url: str, group: str) -> list[str]:

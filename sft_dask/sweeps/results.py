@@ -43,8 +43,7 @@ def read_results(url: archive.Path) -> SearchResults:
     manifest = read_manifest(url := absolute_url(url))
     if "score" not in manifest["identity"]:
         raise InputError(f"{url} is a folder of reproduce, which prints its own tables when it is run again")
-    outcomes = {key: found for key, found in finished_trials(url, manifest).items() if not found["retry"]}
-    return results_of(manifest, outcomes)
+    return results_of(manifest, finished_trials(url, manifest))
 
 
 def results_of(manifest: Mapping[str, Any], outcomes: Mapping[str, Outcome]) -> SearchResults:

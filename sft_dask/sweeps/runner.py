@@ -11,8 +11,8 @@ from typing import Any
 
 from sft_dask.errors import redacted
 from sft_dask.execution.context import current_client, current_resources, in_process, task_name
+from sft_dask.execution.passes import Opaque, kept_by_scheduler
 from sft_dask.progress import Progress, report, reporting_to
-from sft_dask.silencing import ignoring
 from sft_dask.sweeps.folder import TRIALS, Folder, finished_trials
 
 OK, FAILED = "ok", "failed"
@@ -30,12 +30,11 @@ class Batch:
 
 
 class Ledger:
-    """The records of a folder's trials. One that failed for want of memory or storage counts as not run."""
+    """The records of a folder's trials."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder, self.total = folder, len(folder.manifest["trials"])
-        stored = finished_trials(folder.url, folder.manifest)
-        self.records = {key: found for key, found in stored.items() if not found["retry"]}
+        self.records = finished_trials(folder.url, folder.manifest)
         self.reused = len(self.records)
 
     def store(self, key: str, record: Outcome) -> None:
@@ -53,13 +52,6 @@ def failure(error: BaseException, retry: bool = False) -> Outcome:
     return {"status": FAILED, "error": redacted(f"{type(error).__name__}: {error}"), "retry": retry}
 
 
-class _Sealed:
-    """Keeps Dask from looking inside a value for tasks."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
 @contextmanager
 def quietly() -> Iterator[None]:
     """A trial works in its own process, and reports no progress."""
@@ -67,7 +59,7 @@ def quietly() -> Iterator[None]:
         yield
 
 
-def _attempt(trial: _Sealed, shared: _Sealed) -> Outcome:
+def _attempt(trial: Opaque, shared: Opaque) -> Outcome:
     began = time.perf_counter()
     try:
         with quietly():
@@ -77,29 +69,23 @@ def _attempt(trial: _Sealed, shared: _Sealed) -> Outcome:
     return record | {"seconds": round(time.perf_counter() - began, 3)}
 
 
-def _shared(shared: _Sealed) -> _Sealed:
-    return shared
-
-
 def _here(batches: Iterable[Batch]) -> Iterator[tuple[str, Outcome]]:
     for batch in batches:
         for key, trial in batch.trials.items():
-            yield key, _attempt(_Sealed(trial), _Sealed(batch.shared))
+            yield key, _attempt(Opaque(trial), Opaque(batch.shared))
 
 
 def _on_cluster(batches: Iterable[Batch], client: Any) -> Iterator[tuple[str, Outcome]]:
     from distributed import KilledWorker, as_completed
 
-    def calls() -> Iterator[tuple[str, _Sealed, Any]]:
+    def calls() -> Iterator[tuple[str, Opaque, Any]]:
         for batch in batches:
-            # As a task it stays with the scheduler, so it outlives any worker and needs no shared disk.
-            with ignoring(message="Sending large graph"):
-                shared = client.submit(_shared, _Sealed(batch.shared), key=task_name("Sharing statistics"))
+            shared = kept_by_scheduler(client, batch.shared, "Sharing statistics")
             for key, trial in batch.trials.items():
-                yield key, _Sealed(trial), shared
+                yield key, Opaque(trial), shared
 
     waiting, suspects = calls(), []
-    running: dict[Any, tuple[str, _Sealed, Any]] = {}
+    running: dict[Any, tuple[str, Opaque, Any]] = {}
     finished = as_completed(loop=client.loop)
 
     def submit(count: int) -> None:

@@ -60,13 +60,6 @@ class Trial:
 class Search:
     """Making one checks the grid, the inputs and the folder, and writes nothing."""
 
-    trials: list[Trial]
-    folder: Folder
-    tasks: list[str]
-    score: str
-    folds: int
-    unrefined: bool
-
     def __init__(
         self,
         settings: FitSettings,
@@ -97,7 +90,9 @@ class Search:
         self._descriptions: dict[str, str] = {}
         self._first_format = first_format(out)
         with stamps_of_format(self._first_format):
-            self.trials = [t for name in tasks for t in self._plan(name, tasks[name], tried, points)]
+            self.trials: list[Trial] = [
+                t for name in tasks for t in self._plan(name, tasks[name], tried, points)
+            ]
         self.folder = Folder(out, self._identity, self._descriptions, overwrite, self._listing(tasks))
 
     def check(self, resources: Resources) -> None:
@@ -184,13 +179,8 @@ class Search:
             if key not in self._descriptions:
                 chosen = ({"task": name} if name else {}) | point | {key: values[key] for key in changed}
                 self._descriptions[key] = describe(chosen) or "the defaults"
-                yield Trial(
-                    key,
-                    name,
-                    point,
-                    settings,
-                    Passes(inputs, marks, settings.needs, settings.map.random_state),
-                )
+                passes = Passes(inputs, marks, settings.needs, settings.map.random_state)
+                yield Trial(key, name, point, settings, passes)
 
     def _open(
         self, name: str, task: TransferTask, settings: FitSettings

@@ -28,6 +28,7 @@ from sft_dask.io.stores.destinations import (
     is_vacant,
     remove_entries,
     remove_tree,
+    root_attributes,
     sync_files,
     write_file,
     writing,
@@ -42,12 +43,8 @@ Path = str | os.PathLike[str]
 
 def header(url: Path) -> dict[str, Any] | None:
     """Return the attributes of an archive, finished or not, or None if there is no archive."""
-    fs, path = filesystem(absolute_url(url))
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, RecursionError):
-        attributes = json.loads(fs.cat_file(f"{path}/zarr.json"))["attributes"]
-        if isinstance(attributes["sft_dask_kind"], str):
-            return dict(attributes)
-    return None
+    attributes = root_attributes(url)
+    return attributes if isinstance(attributes.get("sft_dask_kind"), str) else None
 
 
 def holds(url: Path, kind: str) -> bool:
@@ -64,10 +61,8 @@ def check_free(url: Path, kind: str, overwrite: bool) -> str:
         found = header(url)
         if found is None and not is_vacant(fs, path):
             raise PathError(f"{url} exists and is not a stored {kind}, so it is left alone")
-        if found is not None and found["sft_dask_kind"] != kind:
-            raise PathError(
-                f"{url} holds a stored {found['sft_dask_kind']}, not a {kind}, so it is left alone"
-            )
+        if found is not None and (held := found["sft_dask_kind"]) != kind:
+            raise PathError(f"{url} holds a stored {held}, not a {kind}, so it is left alone")
     if found and found.get("complete") and not overwrite:
         raise PathError(f"{url} exists. Pass --overwrite (in Python, overwrite=True) to replace it")
     return url
@@ -126,12 +121,6 @@ def remove(url: Path) -> None:
                 remove_tree(fs, path)
             if left := listing(url):  # a checkpoint's stages must never pass to the next fit
                 raise StorageError(f"cannot remove {url}: the store kept {next(iter(left))}")
-
-
-def remove_remains(url: str) -> None:
-    """Delete what is left of an archive of ours, inside another, that has lost its `zarr.json`."""
-    with writing(url):
-        remove_tree(*filesystem(url))
 
 
 def _checked_header(url: str, kind: str) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 from sft_dask.errors import StorageError
 from sft_dask.io.archives import archive
 from sft_dask.io.packing import as_stored
+from sft_dask.io.stores.destinations import remove_tree, writing
+from sft_dask.io.stores.locations import filesystem
 from sft_dask.io.stores.permissions import make_private
 
 T = TypeVar("T")
@@ -41,7 +43,8 @@ class Stages:
     def write(self, name: str, content: Mapping[str, Any]) -> None:
         if self.url is not None:
             if not archive.header(url := f"{self.url}/{self.place(name)}"):
-                archive.remove_remains(url)
+                with writing(url):  # an archive that has lost its zarr.json
+                    remove_tree(*filesystem(url))
             make_private(url)
             archive.save(url, self.kind, content, overwrite=True)
 

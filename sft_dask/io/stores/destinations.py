@@ -81,15 +81,21 @@ def is_vacant(fs: Any, path: str) -> bool:
     )
 
 
+def root_attributes(url: str | os.PathLike[str]) -> dict[str, Any]:
+    """Return the attributes in a folder's zarr.json, or none if that is absent or damaged."""
+    fs, path = filesystem(absolute_url(url))
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, RecursionError):
+        return dict(json.loads(fs.cat_file(f"{path}/zarr.json"))["attributes"])
+    return {}
+
+
 def finished_mark(url: str) -> dict[str, Any] | None:
     """Return the mark of a finished Zarr result, and raise if something that is no result is here."""
-    fs, path = filesystem(url)
-    if is_vacant(fs, path):
+    if is_vacant(*filesystem(url)):
         return None
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, RecursionError):
-        mark = json.loads(fs.cat_file(f"{path}/zarr.json"))["attributes"][MARK]
-        if mark["kind"] == "rows":
-            return mark if mark["complete"] else None
+    mark = root_attributes(url).get(MARK)
+    if isinstance(mark, dict) and mark.get("kind") == "rows":
+        return mark if mark.get("complete") else None
     raise PathError(f"out: {url} exists and is not an array that sft-dask wrote, so it is left alone")
 
 
@@ -171,7 +177,7 @@ def _local_draft(url: str) -> Iterator[Any]:
             os.fsync(file.fileno())
         draft.replace(place)
     finally:
-        for left in place.parent.glob(f".{glob.escape(place.name)}.{'?' * 8}{DRAFT_SUFFIX}"):
+        for left in (folder, *place.parent.glob(f".{glob.escape(place.name)}.{'?' * 8}{DRAFT_SUFFIX}")):
             with suppress(OSError):  # those of killed writers go too
                 (left / draft.name).unlink(missing_ok=True)
                 left.rmdir()

@@ -148,9 +148,8 @@ class _Lease:
             request = self.address | condition | {"Body": body, "Metadata": {"holder": signature}}
             self.etag = self.fs.call_s3("put_object", **request)["ETag"]
         except OSError as error:
-            status = (
-                getattr(error.__cause__, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode")
-            )
+            reply = getattr(error.__cause__, "response", {})
+            status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
             if status == 501 and condition:  # a server without conditional writes
                 return self._is_free() and self._write({})
             if status not in (404, 409, 412) or (status == 404 and "IfMatch" not in condition):

@@ -151,21 +151,19 @@ def _patience() -> float:
 
 def _can_pass(error: Exception) -> bool:
     if isinstance(error, boto.ClientError):
-        status, code = (
-            error.response["ResponseMetadata"]["HTTPStatusCode"],
-            error.response["Error"].get("Code"),
+        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+        return (
+            status in (408, 429, 500, 502, 503, 504)
+            or error.response["Error"].get("Code") == "RequestTimeout"
         )
-        return status in (408, 429, 500, 502, 503, 504) or code == "RequestTimeout"
     return isinstance(error, _PASSING) and not isinstance(error, boto.SSLError)
 
 
 def _refusal(url: str, method: str, error: Exception) -> str:
     if not isinstance(error, boto.ClientError):
         return f"there are no credentials for {url}: {_REMEDY}. For public data, set FSSPEC_S3_ANON=true"
-    verb = {"get": "read", "head": "read", "list": "read", "delete": "delete"}.get(
-        method.split("_")[0], "write"
-    )
-    return _denial(url, verb, error.response["Error"].get("Code", "403"))
+    verbs = {"get": "read", "head": "read", "list": "read", "delete": "delete"}
+    return _denial(url, verbs.get(method.split("_")[0], "write"), error.response["Error"].get("Code", "403"))
 
 
 def _denial(url: str, verb: str, code: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from sft_dask.io.stores.guard import guarding
 from sft_dask.io.stores.locations import absolute_url
 from sft_dask.io.stores.versions import watching
 from sft_dask.io.writers.zarr_arrays import write_store
+from sft_dask.progress import report
 
 
 def open_any(data: Input, name: str) -> Rows | Column:
@@ -50,25 +51,20 @@ def check_store_output(out: str | os.PathLike[str], overwrite: bool) -> str:
     return check_place(out, overwrite, is_store=True)
 
 
-def convert(
-    data: Rows | Column,
-    out: str | os.PathLike[str],
-    overwrite: bool = False,
-    on_rows: Callable[[int], object] = int,
-) -> str:
+def convert(data: Rows | Column, out: str | os.PathLike[str], overwrite: bool = False) -> str:
     """Write `data` with its type, feature names, labels and ids, and return the absolute URL.
 
-    Missing features and labels are kept. `on_rows` is told of each block's length.
+    Missing features and labels are kept.
     """
     with guarding(out):
         url = check_store_output(out, overwrite)
         warn_of_dropped_ids(data)
         names = data.feature_names if isinstance(data, Rows) else None
-        write_store(url, _batches(data, on_rows), data.n_rows, names)
+        write_store(url, _batches(data), data.n_rows, names)
     return url
 
 
-def _batches(data: Rows | Column, on_rows: Callable[[int], object]) -> Iterator[dict[str, Any]]:
+def _batches(data: Rows | Column) -> Iterator[dict[str, Any]]:
     labels = data.labels if isinstance(data, Rows) else data
     with watching(data.versions):
         missing = missing_labels(labels) if labels else None
@@ -81,4 +77,4 @@ def _batches(data: Rows | Column, on_rows: Callable[[int], object]) -> Iterator[
                 raw = sparse.csr_array(raw) if sparse.issparse(raw) else np.asarray(raw)
                 batch["features"] = checked if data.steps else raw.astype(data.reader.dtype, copy=False)
             yield batch
-            on_rows(stop - start)
+            report("Writing", stop, data.n_rows)
