@@ -67,13 +67,12 @@ class Folder:
 
     def begin(self) -> None:
         """Claim the place. Of a sweep that this one replaces, only the trials they share are kept."""
-        with writing(self.url):
-            make_private(self.url)
         if self.earlier and self.conflict:
             self.delete(self.earlier["outputs"])
             self.keep_only(TRIALS, self.manifest["trials"])
         outputs = self.earlier["outputs"] if self.earlier and not self.conflict else []
         self._save_manifest(outputs)
+        make_private(self.url)
 
     def abandon(self, groups: Iterable[str]) -> None:
         """Give the place up, as a sweep does that finished no trial."""

@@ -98,7 +98,7 @@ def test_moments_stand_in_for_rows_and_a_config_for_flags(paths, tmp_path, capsy
     capsys.readouterr()
     assert run(["inspect", "map.zarr", "--json"]) == 0
     facts = json.loads(capsys.readouterr().out)
-    assert (facts["gamma"], facts["converged"], facts["format_version"]) == (2, True, 2)
+    assert (facts["gamma"], facts["converged"], facts["format_version"]) == (2, True, 3)
     assert facts["sparsity"] == (expected.mapping_ == 0).mean()
 
 

@@ -10,6 +10,8 @@ import pytest
 import zarr
 
 from sft_dask.errors import DataWarning, InputError, PathError, StorageError
+from sft_dask.execution.passes import BLOCK_BYTES
+from sft_dask.execution.row_map import RowMap
 from sft_dask.io.inputs import open_column, open_rows
 from sft_dask.io.options import Input
 from sft_dask.io.stores.guard import guarding
@@ -119,6 +121,11 @@ def test_an_input_is_never_replaced(tmp_path, suffix):
     (tmp_path / f"link.{suffix}").symlink_to(url)
     with pytest.raises(PathError, match="would replace the input"), guarding(tmp_path / f"link.{suffix}"):
         open_rows(url, "X")
+
+
+def test_a_block_is_mapped_in_slices_that_fit_the_work_of_many_classes():
+    row_map = RowMap(lambda block: np.full(len(block), len(block)), (), np.dtype(int), "", BLOCK_BYTES // 12)
+    assert row_map.bounded(X).tolist() == [12] * 24 + [6] * 6
 
 
 def test_an_unknown_format(tmp_path):
