@@ -1,4 +1,4 @@
-"""Label data in a new feature space from labels in an old one, out of core on Dask and Zarr.
+"""Sparse linear maps between feature spaces, for labels, search, calibration and cells, on Dask and Zarr.
 
 The names here are the whole public interface. Submodules are private.
 """

@@ -79,7 +79,7 @@ def test_a_classifiers_checkpoint_resumes_without_a_pass(tmp_path):
 
 def test_a_classifiers_sweep_is_reused(tmp_path):
     folder = shutil.copytree(FOLDER / "sweep", tmp_path / "sweep")
-    result = sweep(TransferClassifier(), GRID, *LABELLED, **OTHERS, out=folder, score="agreement")
+    result = sweep(TransferClassifier(), GRID, *LABELLED, **OTHERS, out=folder, score="soft-agreement")
     assert "0 run now, 2 stored earlier" in str(result)
     np.testing.assert_array_equal(result.trials["score"], ROWS["scores"])
 

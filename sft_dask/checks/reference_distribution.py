@@ -1,7 +1,12 @@
 """Where the rows of a fit lie, and whether other rows lie there too.
 
 One class or one row may be far from the mean of the data, but it is always close to some of its rows. So a
-new row is measured against its own nearest neighbours among them, as in the local outlier factor.
+new row is measured against its own nearest neighbours, as in the local outlier factor. Means of small
+groups of rows stand for the neighbours, so that a model holds no row.
+
+References
+----------
+Breunig, Kriegel, Ng and Sander (2000), "LOF: identifying density-based local outliers", SIGMOD.
 """
 
 from __future__ import annotations
@@ -11,6 +16,7 @@ from functools import cached_property
 
 import numpy as np
 
+from sft_dask.numerics.clustering import means_of, microaggregate
 from sft_dask.numerics.duplicates import distinct_rows
 from sft_dask.numerics.neighbours import nearest_neighbours
 from sft_dask.numerics.pca import principal_axes, scores_and_residuals
@@ -20,7 +26,7 @@ from sft_dask.stats.outliers import Fence
 
 MIN_ROWS = 12
 ROWS, MAX_VALUES = (600, 1500), 2**20
-"""The fewest and the most rows that an extent is taken from, and the most values between those."""
+"""The fewest and the most rows that a reference is taken from, and the most values between those."""
 SHAPING_ROWS = 300
 AXES = 16
 NOISE = 0.01
@@ -36,7 +42,7 @@ WILD = 100.0
 
 @dataclass(frozen=True)
 class ColumnMoments:
-    """The mean and the deviation of each column over `count` rows. Moments tell no more of an extent."""
+    """The mean and the deviation of each column over `count` rows. Moments tell no more of a distribution."""
 
     mean: np.ndarray
     deviation: np.ndarray
@@ -75,15 +81,15 @@ class ReferenceDistribution:
     narrowest: np.ndarray  # the least deviation of each scaled column over several rows
     axes: np.ndarray  # (d, k), orthonormal
     axis_deviations: np.ndarray  # (k,), which divide the coordinates
-    points: np.ndarray  # (m, k): the coordinates of some rows of the fit
-    sizes: np.ndarray  # (m, 2): their mean squared distance from their neighbours, and their remainder
+    points: np.ndarray  # (m, k): the mean coordinates of small groups of the fit's rows
+    sizes: np.ndarray  # (m, 2): their rows' mean squared distance from the nearest points, and remainder
     least_remainder: float
     rare: np.ndarray  # (3,): the ratios that a sound row seldom reaches
-    neighbours: int = 5
+    neighbours: int = 2
 
     @classmethod
     def of(cls, sample: np.ndarray, n_rows: int = 0) -> ReferenceDistribution | None:
-        """Return the extent of the `n_rows` rows that `sample` stands for, or None if it shows none."""
+        """Return the distribution of the `n_rows` rows that `sample` stands for, or None if it shows none."""
         rows = sample[subsample(len(sample), int(np.clip(MAX_VALUES // sample.shape[1], *ROWS)))]
         fence, distances = Fence.around(rows).limited(rows, n_rows)
         if (outside := distances > fence.limit).any():
@@ -103,11 +109,19 @@ class ReferenceDistribution:
         remainders[shaping] *= np.median(remainders[~shaping]) / np.median(remainders[shaping])
         deviations = np.sqrt(np.mean(along[~shaping] ** 2, axis=0) + floor / rows.shape[1])
         points = (along / deviations).astype(np.float32)
-        near, squares = nearest_neighbours(points, points, cls.neighbours + 1)
-        sizes = np.stack([squares.sum(axis=1) / cls.neighbours + 1e-3 * len(deviations), remainders], axis=1)
-        usual = (sizes[near].sum(axis=1) - sizes) / cls.neighbours
+        groups = microaggregate(points, len(points))
+        if len(groups) < cls.neighbours:
+            return None
+        centres, own, spare = means_of(points, groups), np.zeros(len(points), int), np.ones(len(points))
+        for number, group in enumerate(groups):
+            own[group], spare[group] = number, 1 - 1 / len(group)
+        near, squares = nearest_neighbours(points, centres, cls.neighbours)
+        squares = np.where(near == own[:, None], squares / spare[:, None] ** 2, squares)  # as if left out
+        of_rows = np.stack([squares.mean(axis=1) + 1e-3 * len(deviations), remainders], axis=1)
+        sizes = means_of(of_rows, groups)
         slack = 1 + 20 / len(distinct)  # few rows say little of where the ends are
         ends = fence.scaled(np.stack([sample.min(axis=0), sample.max(axis=0)]).astype(np.float64))
+        ends = np.stack([np.floor(ends[0]), np.ceil(ends[1])])  # or they would be the extreme rows' values
         room = slack * np.maximum(1, (ends[1] - ends[0]) / 8)
         column_moments = ColumnMoments(
             fence.centre + fence.unit * scaled.mean(axis=0), fence.unit * scaled.std(axis=0), len(rows)
@@ -120,10 +134,10 @@ class ReferenceDistribution:
             _narrowest(scaled[:: -(-len(scaled) // SHAPING_ROWS)]),
             axes,
             deviations,
-            points,
+            centres,
             sizes,
             floor,
-            RARE * slack * np.quantile(_three(sizes / usual)[~shaping], 0.995, axis=0),
+            RARE * slack * np.quantile(_three(of_rows / sizes[near].mean(axis=1))[~shaping], 0.995, axis=0),
         )
 
     @cached_property

@@ -10,6 +10,8 @@ from scipy.special import expit, logit
 
 from sft_dask.classification.heads import STEP_VALUES
 from sft_dask.classification.target_labels import TargetLabels
+from sft_dask.numerics.clustering import MIN_GROUP, group_means
+from sft_dask.numerics.duplicates import distinct_rows
 from sft_dask.numerics.neighbours import unit_rows
 from sft_dask.numerics.pca import principal_axes
 from sft_dask.numerics.resampling import some_rows, subsample
@@ -18,9 +20,9 @@ from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.stats.scaling import AffineMap, Scale
 from sft_dask.stats.summary import Labelled, Pairs
 
-PROTOTYPES, GROUP_ROWS, MAX_HALVINGS = 512, 16, 3
-"""A class of enough rows is halved, again and again, so that each of its modes has a prototype."""
-CROWD_ROWS = 512
+PROTOTYPES, PER_CLASS, GROUP_ROWS = 512, 8, 8
+"""A class of enough rows is split into groups, so that each of its modes has a prototype."""
+CROWD_SIZE = 256
 TREND_PAIRS = 500
 WIDEST_UNIT = 30.0
 """No feature's unit exceeds so many of its own deviations, so that one which hardly varied is watched too."""
@@ -40,11 +42,11 @@ class PrototypeSimilarity:
     """
 
     prototypes: np.ndarray  # (p, d_t), the directions of groups of labelled rows
-    crowd: np.ndarray  # (m, d_t), those of some target rows
+    crowd: np.ndarray  # (m, d_t), those of groups of target rows
     least_crowding: float  # so that a row which is near to nothing gains nothing by it
     trend: np.ndarray  # (d_t,)
     crowd_weight: float = 0.5
-    nearest: int = 3
+    nearest: int = 2
 
     def __call__(self, scaled: np.ndarray) -> np.ndarray:
         rows = unit_rows(scaled)
@@ -93,7 +95,10 @@ class Familiarity:
         return 1 / np.maximum(np.nan_to_num(distances, nan=np.inf), 1)
 
     def _by_steps(self, measure: Callable[[np.ndarray], np.ndarray], block: Block) -> np.ndarray:
-        step = max(64, STEP_VALUES // max(len(self.axes), CROWD_ROWS, len(self.similarity.prototypes)))
+        step = max(
+            64,
+            STEP_VALUES // max(len(self.axes), len(self.similarity.crowd), len(self.similarity.prototypes)),
+        )
         starts = range(0, max(block.shape[0], 1), step)
         return np.concatenate([measure(self.scale.apply(dense(block[at : at + step]))) for at in starts])
 
@@ -111,14 +116,18 @@ def fit_familiarity(
     unseen = scaled[1::2] if len(scaled) > 1 else scaled
     ordinary = np.quantile((unseen**2).sum(axis=1) * outside + (unseen @ axes) ** 2 @ along, ORDINARY) or 1.0
 
-    centres = _centres(affine.source.apply(labelled.rows), labelled.codes)
+    centres, few = _centres(affine.source.apply(labelled.rows), labelled.codes)
+    of_target, few_of_target = _centres(scale.apply(given.rows), given.codes)
     mapped = scale.apply(affine.target.undo(centres @ affine.mapping))
-    prototypes = unit_rows(np.vstack([mapped, _centres(scale.apply(given.rows), given.codes)]))
+    prototypes = unit_rows(np.vstack([mapped, of_target]))
+    crowd = unit_rows(group_means(unit_rows(scaled), CROWD_SIZE))
+    # The mean of a small class would give its rows away, so the nearest group of target rows stands for it.
+    small = np.concatenate([few, few_of_target])
+    prototypes[small] = crowd[(prototypes[small] @ crowd.T).argmax(axis=1)] if len(crowd) else 0.0
     trend, probe = np.zeros(len(mean)), subsample(len(pairs.source), TREND_PAIRS)
     if not given.new.any():  # the source would call the new classes unfamiliar
         in_source = (unit_rows(affine.source.apply(pairs.source[probe])) @ unit_rows(centres).T).max(axis=1)
         trend = RidgePath(unit_rows(scale.apply(pairs.target[probe]))).fit(in_source[:, None]).weights[:, 0]
-    crowd = unit_rows(some_rows(scaled, CROWD_ROWS))
     least = float(np.quantile(_crowding(unit_rows(unseen), crowd, PrototypeSimilarity.nearest), 0.25))
     similarity = PrototypeSimilarity(prototypes.astype(np.float32), crowd.astype(np.float32), least, trend)
 
@@ -129,28 +138,18 @@ def fit_familiarity(
 
 
 def _crowding(rows: np.ndarray, crowd: np.ndarray, nearest: int) -> np.ndarray:
-    """Average the cosines with the nearest of the crowd but the first, which may be the row itself."""
+    """Average the cosines with the nearest of the crowd but the first, which may hold the row itself."""
     return np.sort(rows @ crowd.T, axis=1)[:, -nearest - 1 : -1].sum(axis=1) / nearest
 
 
-def _centres(scaled: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Return the means of groups of rows, each within one class."""
-    groups = [scaled[codes == code] for code in np.unique(codes)]
-    for _ in range(MAX_HALVINGS):
-        if 2 * len(groups) <= PROTOTYPES:
-            groups = [half for group in groups for half in _halves(group)]
-    return np.reshape([group.mean(axis=0) for group in groups], (-1, scaled.shape[1]))
-
-
-def _halves(rows: np.ndarray) -> list[np.ndarray]:
-    """Cut a group across its longest axis, if it is large enough."""
-    if len(rows) < GROUP_ROWS:
-        return [rows]
-    centred, along = rows - rows.mean(axis=0), np.random.default_rng(0).standard_normal(len(rows))
-    for _ in range(5):
-        along = centred @ (along @ centred)
-        along /= np.abs(along).max() or 1.0
-    return [half for half in (rows[along > 0], rows[along <= 0]) if len(half)]
+def _centres(scaled: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the means of groups of rows, each within one class, and whether each is of too few to store."""
+    classes, centres, few = np.unique(codes), [scaled[:0]], []
+    for rows in (scaled[codes == code] for code in classes):
+        means = group_means(rows, min(PER_CLASS, PROTOTYPES // len(classes)), GROUP_ROWS)
+        centres.append(means if len(means) else rows.mean(axis=0, keepdims=True))
+        few += [len(distinct_rows(rows)) < MIN_GROUP] * len(centres[-1])
+    return np.vstack(centres), np.array(few, bool)
 
 
 def _metric(scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

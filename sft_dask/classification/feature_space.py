@@ -11,18 +11,21 @@ from scipy.special import log_softmax, softmax
 
 from sft_dask.checks.duplicates import copies_among
 from sft_dask.classification.heads import KernelHead
+from sft_dask.numerics.clustering import group_means
 from sft_dask.numerics.duplicates import row_hashes
 from sft_dask.numerics.kernels import BANDWIDTH, KernelFeatures
 from sft_dask.numerics.precision import product, working
 from sft_dask.numerics.resampling import subsample
-from sft_dask.numerics.ridge import RidgePath
+from sft_dask.numerics.ridge import RidgePath, ridge_weights
 from sft_dask.numerics.stacking import stacking_weights, weighted
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.sampling import Sample
 from sft_dask.stats.scaling import Scale
 
 LANDMARKS_PER_CLASS, LANDMARKS = 16, (512, 1024)
-"""Rows that the stored classifier keeps. The cost of labelling a row grows with them."""
+"""The centres of the kernel. The cost of labelling a row grows with them."""
+REFIT_PENALTY = 1e-3
+"""Only enough to keep the weights finite, as the scores that are refitted have no noise."""
 PROBE_PAIRS = 500
 TEMPER = 3.0
 """Divides the log-likelihoods, since left-out scores are not independent."""
@@ -91,10 +94,18 @@ class FeatureSpace:
         return replace(learner, held_out=np.vstack([learner.held_out[: self.n_pairs], scores]))
 
     def head(self, learner: Learner, takes_sqrt: bool) -> KernelHead:
-        weights = self.kernel.landmark_weights(learner.kernel_weights)
-        return KernelHead(
-            self.scale, learner.weights, learner.bias, self.kernel.landmarks, weights, takes_sqrt, BANDWIDTH
+        """Return the learner with its kernel refitted on means of small groups, as a model holds no row."""
+        codes, nonlinear = (
+            learner.on_all_rows().argmax(axis=1),
+            product(self.features, learner.kernel_weights),
         )
+        centres = group_means(self.rows, len(self.kernel.landmarks), strata=codes).astype(np.float64)
+        kernel = KernelFeatures(centres if len(centres) else np.zeros((1, self.rows.shape[1])))
+        features = kernel(self.rows).astype(np.float64)
+        mean, level = features.mean(axis=0), nonlinear.mean(axis=0)
+        weights = ridge_weights(features - mean, nonlinear - level, REFIT_PENALTY)
+        linear = self.scale, learner.weights, learner.bias + level - mean @ weights
+        return KernelHead(*linear, kernel.landmarks, kernel.landmark_weights(weights), takes_sqrt, BANDWIDTH)
 
 
 def mixed_scale(moments: Moments, pairs: np.ndarray, labels: np.ndarray, scalings: Sequence[str]) -> Scale:

@@ -69,7 +69,7 @@ class LinearHead:
 
 @dataclass(frozen=True)
 class KernelHead(LinearHead):
-    """Linear scores, plus scores of the scaled row's Gaussian kernel with some stored target rows."""
+    """Linear scores, plus scores of the scaled row's Gaussian kernel with some centres of target rows."""
 
     landmarks: np.ndarray  # (m, d_t), scaled
     landmark_weights: np.ndarray  # (m, k)

@@ -138,7 +138,9 @@ class BaselineClassifier(ClassifierMixin, TwoSpaces):
         accuracy : float
             The weighted share of rows whose label is right.
         """
-        return accuracy(self._result().labeller, self._target_rows(X), open_column(y, "y"), sample_weight)
+        return accuracy(
+            self._result().label_map().bounded, self._target_rows(X), open_column(y, "y"), sample_weight
+        )
 
     def _target_rows(self, data: Any) -> Rows:
         self._warn_if_cross_validated()

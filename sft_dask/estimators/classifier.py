@@ -206,7 +206,7 @@ class TransferClassifier(ClassifierMixin, TargetEstimator):
         accuracy : float
             The weighted share of rows whose label is right.
         """
-        rows, label = self._target_rows(X), self._result().label_map().function
+        rows, label = self._target_rows(X), self._result().label_map().bounded
         return accuracy(label, rows, open_column(y, "y"), sample_weight)
 
     def _open(

@@ -18,6 +18,7 @@ from sft_dask.mapping.folds import MIN_PAIRS, ROUGH, ROUGH_ITERATIONS, Fold, Hel
 from sft_dask.mapping.prior import Prior, find_prior
 from sft_dask.mapping.selection import PROBE_COLUMNS, STAGE, Choice
 from sft_dask.mapping.solving import solve_here_or_on_workers
+from sft_dask.numerics.clustering import means_of, microaggregate
 from sft_dask.numerics.linalg import inner
 from sft_dask.numerics.plain_maps import FactoredMap, plain_maps
 from sft_dask.numerics.resampling import split_folds, subsample
@@ -40,12 +41,12 @@ CLOSE, VERY_CLOSE = 0.3, 0.03
 """A prior that leaves less than this share of a typical feature's variance needs no other proof."""
 PAIRS_PER_FEATURE = 2
 """With more pairs than this for each source feature, the pairs fix a dense map by themselves."""
-SHOWN_PAIRS, N_FOLDS = 12, 3
+SHOWN_GROUPS, N_FOLDS = 12, 3
 
 
 @dataclass(frozen=True)
 class Band:
-    """The prior of a map, and a few pairs in prepared units, for a report to draw."""
+    """The prior of a map, and the means of a few groups of pairs in prepared units, for a report to draw."""
 
     prior: Prior
     source_rows: np.ndarray
@@ -78,8 +79,8 @@ class BandedFit:
         self.prior_map = prior.forward().multiply(source.divisor[:, None]).tocsr()
         self.prior_map = self.prior_map.multiply(prior.gain / target.divisor).tocsr()
         self.missed = self.target - self.source @ self.prior_map
-        shown = subsample(len(pairs.source), SHOWN_PAIRS)
-        self.band = Band(prior, pairs.source[shown], pairs.target[shown])
+        shown = microaggregate(self.source, SHOWN_GROUPS)
+        self.band = Band(prior, means_of(pairs.source, shown), means_of(pairs.target, shown))
 
     @classmethod
     def if_it_applies(cls, statistics: Statistics, settings: MapSettings) -> BandedFit | None:

@@ -18,5 +18,5 @@ class FittedBaseline:
     labeller: BaselineLabeller
 
     def label_map(self) -> RowMap:
-        work_bytes = 24 * len(self.labeller.scale.offset)
+        work_bytes = 24 * len(self.labeller.scale.offset) + 32 * len(self.labeller.svm.classes)
         return RowMap(self.labeller, (), self.labeller.svm.classes.dtype, "Predicting", work_bytes)

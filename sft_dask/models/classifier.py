@@ -21,12 +21,12 @@ from sft_dask.settings.fit import ClassifierSettings
 from sft_dask.verdict.transfer import Verdict
 
 STAGE, FLOAT = "Predicting", np.dtype(np.float64)
-REFIT = "It was stored by release 0.1.0: fit it again"
+REFIT = "Fit it again"
 
 
 @dataclass(frozen=True)
 class FittedClassifier:
-    """`verdict` and `calibration` need held-out pairs. Release 0.1.0 stored no `familiarity`."""
+    """`verdict` and `calibration` need held-out pairs. A migrated model may lack `familiarity`."""
 
     settings: ClassifierSettings
     map: FittedMap
@@ -36,17 +36,30 @@ class FittedClassifier:
     calibration: Calibration | None = None
     familiarity: Familiarity | None = None
 
+    @property
+    def _work_bytes(self) -> int:
+        """A row has a few scores for each class on its way."""
+        return 32 * len(self.classes)
+
     def label_map(self) -> RowMap:
-        return RowMap(partial(_labels, self._placed_head(), self.classes), (), self.classes.dtype, STAGE)
+        return RowMap(
+            partial(_labels, self._placed_head(), self.classes),
+            (),
+            self.classes.dtype,
+            STAGE,
+            self._work_bytes,
+        )
 
     def probability_map(self) -> RowMap:
         if self.calibration is None:
-            return RowMap(self._placed_head().probabilities, self.classes.shape, FLOAT, STAGE)
-        return RowMap(self._confidence().probabilities, self.classes.shape, FLOAT, STAGE)
+            return RowMap(
+                self._placed_head().probabilities, self.classes.shape, FLOAT, STAGE, self._work_bytes
+            )
+        return RowMap(self._confidence().probabilities, self.classes.shape, FLOAT, STAGE, self._work_bytes)
 
     def set_map(self, coverage: float) -> RowMap:
         function = partial(self._confidence().sets, check_coverage(coverage))
-        return RowMap(function, self.classes.shape, np.dtype(bool), STAGE, 32 * len(self.classes))
+        return RowMap(function, self.classes.shape, np.dtype(bool), STAGE, self._work_bytes)
 
     def familiarity_map(self) -> RowMap:
         if self.familiarity is None:
@@ -59,7 +72,7 @@ class FittedClassifier:
             [("label", self.classes.dtype), ("confidence", FLOAT), ("familiarity", FLOAT), ("set", object)]
         )
         function = partial(self._confidence().table, check_coverage(coverage), columns)
-        return RowMap(function, (), columns, STAGE, 32 * len(self.classes) + columns.itemsize)
+        return RowMap(function, (), columns, STAGE, self._work_bytes + columns.itemsize)
 
     def _placed_head(self) -> Head:
         """Only a kernel head multiplies enough for each row to repay sending the row to a GPU."""

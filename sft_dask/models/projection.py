@@ -1,15 +1,16 @@
-"""What a report shows of the data. It is drawn at fit time, since a model does not keep its rows."""
+"""The PCA projection that a report shows. It is made at the fit, since a model keeps no rows."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from sft_dask.numerics.clustering import MANY_FEATURES, means_of, microaggregate
 from sft_dask.numerics.pca import principal_axes
-from sft_dask.numerics.resampling import ESTIMATE_ROWS
-from sft_dask.stats.sampling import priorities
+from sft_dask.numerics.resampling import ESTIMATE_ROWS, some_rows
 from sft_dask.stats.scaling import AffineMap
 from sft_dask.stats.summary import Labelled, SufficientStatistics
 
@@ -18,6 +19,7 @@ from sft_dask.stats.summary import Labelled, SufficientStatistics
 class Projection:
     """Mapped source rows and target rows on the scaled target's first two principal axes.
 
+    Where rows have few features, two coordinates would give them away, so each point is a mean of several.
     Codes are places in the classes: the source's own labels, and the target's predicted ones.
     """
 
@@ -37,21 +39,32 @@ def project(
 ) -> Projection:
     """Use the samples where the fit drew any, and otherwise the pairs. `label` gives target rows' codes."""
     of_source = (labelled.summary if labelled else sufficient.source).sample
-    source = _points(of_source.rows if of_source else sufficient.pairs.source)
-    target = _points(sufficient.target_sample.rows)
+    source = some_rows(of_source.rows if of_source else sufficient.pairs.source, ESTIMATE_ROWS)
+    target = some_rows(sufficient.target_sample.rows, ESTIMATE_ROWS)
     scaled = affine.target.apply(target)
     centred = scaled - scaled.mean(axis=0)
     axes = principal_axes(centred / (np.abs(centred).max() or 1.0), 2)[1]
     axes = np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
+    sides: list[tuple[np.ndarray, Any]] = [
+        (
+            affine.source.apply(source) @ (affine.mapping @ axes),
+            labelled and some_rows(labelled.codes, ESTIMATE_ROWS),
+        ),
+        (scaled @ axes, label and label(target)),
+    ]
+    if min(affine.mapping.shape) < MANY_FEATURES:
+        sides = [_aggregated(*side) for side in sides]
     return Projection(
-        (affine.source.apply(source) @ (affine.mapping @ axes)).astype(np.float32),
-        (scaled @ axes).astype(np.float32),
+        sides[0][0].astype(np.float32),
+        sides[1][0].astype(np.float32),
         float(((centred @ axes) ** 2).sum() / ((centred**2).sum() or 1.0)),
         np.sqrt(sufficient.source.moments.covariance.diagonal()) / affine.source.divisor,
-        _points(labelled.codes) if labelled else None,
-        label(target) if label else None,
+        sides[0][1],
+        sides[1][1],
     )
 
 
-def _points(rows: np.ndarray) -> np.ndarray:
-    return rows[priorities(np.arange(len(rows)), 0).argsort()[:ESTIMATE_ROWS]]
+def _aggregated(points: np.ndarray, codes: Any) -> tuple[np.ndarray, Any]:
+    """Return the means of small groups of points, each within one class."""
+    groups = microaggregate(points, len(points), strata=codes)
+    return means_of(points, groups), None if codes is None else codes[[group[0] for group in groups]]

@@ -16,6 +16,7 @@ from sft_dask.checks.calibrated_range import CalibratedRange
 from sft_dask.errors import TransferWarning
 from sft_dask.execution.row_map import RowMap
 from sft_dask.models.map import FittedMap
+from sft_dask.numerics.clustering import MANY_FEATURES, MIN_GROUP, means_of
 from sft_dask.numerics.resampling import subsample
 from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.regression.heads import ValueHead
@@ -41,12 +42,22 @@ class HeldOutValues:
     untransferred: np.ndarray | None
     n_pairs: int
 
-    def thinned(self, most: int) -> HeldOutValues:
+    def for_storage(self, most: int, n_features: int) -> HeldOutValues:
+        """Keep about `most` points. Each column is sorted by itself, so that no row can be put together.
+
+        Where rows have few features, a point is the mean of several.
+        """
         kept = subsample(len(self.reference), most)
-        untransferred = None if self.untransferred is None else self.untransferred[kept]
-        return HeldOutValues(
-            self.predicted[kept], self.reference[kept], untransferred, int(np.sum(kept < self.n_pairs))
+        table = np.stack(
+            [part for part in (self.predicted, self.reference, self.untransferred) if part is not None], 1
         )
+        size, parts = MIN_GROUP if n_features < MANY_FEATURES else 1, []
+        for rows in (table[kept[kept < self.n_pairs]], table[kept[kept >= self.n_pairs]]):
+            rows = np.take_along_axis(rows, rows[:, 1:2].argsort(axis=0), axis=0)
+            groups = np.array_split(np.arange(len(rows)), len(rows) // size) if len(rows) >= size else []
+            parts.append(means_of(rows, groups))
+        predicted, reference, *others = np.concatenate(parts).swapaxes(0, 1)
+        return HeldOutValues(predicted, reference, others[0] if others else None, len(parts[0]))
 
 
 @dataclass(frozen=True)

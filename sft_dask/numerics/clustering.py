@@ -19,12 +19,17 @@ from sft_dask.numerics.duplicates import distinct_rows
 
 MIN_GROUP = 5
 """No model holds a mean of fewer distinct rows than this."""
+MANY_FEATURES = 20
+"""A plot may keep two coordinates of a row that has this many features, as they tell little of it."""
 
 
-def microaggregate(rows: np.ndarray, most: int, smallest: int = MIN_GROUP) -> list[np.ndarray]:
+def microaggregate(
+    rows: np.ndarray, most: int, smallest: int = MIN_GROUP, strata: np.ndarray | None = None
+) -> list[np.ndarray]:
     """Return the positions of at most `most` groups, each of `smallest` distinct rows or more.
 
     The group with the most scatter is cut in two, again and again. Too few rows give no group.
+    No group crosses `strata`, and each stratum with enough rows has one, even beyond `most`.
     """
     done: list[np.ndarray] = []
     waiting: list[tuple[float, int, np.ndarray, np.ndarray]] = []
@@ -36,7 +41,10 @@ def microaggregate(rows: np.ndarray, most: int, smallest: int = MIN_GROUP) -> li
         elif len(group) >= smallest:
             done.append(group)
 
-    add(distinct_rows(rows))
+    distinct = distinct_rows(rows)
+    kinds = np.zeros(len(distinct)) if strata is None else strata[distinct]
+    for kind in np.unique(kinds):
+        add(distinct[kinds == kind])
     while waiting and len(done) + len(waiting) < most:
         *_, group, centred = heapq.heappop(waiting)
         for half in _halves(centred, smallest):
@@ -44,8 +52,10 @@ def microaggregate(rows: np.ndarray, most: int, smallest: int = MIN_GROUP) -> li
     return sorted([*done, *(item[2] for item in waiting)], key=np.min)
 
 
-def group_means(rows: np.ndarray, most: int, smallest: int = MIN_GROUP) -> np.ndarray:
-    return means_of(rows, microaggregate(rows, most, smallest))
+def group_means(
+    rows: np.ndarray, most: int, smallest: int = MIN_GROUP, strata: np.ndarray | None = None
+) -> np.ndarray:
+    return means_of(rows, microaggregate(rows, most, smallest, strata))
 
 
 def means_of(values: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:

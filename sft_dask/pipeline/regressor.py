@@ -125,7 +125,8 @@ def assess(
     names, of_map = _names(statistics, source_model), judged.verdict.with_findings(trained.findings)
     verdict = _verdict(statistics, source_model, errors, checks, outside, names, of_map)
     report(STAGE, 2, 2)
-    return FittedRegressor(settings, judged.map, head, calibrated, checks.thinned(SHOWN_ANCHORS), verdict)
+    shown = checks.for_storage(SHOWN_ANCHORS, min(judged.map.affine.mapping.shape))
+    return FittedRegressor(settings, judged.map, head, calibrated, shown, verdict)
 
 
 def _names(statistics: MeasuredStatistics, source_model: SourceCalibration) -> tuple[str, ...]:

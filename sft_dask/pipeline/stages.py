@@ -96,8 +96,8 @@ def learn(statistics: Statistics, settings: FitSettings | BaselineSettings, stag
 def checkpoint_of(inputs: Inputs, settings: FitSettings) -> Stages:
     if settings.map.checkpoint is None:
         return UNKEPT
-    identity = inputs.fingerprints() | settings.identity()
-    return open_checkpoint(settings.map.checkpoint, identity, type(settings)().identity())
+    defaults = type(settings)().identity()
+    return open_checkpoint(settings.map.checkpoint, settings.identity(), defaults, inputs.fingerprints)
 
 
 def warn_of_findings(fitted: Fitted | FittedBaseline, statistics: Statistics) -> None:

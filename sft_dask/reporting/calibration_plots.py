@@ -21,7 +21,7 @@ GREY = "#8a919c"
 
 
 def spectra(band: Band, affine: AffineMap) -> Figure:
-    """Draw the pairs in both spaces, before and after the map, and under each what the source misses by."""
+    """Draw means of pairs in both spaces, before and after the map, and under each their differences."""
     prior, target = band.prior, band.target_rows
     label = "Wavelength, on the source's axis" if prior.kind == "wavelengths" else "Target feature"
     places = prior.target_places if prior.kind == "wavelengths" else np.arange(target.shape[1])
@@ -86,7 +86,7 @@ def against_reference(checks: HeldOutValues, half_widths: np.ndarray) -> Figure:
     for column in range(count):
         axes = figure.add_subplot(down, across, column + 1)
         reference, predicted = checks.reference[:, column], checks.predicted[:, column]
-        ends, half = np.array([reference.min(), reference.max()]), half_widths[column]
+        ends, half = np.sort(reference)[[0, -1]] if len(reference) else np.zeros(2), half_widths[column]
         axes.fill_between(
             ends, ends - half, ends + half, color=TARGET, alpha=0.1, linewidth=0, label="90% interval"
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sft_dask.numerics.clustering import MIN_GROUP
 from sft_dask.numerics.resampling import PROBE_ROWS, some_rows
 from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.stats.moments import Moments
@@ -47,7 +48,7 @@ class Fence:
         probe = some_rows(sample, PROBE_ROWS)
         columns = np.array(probe.T, np.result_type(probe, np.float32), order="C")
         columns.sort()
-        centre = columns[:, len(probe) // 2].copy()
+        centre = _mean_up_to(columns, np.full(len(columns), min(len(probe) // 2 + 2, len(probe) - 1)))
         with np.errstate(over="ignore"):
             units = _units(np.abs(columns - centre[:, None]), centre)
         return cls(centre.astype(np.float64), units.astype(np.float64))
@@ -68,7 +69,7 @@ class Fence:
         return Fence(self.centre, self.unit, float(limit)), distances
 
     def scaled(self, rows: np.ndarray) -> np.ndarray:
-        """Rows in float32 stay so: the centre is one of their own values, or as near as they can tell."""
+        """Rows in float32 stay so: the centre is as near as they can tell."""
         scaled = rows - self.centre.astype(rows.dtype, copy=False)
         scaled /= self.unit.astype(rows.dtype, copy=False)
         return scaled
@@ -119,10 +120,18 @@ def _units(deviations: np.ndarray, centre: np.ndarray) -> np.ndarray:
     deviations.sort()
     varying = (deviations > 1e-12 * np.abs(centre)[:, None]).sum(axis=1)
     places = deviations.shape[1] - 1 - np.minimum(-(-varying // 8), np.maximum(varying - 1, 0))
-    units = deviations[np.arange(len(centre)), places]
+    units = _mean_up_to(deviations, places)
     known = varying >= min(5, max(varying.max(), 1))
     # A column that hardly ever varies has no scale of its own to be out of.
     return np.where(known, units, units[known].max() if known.any() else np.abs(centre).max() or 1.0)
+
+
+def _mean_up_to(ordered: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Average the five values of each row that end at its place. A plain quantile is one row's own value."""
+    values = np.take_along_axis(
+        ordered, (places[:, None] - np.arange(min(MIN_GROUP, ordered.shape[1]))).clip(0), 1
+    )
+    return values[:, -1] + ((values - values[:, -1:]) / values.shape[1]).sum(axis=1)  # exact if all are equal
 
 
 def _limit(distances: np.ndarray, rows_per_sampled: float) -> float:

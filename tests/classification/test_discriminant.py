@@ -63,9 +63,8 @@ def test_left_out_directions_equal_those_of_a_map_refitted_without_the_pair(widt
     influence = centred(ridge.influence(queries, fit.penalty))
     held_out = class_means._left_out(precision, X, influence, X - fit.left_out)[1]
     means = linear_model.Ridge(fit.penalty).fit(source[1:], X[1:]).predict(queries)
-    np.testing.assert_allclose(
-        held_out[0], distillation._directions(precision, means, even) @ X[0], rtol=1e-5
-    )
+    solved = precision(means := means - even @ means)
+    np.testing.assert_allclose(held_out[0], solved @ X[0] / np.sqrt(np.vecdot(solved, means)), rtol=1e-5)
 
 
 @tall_and_wide
