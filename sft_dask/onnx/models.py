@@ -8,10 +8,10 @@ from typing import Any, cast
 
 from sft_dask.classification.heads import KernelHead, LinearHead
 from sft_dask.classification.user_classifiers import ExternalHead
-from sft_dask.errors import InputError, PathError
-from sft_dask.io.stores.destinations import whole_file, writing
+from sft_dask.errors import InputError
+from sft_dask.io.stores.destinations import check_place, write_file
 from sft_dask.io.stores.guard import guarding
-from sft_dask.io.stores.locations import absolute_url, filesystem
+from sft_dask.io.stores.locations import absolute_url
 from sft_dask.models.map import FittedMap
 from sft_dask.models.persistence import Fitted
 from sft_dask.models.regressor import FittedRegressor
@@ -29,14 +29,8 @@ def export_model(fitted: Fitted, path: str | os.PathLike[str], overwrite: bool) 
     graph, description, metadata = _graph_of(fitted)
     entries = {key: json.dumps(value) for key, value in metadata.items() if value is not None}
     content = graph.serialised(description, entries)
-    with guarding(url), writing(url):
-        fs, place = filesystem(url)
-        if fs.isdir(place):
-            raise PathError(f"out: {url} is a folder")
-        if fs.exists(place) and not overwrite:
-            raise PathError(f"out: {url} exists. Pass --overwrite to replace it")
-        with whole_file(url) as file:
-            file.write(content)
+    with guarding(url):
+        write_file(check_place(url, overwrite), content)
     return url
 
 
