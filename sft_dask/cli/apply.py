@@ -94,8 +94,8 @@ def _write(
         if writes_in_parallel(rows, url, row_map.shape):
             write_in_parallel(url, rows, row_map, names)
         else:
-            source = {"source": as_input(data, settings), "is_mapped": what == MAPPED}
-            columns = {"names": names, "ids": rows.ids, "dtype": row_map.dtype}
+            source: Settings = {"source": as_input(data, settings), "is_mapped": what == MAPPED}
+            columns: Settings = {"names": names, "ids": rows.ids, "dtype": row_map.dtype}
             write_blocks(
                 url, row_map.blocks(rows), rows.n_rows, **options.writing(settings), **columns, **source
             )

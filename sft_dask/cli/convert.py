@@ -26,7 +26,7 @@ def convert(settings: Settings, data: Data) -> None:
     from sft_dask.io.writers import convert as conversion
 
     url = conversion.check_store_output(settings["out"], overwrite := bool(settings.get("overwrite")))
-    source = as_input(data, settings, require=("label_column", "id_column", "ignore_columns"))
+    source = as_input(data, settings, require=("label_column", "id_column", "ignore_columns", "columns"))
     opened, what = conversion.open_any(source, "DATA"), "labels"
     if isinstance(opened, Rows):
         what = f"rows of {opened.n_columns:,} features" + (", with labels" if opened.labels else "")

@@ -224,10 +224,7 @@ def _shipped(inputs: Sequence[Input], start: int, stop: int) -> Span:
     for data in inputs:
         stored = data.reader.url is not None and not isinstance(data.reader, DaskReader)
         held.append(None if _off_driver(data.reader) else data.reader.read(start, stop))
-        data = replace(
-            data, ids=None, held_ids=None, reader=data.reader if stored else ArrayReader(np.empty(0))
-        )
-        light.append(replace(data, labels=None) if isinstance(data, Rows) else data)
+        light.append(replace(data.bare(), reader=data.reader if stored else ArrayReader(np.empty(0))))
     return Span(light, start, stop, read_rows(inputs), block_rows(inputs), tuple(held))
 
 

@@ -60,6 +60,12 @@ class Trial:
 class Search:
     """Making one checks the grid, the inputs and the folder, and writes nothing."""
 
+    folder: Folder
+    tasks: list[str]
+    score: str
+    folds: int
+    unrefined: bool
+
     def __init__(
         self,
         settings: FitSettings,
@@ -88,7 +94,7 @@ class Search:
         tried = configured(settings, {"refine": False}) if self.unrefined else settings
         self._identity: dict[str, Any] = {"the command": "sweep", "score": self.score, "folds": self.folds}
         self._descriptions: dict[str, str] = {}
-        self._first_format = first_format(out)
+        self._first_format: int = first_format(out)
         with stamps_of_format(self._first_format):
             self.trials: list[Trial] = [
                 t for name in tasks for t in self._plan(name, tasks[name], tried, points)

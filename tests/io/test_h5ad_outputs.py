@@ -4,7 +4,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from cells import LAYOUTS, random_cells, saved_cells
+from cells import LAYOUTS, random_cells, save_014, saved_cells
 from problems import fit_classifier, synthetic
 from scipy import sparse
 
@@ -60,6 +60,14 @@ def test_every_kind_of_element_is_kept_with_its_type(tmp_path, kind):
     pd.testing.assert_frame_equal(out.obs.drop(columns="sft_label"), given.obs)
     pd.testing.assert_frame_equal(out.uns.pop("table"), given.uns.pop("table"))
     np.testing.assert_equal((dict(out.uns), dict(out.obsm)), (dict(given.uns), dict(given.obsm)))
+
+
+def test_numbered_columns_and_keys_get_their_names(tmp_path):
+    save_014(cells := random_cells(0), tmp_path / "in.h5ad")
+    out = anndata.read_h5ad(write_h5ad(tmp_path / "out.h5ad", Input(tmp_path / "in.h5ad"), [np.ones(12)]))
+    pd.testing.assert_frame_equal(out.obs[cells.obs.columns], cells.obs)
+    np.testing.assert_array_equal(out.layers["counts"], cells.layers["counts"])
+    assert list(out.raw.var_names) == list(cells.raw.var_names) and list(out.obsm) == ["X_pca"]
 
 
 def test_earlier_results_are_not_replaced_and_a_short_result_leaves_no_file(tmp_path):

@@ -23,7 +23,8 @@ from sft_dask.io.readers.base import Request, ranges
 from sft_dask.io.readers.choosing import decode
 from sft_dask.io.readers.files import tree_at
 from sft_dask.io.readers.hdf5 import Hdf5Tree
-from sft_dask.io.readers.trees import Node, Tree
+from sft_dask.io.readers.numbered import ByName
+from sft_dask.io.readers.trees import Node
 from sft_dask.io.rows import Reader, flat_values
 from sft_dask.io.stores.destinations import whole_file
 from sft_dask.io.writers.results import Results, unused_name
@@ -33,6 +34,9 @@ from sft_dask.silencing import ignoring
 COLUMN_PREFIX, MAPPED_KEY = "sft_", "X_sft"
 MAX_HELD_VALUES = 2**20
 _GROUPS = ("", "anndata", "raw", "dict")
+_NUMBERED_GROUP = ("dict", "0.2.0")
+_REWRITTEN_TABLES = (("dataframe", "0.1.0"), ("dataframe", "0.3.0"))
+"""The first has HDF5 references, which do not survive a copy. The second numbers its columns."""
 _PARTS = ("X", "obs", "var", "obsm", "varm", "obsp", "varp", "layers", "raw", "uns")
 
 
@@ -66,29 +70,28 @@ def _copy_input(file: Any, data: Input) -> None:
             _write(file, "/", cells.tree.element(cells.group))
         else:
             for part in _PARTS:
-                _copy(cells.tree, join(cells.group, part), file, part)
+                _copy(ByName(cells.tree), join(cells.group, part), file, part)
 
 
-def _copy(tree: Tree, path: str, parent: Any, name: str) -> None:
+def _copy(tree: ByName, path: str, parent: Any, name: str) -> None:
     if (node := tree.node(path)) is None:
         return
+    version = node.encoding, node.attrs.get("encoding-version")
+    held = tree.stored.file[tree._place(path)] if isinstance(tree.stored, Hdf5Tree) else None
     if node.shape is None and node.encoding in _GROUPS:
         _write(parent, name, {})
-        parent[name].attrs.update({key: value for key, value in node.attrs.items() if "encoding" in key})
-        for child in tree.file[path] if isinstance(tree, Hdf5Tree) else tree.children(path):
+        if node.encoding != "dict":
+            parent[name].attrs.update({key: value for key, value in node.attrs.items() if "encoding" in key})
+        # A tree of HDF5 hides the names that begin with #, as MATLAB's own do.
+        for child in tree.children(path) if held is None or version == _NUMBERED_GROUP else held:
             _copy(tree, join(path, child), parent[name], child)
-    elif isinstance(tree, Hdf5Tree) and not _is_old_table(node):
-        tree.file.copy(path, parent, name)  # as stored, and so still compressed
+    elif held is not None and version not in _REWRITTEN_TABLES:
+        parent.copy(held, name)  # as stored, and so still compressed
     elif _is_large(node):
         _write_matrix(parent, name, decode(tree, path, False))
     else:
         tree.stored_arrays(path)
         _write(parent, name, tree.element(path))
-
-
-def _is_old_table(node: Node) -> bool:
-    """Its categories are HDF5 references, which do not survive a copy."""
-    return (node.encoding, node.attrs.get("encoding-version")) == ("dataframe", "0.1.0")
 
 
 def _is_large(node: Node) -> bool:
