@@ -39,7 +39,7 @@ UNWATCHED = {
     "distributed.admin.tick.interval": "500ms",
 }
 """Without a dashboard to show it, sampling only takes time from the cores that do the work."""
-NO_PAGES = {"distributed.worker.http.routes": []}
+NO_PAGES: dict[str, list[str]] = {"distributed.worker.http.routes": []}
 PATIENT = {"distributed.deploy.lost-worker-timeout": "3650d"}
 """By default a worker that is absent 15 s after a death is closed for good, even while it restarts."""
 
