@@ -11,11 +11,13 @@ import pandas as pd
 
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.io.ids import comparable_ids, has_named_ids
-from sft_dask.io.readers.base import some
+from sft_dask.io.labels import with_gaps_at, with_marks_missing
+from sft_dask.io.readers.base import ranges, some
+from sft_dask.io.readers.tables.wavelengths import wavelengths
 from sft_dask.io.readers.taken import take_column, take_rows
 from sft_dask.io.readers.text.svmlight import Indexed
 from sft_dask.io.rows import Column, Rows
-from sft_dask.numerics.row_blocks import Block
+from sft_dask.numerics.row_blocks import Block, dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,9 @@ def match_features(rows: Rows, feature_names: Sequence[str] | None, width: int, 
         wanted, have = tuple(map(str, feature_names)), rows.feature_names
         if have == wanted:
             return rows
+        if rows.reopen and not rows.steps and (again := rows.reopen(wanted)):
+            rows = replace(rows, reader=again.reader, feature_names=again.feature_names, reopen=None)
+            return match_features(rows, wanted, width, against)
         ours, theirs = spelt_as_numbers(have), spelt_as_numbers(wanted)
         if (ours is None) != (theirs is None) and len(have) == width and set(have).isdisjoint(wanted):
             _warn(f"{rows.name} and {against} are matched by position: only one numbers its features")
@@ -73,7 +78,37 @@ def match_domain(*inputs: Rows) -> list[Rows]:
 
 
 def match_pairs(source: Rows, target: Rows) -> tuple[Rows, Rows]:
-    """Return both so that row i is the same object in each: by id if both have ids, else by position."""
+    """Return both so that row i is the same object in each: by id if both have ids, else by position.
+
+    Rows that share an id are scans of one sample. Each scan of the side that has more meets a scan of the
+    other in turn. A pair that lacks a vector is left out, unless that side allows missing values.
+    """
+    source, target = _pair_up(source, target)
+    if (whole := _has_vector(source) & _has_vector(target)).all():
+        return source, target
+    return _with_vectors(source, whole), _with_vectors(target, whole)
+
+
+def without_null_vectors(rows: Rows) -> Rows:
+    """Leave out the rows of a half-filled column that have no vector yet. This costs a pass if any may."""
+    return rows if (whole := _has_vector(rows)).all() else _with_vectors(rows, whole)
+
+
+def _has_vector(rows: Rows) -> np.ndarray:
+    if rows.allow_missing or not rows.reader.has_null_rows:
+        return np.ones(1, bool)
+    return np.concatenate([~np.isnan(rows.reader.read(*span)).all(axis=1) for span in ranges(rows.reader)])
+
+
+def _with_vectors(rows: Rows, whole: np.ndarray) -> Rows:
+    if not whole.any():
+        raise InputError(f"{rows.name} has no row left once those with a null vector are left out")
+    kept = take_rows(rows, whole, f"{rows.name} (less the rows with a null vector)")
+    kept.reader.has_null_rows = False
+    return kept
+
+
+def _pair_up(source: Rows, target: Rows) -> tuple[Rows, Rows]:
     if (ids := comparable_ids(source, target)) is None:
         if source.n_rows != target.n_rows:
             raise InputError(
@@ -87,37 +122,47 @@ def match_pairs(source: Rows, target: Rows) -> tuple[Rows, Rows]:
     ours, theirs = ids
     if ours.equals(theirs):
         return source, target
-    _check_unique(ours, source.name)
-    _check_unique(theirs, target.name)
-    places = theirs.get_indexer(ours)
-    found = places >= 0
-    if not found.any():
+    partners, back = _partners(source.name, target.name, ours, theirs), _partners("", "", theirs, ours)
+    for rows, alone in ((source, ours[partners < 0]), (target, theirs[back < 0])):
+        if len(alone):
+            _warn(f"{len(alone)} rows of {rows.name} have no partner and are left out, as {some(alone[:3])}")
+    spare = np.setdiff1d(np.flatnonzero(back >= 0), partners)  # the target's scans beyond the source's
+    first, second = np.r_[np.flatnonzero(partners >= 0), back[spare]], np.r_[partners[partners >= 0], spare]
+    order = np.argsort(first, kind="stable")
+    if len(spare) or len(first) < len(ours):
+        source = take_rows(source, first[order], f"{source.name} (its paired rows)")
+    return source, take_rows(target, second[order], f"{target.name} (in the order of the pairs)")
+
+
+def _partners(name: str, other: str, ours: pd.Index, theirs: pd.Index) -> np.ndarray:
+    """Return, for each of our rows, one of theirs with its id, or -1. Those with one id are taken in turn."""
+    their_codes, distinct = theirs.factorize(use_na_sentinel=False)
+    codes = distinct.get_indexer(ours)
+    if (codes < 0).all():
         raise InputError(
-            f"{source.name} and {target.name} have no id in common: "
+            f"{name} and {other} have no id in common: "
             f"one has {some(ours[:3])} and the other {some(theirs[:3])}"
         )
-    for rows, ids, others in ((source, ours, theirs), (target, theirs, ours)):
-        if found.sum() < len(ids):
-            alone = ids[~ids.isin(others)]
-            _warn(f"{len(alone)} rows of {rows.name} have no partner and are left out, as {some(alone[:3])}")
-    if not found.all():
-        source = take_rows(source, np.flatnonzero(found), f"{source.name} (less its unpaired rows)")
-    return source, take_rows(target, places[found], f"{target.name} (in the order of the pairs)")
+    counts, turns = np.bincount(their_codes), pd.Series(codes).groupby(codes).cumcount().to_numpy()
+    places = (np.cumsum(counts) - counts)[codes] + turns % counts[codes]
+    return np.where(codes < 0, -1, np.argsort(their_codes, kind="stable")[places])
 
 
 def match_labels(rows: Rows, column: Column) -> Column:
-    """Return the label of each of `rows`: by id if both have ids, else by position."""
-    if (ids := comparable_ids(rows, column)) is not None:
+    """Return the label of each of `rows`: by id if both have ids, else by position.
+
+    A label goes to every scan of its sample. It is missing if `column` lacks the id, or marks it so.
+    """
+    ids = comparable_ids(rows, column)
+    column = with_marks_missing(column)
+    if ids is not None:
         ours, theirs = ids
         if ours.equals(theirs):
             return column
-        _check_unique(theirs, column.name)
-        places = theirs.get_indexer(ours)
-        if len(absent := ours[places < 0]):
-            raise InputError(
-                f"{column.name} has no label for {len(absent)} ids of {rows.name}, such as {some(absent[:3])}"
-            )
-        return take_column(column, places, f"{column.name} (in the order of {rows.name})")
+        places = _partners(rows.name, column.name, ours, theirs)
+        _refuse_rival_labels(column, ours, theirs)
+        taken = take_column(column, places.clip(0), f"{column.name} (in the order of {rows.name})")
+        return with_gaps_at(replace(taken, ids=rows.ids, held_ids=rows.held_ids), places < 0)
     if column.n_rows == rows.n_rows + 1 and column.reader.may_have_header:
         _warn(
             f"{column.name} has one row too many, so its first line, 0, is taken as the header pandas writes"
@@ -134,6 +179,20 @@ def match_labels(rows: Rows, column: Column) -> Column:
     return column
 
 
+def _refuse_rival_labels(column: Column, ours: pd.Index, theirs: pd.Index) -> None:
+    """Labels may repeat an id if they agree, or if there is one for each scan."""
+    if theirs.is_unique:
+        return
+    n_labels, n_scans = (ids.value_counts().reindex(theirs).to_numpy() for ids in (theirs, ours))
+    labels = pd.DataFrame(dense(column.reader.read(0, column.n_rows)))
+    variants = labels.groupby(theirs.factorize()[0]).transform("nunique", dropna=False).max(axis=1).to_numpy()
+    if len(rivals := theirs[(variants > 1) & (n_scans > 0) & (n_scans != n_labels)]):
+        raise InputError(
+            f"{column.name} repeats the id {some(rivals[:1])} with different labels. Keep one row for each "
+            "sample, such as the mean of its analyses"
+        )
+
+
 def spelt_as_numbers(names: tuple[str, ...]) -> tuple[str, ...] | None:
     """Spell wavelengths in one way, so that 1100 is 1100.0, and single precision is as good as double."""
     try:
@@ -147,6 +206,10 @@ def _order_by_name(have: tuple[str, ...], wanted: tuple[str, ...], name: str, ag
     places, known = {feature: place for place, feature in enumerate(have)}, set(wanted)
     missing = [feature for feature in wanted if feature not in places]
     extra = [feature for feature in have if feature not in known]
+    if extra and not missing and len(wavelengths(have)) == len(have):
+        # A model of a range of wavelengths takes it from whole spectra, but not from a finer grid.
+        order = np.array([places[feature] for feature in wanted])
+        extra = [] if np.mean(np.abs(np.diff(order, prepend=order[0])) == 1) > 0.5 else extra
     if missing or extra:
         problems = [f"it lacks {some(missing)}"] * bool(missing) + [f"it adds {some(extra)}"] * bool(extra)
         remedy = (
@@ -174,13 +237,6 @@ def _resized(rows: Rows, reader: Indexed, width: int, against: str) -> Rows:
     if rows.n_columns > width:
         raise InputError(f"{rows.name} uses {rows.n_columns} features, but {against} has only {width}")
     return replace(rows, reader=Indexed(reader.parts[0], reader.base, sure=True, width=width))
-
-
-def _check_unique(ids: pd.Index, name: str) -> None:
-    if not ids.is_unique:
-        raise InputError(
-            f"{name} repeats the id {some(ids[ids.duplicated()][:1])}, so rows cannot be matched"
-        )
 
 
 def _warn(message: str) -> None:

@@ -8,15 +8,34 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from sft_dask.errors import DataWarning
+from sft_dask.errors import DataWarning, InputError
 from sft_dask.io.readers.base import ranges, some
 from sft_dask.io.rows import Column, Rows, flat_values
 
 _UNNAMED = ("index", "dim_0")
+MAX_SCANS = 20
+"""Ids that nobody named, and that have more rows each than this on average, name classes and not samples."""
 
 
 def has_named_ids(data: Rows | Column) -> bool:
     return data.ids is not None and data.held_ids is None
+
+
+def sample_groups(rows: Rows) -> np.ndarray | None:
+    """Number the samples from 0, and return the number of each row. Rows that share an id are its scans.
+
+    Returns None if no id repeats. Ids that the data holds unasked count too, unless they are row numbers.
+    """
+    if (column := rows.ids or rows.held_ids) is None:
+        return None
+    ids = _values(column)
+    codes, distinct = pd.factorize(ids.where(ids != "") if ids.dtype.kind == "O" else ids)
+    codes[codes < 0] = len(distinct) + np.arange(np.sum(codes < 0))  # a row with no id is a sample of its own
+    n_samples = codes.max() + 1
+    is_doubtful = not has_named_ids(rows) and (
+        _are_row_numbers(rows, ids) or len(ids) > MAX_SCANS * n_samples
+    )
+    return None if n_samples == len(ids) or is_doubtful else codes
 
 
 def comparable_ids(first: Rows | Column, second: Rows | Column) -> tuple[pd.Index, pd.Index] | None:
@@ -39,24 +58,30 @@ def comparable_ids(first: Rows | Column, second: Rows | Column) -> tuple[pd.Inde
         return None
     shared = ours.isin(theirs)
     is_same_size = len(ours) == len(theirs)
-    is_reordering = is_same_size and shared.all() and theirs.isin(ours).all()
-    are_row_numbers = _are_row_numbers(first, ours) or _are_row_numbers(second, theirs)
-    mostly_shared = shared.mean() >= 0.5 and not _are_numbers(ours)
-    both_count = all(
+    are_same = shared.all() and theirs.isin(ours).all()
+    counting = [
         ids.dtype.kind == "i" and ids[0] in (0, 1) and np.all(np.diff(ids) == 1) for ids in (ours, theirs)
-    )
-    is_plain = is_reordering or mostly_shared or (shared.any() and not is_same_size and not both_count)
-    if is_plain and not are_row_numbers and ours.is_unique and theirs.is_unique:
+    ]
+    if _are_row_numbers(first, ours) or _are_row_numbers(second, theirs):
+        if not (are_same and is_same_size and ours.is_unique):
+            return None
+        both = f"{first.name} and {second.name} have the same index in another order"
+        if any(counting) and isinstance(second, Column):  # as when labels are put in a fresh Series
+            raise InputError(
+                f"{both}, and one may merely count its rows. To match by it, pass --id-column index (in "
+                "Python, Input(data, id_column='index')). To match by position, drop it with to_numpy()"
+            )
+        warnings.warn(f"{both}, and go by it. To match by position, drop it", DataWarning, stacklevel=3)
         return ours, theirs
-    if is_reordering or (is_same_size and not are_row_numbers):
+    mostly_shared = shared.mean() >= 0.5 and not _are_numbers(ours)
+    is_plain = are_same or mostly_shared or (shared.any() and not is_same_size and not all(counting))
+    if is_plain and all(len(ids) <= MAX_SCANS * ids.nunique() for ids in (ours, theirs)):
+        return ours, theirs
+    if is_same_size:
         at = int(np.argmax(ours != theirs))
-        name = (first.held_ids or second.held_ids or one).name
         warnings.warn(
-            f"{first.name} and {second.name} are matched by position, though they hold "
-            f"{'the same ids in another order' if is_reordering else 'different ids'}: in row {at}, "
-            f"{some([ours[at]])} and {some([theirs[at]])}."
-            + f" To match by them, pass --id-column {name} (in Python, Input(data, id_column={name!r}))"
-            * bool(is_reordering and ours.is_unique),
+            f"{first.name} and {second.name} are matched by position, though they hold different ids: "
+            f"in row {at}, {some([ours[at]])} and {some([theirs[at]])}",
             DataWarning,
             stacklevel=3,
         )
@@ -113,6 +138,6 @@ def _are_numbers(ids: pd.Index) -> bool:
 
 
 def _are_row_numbers(data: Rows | Column, ids: pd.Index) -> bool:
-    """Sorting or shuffling two tables to pair them leaves such numbers in two orders that mean nothing."""
+    """An unnamed index of whole numbers names no sample: pandas gives one to every table."""
     is_unnamed = data.held_ids is not None and data.held_ids.name in _UNNAMED
     return is_unnamed and ids.dtype.kind in "iuO" and _are_numbers(ids)

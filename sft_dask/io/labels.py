@@ -2,20 +2,78 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sft_dask.errors import DataWarning, InputError
-from sft_dask.io.readers.base import ranges
+from sft_dask.io.readers.base import Derived, ranges, some
 from sft_dask.io.readers.taken import take_column, take_rows
-from sft_dask.io.rows import Column, Rows, flat_values, is_missing
+from sft_dask.io.rows import Column, Reader, Rows, flat_values, is_missing
+from sft_dask.io.stores.fingerprints import fingerprint
 from sft_dask.numerics.row_blocks import dense
 
-_SPELLINGS_OF_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "?", "")
+_MARKS = ("NA", "na", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "NULL", "null", "?")
+"""How text spells a missing label. "Na" and "None" are classes."""
 _BLANK_LETTERS = "\u034f\u115f\u1160\u2800\u3164\uffa0\ufe0e\ufe0f"
+
+
+class _Gaps(Derived):
+    """Labels of which those under a mask are missing."""
+
+    def __init__(self, labels: Reader, mask: np.ndarray) -> None:
+        super().__init__(labels, settings=fingerprint(mask))
+        self.mask, self.nullable, self.url = mask, True, None
+        self.may_have_header = labels.may_have_header
+
+    def read(self, start: int, stop: int) -> Any:
+        values = np.asarray(dense(self.parts[0].read(start, stop)))
+        gap = np.nan if values.dtype.kind == "f" else np.array(None)
+        return np.where(self.mask[start:stop], gap, values.T).T
+
+
+def with_gaps_at(labels: Column, mask: np.ndarray) -> Column:
+    return replace(labels, reader=_Gaps(labels.reader, mask)) if mask.any() else labels
+
+
+def with_marks_missing(labels: Column) -> Column:
+    """Make the labels missing that mark unlabelled rows, as -1 and NA do."""
+    reader, marks = labels.reader, labels.missing_marks
+    if marks == () or reader.shape[1:] not in ((), (1,)) or (marks is None and reader.dtype.kind in "bu"):
+        return labels
+    distinct = {value for span in ranges(reader) for value in pd.unique(flat_values(reader.read(*span)))}
+    spelt = {value: _spelling(value) for value in distinct if not pd.isna(value)}
+    marks = marks or _usual_marks({*spelt.values()} - {""}, labels.name)
+    if not (marked := [value for value, text in spelt.items() if text in marks]):
+        return labels
+    blocks = (pd.Series(flat_values(reader.read(*span))).isin(marked) for span in ranges(reader))
+    return replace(with_gaps_at(labels, np.concatenate(list(blocks))), missing_marks=())
+
+
+def _spelling(value: Any) -> str:
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).removesuffix(".0")
+
+
+def _usual_marks(found: set[str], name: str) -> tuple[str, ...]:
+    """-1 is a mark where it is the only negative one among three classes or more, as in scikit-learn."""
+    classes, doubt = found - {*_MARKS}, None
+    has_minus_one = len(classes) > 2 and [label for label in classes if label.startswith("-")] == ["-1"]
+    if classes == {"-1", "0", "1"}:
+        doubt = "-1"
+    elif "NA" in found and len(classes) > 1 and all(re.fullmatch("[A-Z]{2}", label) for label in classes):
+        doubt = "NA"  # among codes of countries or regions
+    if doubt:
+        raise InputError(
+            f"{name} has the labels {some(sorted(found))}, so {doubt} may be a class or may mark unlabelled "
+            f"rows. Pass --missing-labels none for a class, or --missing-labels={doubt} for a mark (in "
+            f"Python, Input(labels, missing_labels=()) or Input(labels, missing_labels={doubt!r}))"
+        )
+    return (*_MARKS, "-1") if has_minus_one else _MARKS
 
 
 def missing_labels(labels: Column) -> np.ndarray | None:
@@ -58,17 +116,11 @@ def read_with_gaps(labels: Column, missing: np.ndarray | None, start: int, stop:
 
 
 def warn_of_odd_classes(classes: np.ndarray, name: str) -> None:
-    found = classes.tolist()
-    numbers = {str(label).removesuffix(".0") for label in found}
-    if len(numbers) > 2 and [label for label in numbers if label.startswith("-")] == ["-1"]:
-        _warn(f"{name} has the class -1. If it marks rows with no label, make those values missing")
     if classes.dtype.kind != "U":
         return
     seen: dict[str, str] = {}
-    for label in found:
-        if (plain := as_seen(label)) in _SPELLINGS_OF_MISSING:
-            _warn(f"{name} has the class {label!r}. If it marks rows with no label, leave those cells empty")
-        if (twin := seen.setdefault(plain, label)) != label:
+    for label in classes.tolist():
+        if (twin := seen.setdefault(as_seen(label), label)) != label:
             _warn(
                 f"{name} has the classes {twin!a} and {label!a}, "
                 "which differ only in case or spaces, or in invisible characters"

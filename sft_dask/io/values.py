@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import warnings
-from dataclasses import dataclass, fields, replace
+import re
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sft_dask.errors import DataWarning, InputError
+from sft_dask.errors import InputError
 from sft_dask.io.inputs import open_column, open_rows
-from sft_dask.io.options import Input
+from sft_dask.io.options import IfPresent, Input
 from sft_dask.io.readers.base import Derived, ranges, some
+from sft_dask.io.readers.tables.columns import CENSORED, is_censored
+from sft_dask.io.readers.taken import Chosen
 from sft_dask.io.readers.text.numbers import decimal_shown, is_text, parse_number
 from sft_dask.io.rows import Column, Reader, is_missing
 from sft_dask.io.stores.fingerprints import fingerprint
@@ -22,12 +24,17 @@ LARGEST = 1e140
 """Sums of squares of larger values would overflow."""
 PROBE_ROWS = 2000
 MAX_WORDS = 0.1
-"""Text labels are meant as numbers if no more than this share are not, as in a few "<0.1"."""
+"""Text labels are meant as numbers if no more than this share are words."""
+_UNNAMED = re.compile(r"(y|values?|labels?|targets?|ref|reference|true|truth|measured|lab|x|v)\d*")
+"""Names that say nothing of the analyte. A model calls values that came with none y, or y0, y1 and so on."""
 
 
 @dataclass(frozen=True)
 class Values(Column):
-    """Labels whose blocks are finite float64 of shape (rows, k). `names` are those of the columns."""
+    """Labels whose blocks are float64 of shape (rows, k). `names` are those of the columns.
+
+    Each column may have gaps of its own, which are NaN. A row with no value at all is an error to read.
+    """
 
     names: tuple[str, ...] | None = None
     is_vector: bool = True  # whether they were given with shape (n,), not (n, k)
@@ -41,21 +48,29 @@ class Values(Column):
         given = np.asarray(dense(raw))
         values = given.reshape(len(given), -1)[:, self.order or slice(None)]
         values = np.where(pd.isna(values), np.nan, values).astype(np.float64)
-        self._refuse(np.isnan(values), start, "is missing. Leave the row out, or fit each column apart")
+        self._refuse(np.isnan(values) & np.isnan(values).all(axis=1, keepdims=True), start, "is missing")
         self._refuse(np.isinf(values), start, "is infinite")
         self._refuse(np.abs(values) > LARGEST, start, "is too large to square")
         return values
 
     def matched(self, names: tuple[str, ...] | None, width: int, against: str) -> Values:
-        """Return these values with the columns of `against`: by name if both have the same names."""
+        """Return these values with the columns of `against`: by name, unless either has no real names."""
+        ours, theirs = (
+            [re.sub(r"\W|_", "", name.casefold()) for name in given or ()] for given in (self.names, names)
+        )
+        if ours and theirs and ours != theirs and {*theirs} <= {*ours} and self.order is None:
+            order = tuple(map(ours.index, theirs))
+            if width == self.width:
+                return replace(self, names=names, order=order)
+            return replace(self, names=names, reader=Chosen(self.reader, np.array(order)))
         if self.width != width:
             raise InputError(f"{self.name} has {self.width} column(s) of values, but {against} has {width}")
-        if names and self.names and names != self.names and sorted(names) == sorted(self.names):
-            return replace(self, names=names, order=tuple(map(self.names.index, names)))
-        # A model calls values that came without names y, or y0, y1 and so on.
-        if names and self.names and names != self.names and names[0] not in ("y", "y0"):
-            text = f"{self.name} holds {some(self.names)}, which is taken for {some(names)} of {against}"
-            warnings.warn(text, DataWarning, stacklevel=2)
+        for one, other in zip(ours, theirs, strict=False):
+            if not (one in other or other in one or _UNNAMED.fullmatch(one) or _UNNAMED.fullmatch(other)):
+                raise InputError(
+                    f"{self.name} holds {some(self.names or ())}, but {against} has {some(names or ())}. "
+                    "If they are the same, give the columns the same names"
+                )
         return self
 
     def fingerprint(self) -> str:
@@ -90,7 +105,8 @@ class _Parsed(Derived):
         if None in numbers:
             row = numbers.index(None)
             place = f"in row {start + row} (counting from 0)"
-            raise InputError(f"{self.name}: the value {cells[row]!r} {place} is not a number")
+            fault = CENSORED if is_censored(cells[row]) else "is not a number"
+            raise InputError(f"{self.name}: the value {cells[row]!r} {place} {fault}")
         return np.array(numbers, np.float64)
 
 
@@ -99,24 +115,25 @@ def open_values(data: Any, name: str) -> Values:
     options = data if isinstance(data, Input) else Input(data)
     if isinstance(given := options.data, Values):
         return given
+    if isinstance(options.columns, IfPresent):  # a flag that is meant for the features
+        options = replace(options, columns=None)
     try:
-        column = open_column(data, name)
+        column = open_column(options, name)
     except InputError as as_column:
         try:
-            rows = open_rows(data, name)
-        except InputError:
-            raise as_column from None
+            rows = open_rows(options, name)
+        except InputError as as_rows:
+            raise (as_rows if CENSORED in str(as_rows) else as_column) from None
         if rows.labels:
             raise
-        shared = {field.name: getattr(rows, field.name) for field in fields(Column)}
-        return Values(**shared, names=rows.feature_names, is_vector=False)
+        beside = rows.ids, rows.held_ids, rows.versions
+        return Values(name, rows.reader, *beside, missing_marks=(), names=rows.feature_names, is_vector=False)
     if column.reader.dtype.kind not in "biuf":
         column = replace(column, reader=_Parsed(column.reader, name, options.decimal))
     is_matrix = getattr(given, "ndim", None) == 2 and options.label_column is None
-    own = options.label_column
-    if isinstance(given, pd.Series) or (is_matrix and isinstance(given, pd.DataFrame)):
-        own = given.name if isinstance(given, pd.Series) else given.columns[-1]
+    own = column.title or (None if isinstance(options.label_column, IfPresent) else options.label_column)
     named = isinstance(own, str) and not own.lstrip("-").isdecimal()
+    column = replace(column, missing_marks=column.missing_marks or ())  # -1 is a value like any other
     return Values(**vars(column), names=(str(own),) if named else None, is_vector=not is_matrix)
 
 
@@ -125,7 +142,7 @@ def holds_fractions(values: Values) -> bool:
     reader = values.reader
     if isinstance(reader, _Parsed):
         cells = _cells(reader.parts[0], 0, PROBE_ROWS)
-        if sum(map(is_text, cells)) > MAX_WORDS * len(cells):
+        if sum(is_text(cell) and not is_censored(cell) for cell in cells) > MAX_WORDS * len(cells):
             return False
         mark = "," if reader.doubtful else reader.decimal
         every = (cell for span in ranges(reader) for cell in _cells(reader.parts[0], *span))

@@ -14,7 +14,9 @@ from scipy import sparse
 
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.io.aligning import match_domain, match_features, match_labels, match_pairs
+from sft_dask.io.ids import sample_groups
 from sft_dask.io.inputs import open_column, open_rows
+from sft_dask.io.labels import missing_labels
 from sft_dask.io.options import Input
 from sft_dask.io.readers import base
 from sft_dask.io.readers.taken import take_rows
@@ -82,7 +84,6 @@ def test_rows_without_a_partner_are_left_out_with_a_warning():
 @pytest.mark.parametrize(
     ("target", "message"),
     [
-        (keyed([2, 2, 1], "target"), "target repeats the id 2"),
         (keyed([7, 8], "target"), "no id in common"),
         (open_rows(FRAME, "target"), "source has 2 rows, but target has 4"),
     ],
@@ -101,8 +102,9 @@ def test_labels_are_matched_by_id():
     table = pd.DataFrame({"key": [1, 2, 3], "y": ["one", "two", "three"]})
     labels = open_column(Input(table, id_column="key"), "y")
     assert read(match_labels(keyed([3, 1, 3], "X"), labels)) == ["three", "one", "three"]
-    with pytest.raises(InputError, match="y has no label for 1 ids of X, such as 5"):
-        match_labels(keyed([3, 5], "X"), labels)
+    assert missing_labels(match_labels(keyed([3, 5], "X"), labels)).tolist() == [False, True]
+    with pytest.raises(InputError, match="no id in common"):
+        match_labels(keyed([4, 5], "X"), labels)
     with pytest.raises(InputError, match="X has 4 rows, but y has 3"):
         match_labels(open_rows(FRAME, "X"), labels)
 
@@ -151,18 +153,89 @@ def test_ids_that_the_data_holds_line_up_pairs_and_labels(tmp_path, form):
     assert ours.ids is None  # so outputs keep their columns
 
 
+def test_different_ids_leave_rows_in_place_with_a_warning():
+    source, target = indexed(["a1", "a2", "a3"], "source"), indexed(["b3", "b2", "b1"], "target")
+    with pytest.warns(DataWarning, match="different ids"):
+        assert match_pairs(source, target) == (source, target)
+
+
+def test_the_same_row_numbers_in_another_order():
+    source = indexed([2, 0, 1], "source")
+    with pytest.warns(DataWarning, match="go by it"):
+        assert read(match_pairs(source, indexed([0, 1, 2], "target"))[1]) == [[2], [0], [1]]
+    with pytest.warns(DataWarning, match="go by it"):
+        assert read(match_labels(source, open_column(pd.Series([1, 2, 0], [1, 2, 0]), "y"))) == [2, 0, 1]
+    with pytest.raises(InputError, match=r"--id-column index.*to_numpy"):
+        match_labels(source, open_column(pd.Series([0, 1, 2]), "y"))
+
+
+def test_barcodes_match_with_and_without_their_suffix():
+    ours, theirs = (
+        pd.DataFrame({"x": x}, ids) for x, ids in (([1, 2], ["AC-1", "GT-1"]), ([2, 1], ["GT", "AC"]))
+    )
+    assert read(match_pairs(open_rows(ours, "source"), open_rows(theirs, "target"))[1]) == [[1], [2]]
+
+
+def scans(ids):
+    return open_rows(pd.DataFrame({"sample": list(ids), "x": range(len(ids))}), "X")
+
+
+def test_scans_meet_in_turn_and_none_is_lost():
+    source, target = match_pairs(scans("aaabc"), scans("bbacab"))
+    assert np.hstack([read(source), read(target)]).tolist() == [
+        [0, 2],
+        [1, 4],
+        [2, 2],
+        [3, 0],
+        [3, 1],
+        [3, 5],
+        [4, 3],
+    ]
+    assert sample_groups(source).tolist() == sample_groups(target).tolist() == [0, 0, 0, 1, 1, 1, 2]
+
+
+def test_what_does_not_group_rows():
+    assert sample_groups(scans("abc")) is sample_groups(scans("ab" * 30)) is None
+    assert sample_groups(open_rows(pd.concat([FRAME, FRAME]), "X")) is None
+    assert sample_groups(scans(["a", "", "", "a"])).tolist() == [0, 1, 2, 0]
+
+
+def test_a_label_goes_to_every_scan_of_its_sample():
+    def labels(ids, values):
+        return open_column(pd.DataFrame({"sample": list(ids), "y": values}), "y")
+
+    assert read(match_labels(scans("abab"), labels("ba", [2, 1]))) == [1, 2, 1, 2]
+    assert read(match_labels(scans("abab"), labels("bbba", [2, 2, 2, 1]))) == [1, 2, 1, 2]
+    assert read(match_labels(scans("abab"), labels("bba", [2, 3, 1]))) == [1, 2, 1, 3]
+    with pytest.raises(InputError, match="repeats the id 'b' with different labels"):
+        match_labels(scans("ab"), labels("bba", [2, 3, 1]))
+
+
 @pytest.mark.parametrize(
-    ("ours", "theirs", "message"),
+    ("labels", "marks", "missing"),
     [
-        ([2, 0, 1], [1, 2, 0], "same ids in another order: in row 0, 2 and 1.*--id-column index"),
-        (["a1", "a2", "a3"], ["b3", "b2", "b1"], "different ids"),
-        (["a1", "a1", "a3"], ["a3", "a1", "a1"], "same ids in another order"),
+        ([-1, 0, 1, 2], None, [0]),
+        ([1.0, -1.0, 2.0, np.nan], None, [1, 3]),
+        (["cat", -1, "dog", "NA"], None, [1, 3]),
+        (np.array(["Na", "None", "n/a", "K"], "S"), None, [2]),
+        ([-1, 1, 1, -1], None, []),
+        ([-2, -1, 0, 1], None, []),
+        ([-1, 0, 1, 1], (), []),
+        ([-1, 0, 1, 1], -1, [0]),
+        (["a", "unknown", "NA", "b"], "unknown", [1]),
     ],
 )
-def test_doubtful_ids_leave_rows_in_place_with_a_warning(ours, theirs, message):
-    source, target = indexed(ours, "source"), indexed(theirs, "target")
-    with pytest.warns(DataWarning, match=message):
-        assert match_pairs(source, target) == (source, target)
+def test_marks_of_unlabelled_rows(labels, marks, missing):
+    found = missing_labels(
+        match_labels(open_rows(FRAME, "X"), open_column(Input(labels, missing_labels=marks), "y"))
+    )
+    assert ([] if found is None else np.flatnonzero(found).tolist()) == missing
+
+
+@pytest.mark.parametrize("labels", [[-1, 0, 1, 1], ["EU", "NA", "AS", "EU"]])
+def test_a_mark_that_may_be_a_class_is_refused(labels):
+    with pytest.raises(InputError, match=r"--missing-labels none.*--missing-labels="):
+        match_labels(open_rows(FRAME, "X"), open_column(labels, "y"))
 
 
 def test_unrelated_row_numbers_mean_nothing():

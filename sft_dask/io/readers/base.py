@@ -36,28 +36,35 @@ class Request:
     def warn(self, message: str) -> None:
         warnings.warn(f"{self.name}: {message}", DataWarning, stacklevel=2)
 
-    def absent_chunks(self, problem: str, share: float, shape: tuple[int, ...], fill_value: Any) -> None:
-        """Accept, warn of or refuse absent chunks, as the user chose."""
-        policy = self.options.missing_chunks
-        if policy == "error":
+    def absent_chunks(self, problem: str, share: float, array: Any, fill: Any, stored: Iterable[Any]) -> None:
+        """Accept, warn of or refuse absent chunks. `stored` yields some others of the same columns."""
+        if self.options.missing_chunks == "fill":
+            return
+        if self.options.missing_chunks == "error":
             raise StorageError(f"{problem}, and missing chunks are refused")
-        if policy == "warn" and share > 0.99 and math.prod(shape) > 2**30:
-            raise StorageError(
-                f"{problem}, so its shape {shape} is hard to believe. If it is right, "
-                "pass --missing-chunks fill (in Python, Input(data, missing_chunks='fill'))"
-            )
-        if policy == "warn":
-            self.warn(
-                f"{problem} and are read as {fill_value}. Chunks that hold only that value are often left "
-                "out, but lost chunks look the same. Accept them with --missing-chunks fill, or refuse them "
-                "with --missing-chunks error (in Python, Input(data, missing_chunks=...))"
-            )
+        remedy = "To accept them, pass --missing-chunks fill (in Python, Input(data, missing_chunks='fill'))"
+        if share > 0.99 and math.prod(array.shape) > 2**30:
+            raise StorageError(f"{problem}, so its shape {array.shape} is hard to believe. {remedy}")
+        if is_unlike_fill(array, fill, stored) or (share == 1 and array.ndim == 2 and fill == fill):
+            raise StorageError(f"{problem}. Rows of {fill} are unlike the data, so they look lost. {remedy}")
+        self.warn(f"{problem} and are read as {fill}. Lost chunks would look the same. {remedy}")
 
     def refuse_columns(self, what: str) -> None:
         """Refuse a label or id column for an input that has no named columns."""
         for option in ("label_column", "id_column", "batch_column"):
             if (wanted := getattr(self.options, option)) is not None and not isinstance(wanted, IfPresent):
                 raise InputError(f"{option} is {wanted!r}, but {what} has no named columns")
+
+
+def is_unlike_fill(array: Any, fill: Any, chunks: Iterable[Any]) -> bool:
+    """Say whether under half of the stored values are the fill value, so that a chunk of it is no accident.
+
+    Sorted labels do have whole chunks of one value, and NaN is seen to be missing.
+    """
+    is_stored_entries = str(array.name).endswith(("/data", "/indices"))  # of a sparse matrix
+    if array.dtype.kind not in "biuf" or fill != fill or (array.ndim < 2 and not is_stored_entries):
+        return False
+    return max((np.mean(chunk == (fill or 0)) for chunk in chunks), default=1) < 0.5
 
 
 @dataclass(frozen=True)

@@ -137,7 +137,9 @@ class Hdf5Tree(Tree):
             n_chunks, n_absent = 1, int(dataset.size > 0 and dataset.id.get_storage_size() == 0)
         if n_absent > 0:
             problem = f"{n_absent} of the {n_chunks} chunks of {name} are absent"
-            self.request.absent_chunks(problem, n_absent / n_chunks, dataset.shape, dataset.fillvalue)
+            stored = (dataset.id.get_chunk_info(at).chunk_offset for at in range(min(3, n_chunks - n_absent)))
+            present = (dataset[tuple(map(slice, at, np.add(at, dataset.chunks)))] for at in stored)
+            self.request.absent_chunks(problem, n_absent / n_chunks, dataset, dataset.fillvalue, present)
         return Hdf5Reader(self.name, dataset, transposed)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import re
 import zipfile
+from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -18,7 +20,15 @@ from zarr.storage import FsspecStore, WrapperStore, ZipStore
 
 from sft_dask.errors import InputError, StorageError
 from sft_dask.io.memory import ArrayReader
-from sft_dask.io.readers.base import MAX_BYTES, Request, is_reachable, open_file, ranges, reading
+from sft_dask.io.readers.base import (
+    MAX_BYTES,
+    Request,
+    is_reachable,
+    is_unlike_fill,
+    open_file,
+    ranges,
+    reading,
+)
 from sft_dask.io.readers.internals import listed
 from sft_dask.io.readers.zarr_chunks import RowChunks, blosc_length
 from sft_dask.io.rows import Reader
@@ -189,7 +199,9 @@ class ZarrReader(Reader):
         policy = "error" if ours else request.options.missing_chunks
         keys = self.place.listing(self.path)
         if not keys:
-            self.may_lack = policy != "error"
+            first = (array.blocks[(0,) * array.ndim] for _ in range(array.ndim == 2 and array.size > 0))
+            is_dense = policy == "warn" and is_unlike_fill(array, array.fill_value, first)
+            self.may_lack = policy != "error" and not is_dense
             if policy == "warn":
                 self.unlisted = request.with_options(data=None)
             return
@@ -199,7 +211,9 @@ class ZarrReader(Reader):
         problem = f"{n_absent} of the {n_chunks} chunks of {self.name} are absent ({examples})"
         if ours:
             raise StorageError(f"{problem}. They were all written, so data has been lost")
-        request.absent_chunks(problem, n_absent / n_chunks, array.shape, array.fill_value)
+        request.absent_chunks(
+            problem, n_absent / n_chunks, array, array.fill_value, _beside_gaps(array, keys)
+        )
         self.may_lack = True
 
 
@@ -220,15 +234,27 @@ def check_mark(mark: Any, name: str) -> bool:
     return True
 
 
+def _stored_chunks(array: Any, keys: dict[str, str]) -> tuple[list[int], list[tuple[int, ...]]]:
+    """Return the number of chunks along each axis, and the places of those that are stored."""
+    grid = [-(-size // step) for size, step in zip(array.shape, array.shards or array.chunks, strict=True)]
+    places = ((key, tuple(map(int, re.findall(r"\d+", key)))) for key in keys)
+    inside = ((key, at) for key, at in places if len(at) == len(grid) and all(map(int.__lt__, at, grid)))
+    return grid, sorted(at for key, at in inside if array.metadata.encode_chunk_key(at) == key)
+
+
+def _beside_gaps(array: Any, keys: dict[str, str]) -> Iterator[np.ndarray]:
+    """Yield a few stored chunks of the columns in which others are absent."""
+    grid, stored = _stored_chunks(array, keys)
+    counts, steps = Counter(at[1:] for at in stored), array.shards or array.chunks
+    beside = [at for at in stored if counts[at[1:]] < grid[0]]
+    for corner in (np.multiply(at, steps) for at in beside[:: len(beside) // 3 + 1]):
+        yield array[tuple(map(slice, corner.tolist(), (corner + array.chunks).tolist()))]
+
+
 def absent_chunks(array: Any, keys: dict[str, str]) -> tuple[int, int, str]:
     """Count the absent chunks and all chunks, and name the first absent ones, in time bounded by `keys`."""
-    grid = [-(-size // step) for size, step in zip(array.shape, array.shards or array.chunks, strict=True)]
-    key_of = array.metadata.encode_chunk_key
-    n_present = 0
-    for key in keys:
-        index = tuple(map(int, re.findall(r"\d+", key)))
-        if len(index) == len(grid) and all(map(int.__lt__, index, grid)) and key_of(index) == key:
-            n_present += 1
+    grid, stored = _stored_chunks(array, keys)
+    n_present, key_of = len(stored), array.metadata.encode_chunk_key
     n_chunks = math.prod(grid)
     if n_present == n_chunks:
         return 0, n_chunks, ""

@@ -24,7 +24,7 @@ from scipy.io import savemat
 from sklearn.datasets import dump_svmlight_file
 
 from sft_dask.cli.reading import as_input
-from sft_dask.errors import DataWarning, InputError, PathError, StorageError
+from sft_dask.errors import InputError, PathError, StorageError
 from sft_dask.io.inputs import open_column, open_rows
 from sft_dask.io.options import Input
 from sft_dask.io.readers import numpy_files, spool
@@ -277,7 +277,7 @@ def test_urls(tmp_path):
             for url in (f"{base}/{key}", f"file://{tmp_path}/{key}"):
                 np.testing.assert_array_equal(open_rows(url, "X").read(9, 60), X[9:], err_msg=url)
         (tmp_path / "3.zarr/c/1/0").unlink()
-        with pytest.warns(DataWarning, match="c/1/0"):
+        with pytest.raises(StorageError, match="c/1/0"):
             open_rows(f"{base}/3.zarr", "X").read(0, 60)
         with pytest.raises(PathError, match="does not exist"):
             open_rows(f"{base}/nothing.npy", "X")
@@ -341,7 +341,7 @@ def test_sparse_indices_out_of_range_are_refused(tmp_path):
 def test_unwritten_hdf5_chunks(tmp_path):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file.create_dataset("x", X.shape, "f8", chunks=(20, 5))[:40] = X[:40]
-    with pytest.warns(DataWarning, match="1 of the 3 chunks"):
+    with pytest.raises(StorageError, match="1 of the 3 chunks"):
         open_rows(tmp_path / "x.h5", "X")
 
 

@@ -132,7 +132,7 @@ def test_dask_still_shows_what_an_array_reads(store, inline):
 def test_zarr_still_lists_a_store_that_the_caller_holds():
     array = zarr.create_array({}, shape=X.shape, dtype="f8", chunks=(10, 6))
     array[:30] = X[:30]
-    with pytest.warns(DataWarning, match="1 of the 4 chunks"):
+    with pytest.raises(StorageError, match="1 of the 4 chunks"):
         open_rows(array, "X")
 
 
@@ -150,11 +150,23 @@ def test_fingerprints_follow_rewrites_in_place(tmp_path):
 def test_absent_chunks_follow_the_policy(store):
     (store / "c/2/0").unlink()
     filled = np.where(np.arange(40)[:, None] // 10 == 2, 0, X)
-    with pytest.warns(DataWarning, match=r"X: 1 of the 4 chunks .* \(c/2/0\).*--missing-chunks"):
-        np.testing.assert_array_equal(open_rows(store, "X").read(0, 40), filled)
+    with pytest.raises(StorageError, match=r"X: 1 of the 4 chunks .* \(c/2/0\).*unlike.*--missing-chunks"):
+        open_rows(store, "X")
     np.testing.assert_array_equal(open_rows(Input(store, missing_chunks="fill"), "X").read(0, 40), filled)
     with pytest.raises(StorageError, match="c/2/0"):
         open_rows(Input(store, missing_chunks="error"), "X")
+
+
+@pytest.mark.parametrize(
+    ("values", "chunks"),
+    [(np.eye(40, 6), (10, 6)), (np.where(np.arange(6) < 3, X, 0), (10, 3)), (np.arange(40) // 20, (10,))],
+    ids=["sparse", "empty columns", "sorted labels"],
+)
+def test_chunks_that_were_left_out_as_empty_are_read(tmp_path, values, chunks):
+    zarr.create_array(tmp_path / "x", data=values, chunks=chunks)
+    with pytest.warns(DataWarning, match="are read as 0"):
+        opened = (open_rows if values.ndim == 2 else open_column)(tmp_path / "x", "X")
+    np.testing.assert_array_equal(opened.read(0, 40), values)
 
 
 def test_a_chunk_lost_after_opening(store):
