@@ -28,7 +28,7 @@ from sft_dask.io.readers.trees import Tree
 from sft_dask.io.rows import FeatureTable, Reader
 from sft_dask.io.stores.locations import filesystem
 
-BANNER = "%%matrixmarket"
+BANNER = b"%%matrixmarket"
 MAX_SIDE = 10**8
 _MATRIX = re.compile(r"(.*)matrix\.mtx(\.gz)?")
 _HDF5_ARRAYS = {"barcodes", "data", "indices", "indptr", "shape"}

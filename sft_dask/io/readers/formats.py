@@ -5,17 +5,21 @@ from __future__ import annotations
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 from sft_dask.errors import InputError, import_extra
 from sft_dask.io.readers import cell_ranger, hdf5, matlab, numpy_files, zarr_stores
-from sft_dask.io.readers.base import Opened, Request, open_file
+from sft_dask.io.readers.base import Opened, Request, open_file, open_unpacked
 from sft_dask.io.readers.choosing import open_tree
 from sft_dask.io.readers.objects import XarrayTree
+from sft_dask.io.readers.spectra import instruments, stacking
 from sft_dask.io.readers.tables import lance, parquet
 from sft_dask.io.readers.text.opening import open_text
+from sft_dask.io.readers.text.workbooks import open_workbook
 from sft_dask.io.stores.locations import filesystem
 
+_EXPORT = "Export it as JCAMP-DX, SPC or CSV"
 Opener: TypeAlias = Callable[[str, str, Request], Opened]
 """It takes a URL, the name that followed it after a colon, and the request."""
 
@@ -29,6 +33,12 @@ class Glance:
     zipped: tuple[str, ...] = ()
     is_folder: bool = False
 
+    @cached_property
+    def text(self) -> bytes:
+        """The first bytes once a .gz, .bz2 or .xz file is unpacked."""
+        with open_unpacked(self.url) as file:
+            return bytes(file.read(520))
+
 
 def format_of(url: str) -> str:
     """Return the name of the first of `FORMATS` that a file or a folder fits."""
@@ -38,14 +48,17 @@ def format_of(url: str) -> str:
     else:
         with open_file(url) as file:
             head = file.read(520)
-            found = Glance(
-                url, head, tuple(zipfile.ZipFile(file).namelist()) if head[:4] == b"PK\3\4" else ()
-            )
+            entries = zipfile.ZipFile(file).namelist() if head.startswith(b"PK\3\4") else ()
+        found = Glance(url, head, tuple(entries))
     return next(name for name, (fits, _) in FORMATS.items() if fits(found))
 
 
 def _starts(*magic: bytes) -> Callable[[Glance], bool]:
     return lambda found: found.head.startswith(magic)
+
+
+def _binary(*endings: str) -> Callable[[Glance], bool]:
+    return lambda found: found.url.partition("?")[0].lower().endswith(endings) and b"\0\0" in found.head
 
 
 def _refused(reason: str) -> Opener:
@@ -85,16 +98,14 @@ FORMATS: dict[str, tuple[Callable[[Glance], object], Opener]] = {
     "10x folder": (lambda at: at.is_folder and cell_ranger.matrices_in(at.url), cell_ranger.open_folder),
     "Lance": (lambda at: at.is_folder and lance.is_table(at.url), lance.open_lance),
     "Parquet folder": (lambda at: at.is_folder and parquet.is_parquet_folder(at.url), parquet.open_parquet),
-    "folder": (
-        lambda at: at.is_folder,
-        _refused("a folder, but not a Zarr store, a 10x folder or one of Parquet files"),
-    ),
+    "folder of spectra": (lambda at: at.is_folder, stacking.open_folder),
     "empty": (lambda at: not at.head, _refused("empty")),
+    "JASCO": (_binary(".jws"), _refused(f"a JASCO file. {_EXPORT}")),
     "workbook": (
         lambda at: (
             at.head[:4] == b"\xd0\xcf\x11\xe0" or {"[Content_Types].xml", "content.xml"} & {*at.zipped}
         ),
-        _refused("a spreadsheet. Save its sheet as CSV"),
+        open_workbook,
     ),
     "npz": (lambda at: at.zipped and all(name.endswith(".npy") for name in at.zipped), numpy_files.open_npz),
     "zipped Zarr": (lambda at: at.zipped, _open_zipped_zarr),
@@ -113,6 +124,19 @@ FORMATS: dict[str, tuple[Callable[[Glance], object], Opener]] = {
         _starts(b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"),
         _refused("a pickle, which could run code if opened. Save it as .npy, Parquet or Zarr"),
     ),
+    "Matrix Market": (lambda at: cell_ranger.BANNER in at.text[:20].lower(), cell_ranger.open_matrix_market),
+    "Bruker OPUS": (_starts(b"\n\n\xfe\xfe"), _refused(f"a Bruker OPUS file. {_EXPORT}")),
+    "Thermo OMNIC": (
+        _starts(b"Spectral Data File", b"Spectral Exte File"),
+        _refused(f"an OMNIC file. {_EXPORT}"),
+    ),
+    "PerkinElmer": (_starts(b"PEPE2D", b"PEPE4D", b"PEPEData"), _refused(f"a PerkinElmer file. {_EXPORT}")),
+    "Renishaw": (_starts(b"WDF1"), _refused(f"a Renishaw WiRE file. {_EXPORT}")),
+    "ASD": (_binary(".asd"), _refused(f"an ASD FieldSpec file. {_EXPORT}")),
+    "FOSS": (_binary(".nir", ".cal"), _refused(f"a FOSS WinISI file. {_EXPORT}")),
+    "FAISS": (_binary(".faiss", ".index"), _refused("a search index. Save its vectors as .npy or Parquet")),
+    "JCAMP-DX": (lambda at: instruments.is_jcamp(at.text), stacking.open_spectra),
+    "SPC": (lambda at: instruments.is_spc(at.head), stacking.open_spectra),
     "text": (lambda at: True, open_text),
 }
 """For each format, the test that it passes and the function that opens it. Text has formats of its own."""

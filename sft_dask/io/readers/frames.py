@@ -90,6 +90,7 @@ def open_dask_frame(frame: Any, request: Request) -> Opened:
         array = frame.map_partitions(convert, places, meta=meta)
         chunks = (lengths, *((width,) for width in meta.shape[1:]))
         reader = DaskReader(da.Array(array.dask, array.name, chunks, meta=meta))
+        reader.has_null_rows = convert is _vector_values
         reader.nullable = not all(isinstance(dtype, np.dtype) for dtype in frame.dtypes)
         return reader
 

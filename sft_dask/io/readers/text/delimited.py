@@ -18,8 +18,10 @@ from sft_dask.io.readers.encoded import NO_INTEGER, Integers
 from sft_dask.io.readers.spool import Spool
 from sft_dask.io.readers.tables.columns import assign_roles, not_numbers, open_table
 from sft_dask.io.readers.tables.vectors import VectorSpool
+from sft_dask.io.readers.tables.wavelengths import wavelengths
 from sft_dask.io.readers.text.layout import Layout, Record, find_layout, records
 from sft_dask.io.readers.text.lines import next_line, stretches
+from sft_dask.io.readers.text.notes import without_notes
 from sft_dask.io.readers.text.numbers import MISSING, decimal_shown, is_text, parse_number
 from sft_dask.io.rows import Reader, check_padding
 
@@ -68,6 +70,8 @@ class _Table:
         self.url, self.layout, self.request = url, layout, request
         self.roles = roles = assign_roles(layout.names, request, vectors=layout.vectors)
         self.decimal = request.options.decimal
+        bands = wavelengths(layout.names)
+        self.axis = [bands[at] for at in roles.features] if bands.keys() >= {*roles.features} else []
         self.features = VectorSpool(url, layout.names[roles.features[0]]) if roles.of_vectors else Spool(url)
         self.texts = {at: TextColumn(url, layout.names[at], layout.exact_text) for at in roles.beside()}
 
@@ -76,7 +80,10 @@ class _Table:
             next_line(text)
         line = self.layout.skipped_lines + 1
         # Narrow tables have short lines, and each line costs far more as text in an array.
-        for stretch in stretches(text, min(BLOCK_BYTES, 2**17 * self.layout.n_fields)):
+        pieces = stretches(text, min(BLOCK_BYTES, 2**17 * self.layout.n_fields))
+        for stretch in (
+            pieces if self.roles.of_vectors else without_notes(pieces, self.layout.body, self.request)
+        ):
             for column, cells in zip(self.texts.values(), self._add_features(stretch, line), strict=True):
                 if self.layout.exact_text and '"NA"' not in stretch:  # R quotes all text but a missing value
                     cells = pc.if_else(pc.equal(cells, "NA"), "", cells)
@@ -101,6 +108,9 @@ class _Table:
             self.features.add([cells[self.roles.features[0]] for cells in rows])
             return [pa.array([cells[at] for cells in rows], pa.string()) for at in self.texts]
         values, texts = self._parse_quickly(stretch) or self._parse_slowly(stretch, line)
+        if len(self.axis) and len(values):  # files joined end to end repeat it, and so do pairs of columns
+            is_sample = ~np.isclose(values, self.axis, rtol=1e-6).all(axis=1)
+            values, texts = values[is_sample], [cells.filter(is_sample) for cells in texts]
         if self.roles.features:
             self.features.append(values)
         return texts

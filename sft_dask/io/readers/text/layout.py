@@ -18,9 +18,10 @@ import numpy as np
 from sft_dask.errors import InputError
 from sft_dask.io.readers.base import Request
 from sft_dask.io.readers.tables.vectors import is_null, is_vector
+from sft_dask.io.readers.tables.wavelengths import wavelengths
 from sft_dask.io.readers.text.lines import MAX_FIELDS
 from sft_dask.io.readers.text.numbers import is_number, is_text, parse_number
-from sft_dask.io.readers.text.numeric_headers import Verdict, judge_first_row
+from sft_dask.io.readers.text.numeric_headers import Verdict, is_second_axis, judge_first_row
 
 _USUAL_NAME = re.compile(r"(.*[ _.])?(labels?|class(es)?|target|category|y|id)", re.IGNORECASE)
 _HEADER_FLAGS = "Pass --header or --no-header (in Python, Input(data, header=...))"
@@ -69,6 +70,7 @@ class Layout:
     may_have_header: bool
     vectors: list[int]
     """The columns that hold vectors."""
+    body: Body
 
 
 def records(text: str, separator: str, first_line: int = 1) -> Iterator[Record]:
@@ -107,7 +109,9 @@ def find_body(head: str, request: Request) -> Body:
     n_fields = _usual_width(rows)
     body = [row for row in rows if len(row.cells) == n_fields]
     width = next(at + 1 for at in reversed(range(n_fields)) if any(row.cells[at].strip() for row in body))
-    later = body[len(body) // 2 :][:20]
+    # A spreadsheet pads its titles and notes to the width of the table.
+    full = [row for row in body[:2000] if 2 * len(row.filled) > width and any(map(is_number, row.cells[:50]))]
+    later = (full or body)[len(full or body) // 2 :][:20]
     numeric = [at for at in range(width) if _mostly_numbers([row.cells[at] for row in later])]
 
     start = 0
@@ -132,16 +136,47 @@ def find_layout(head: str, request: Request) -> Layout:
             "If that line is a title, pass --no-header"
         )
     names = _names(cells[:width]) if has_header else tuple(map(str, range(width)))
+    last = first
+    while has_header and (merged := _with_second_header(names, body, last)):
+        last, names = merged
+        request.warn(f"line {last.first_line} is a second line of the header, not a sample")
     line = next(islice(_LINE.finditer(head), first.first_line - 1, None))[0]
     return Layout(
         body.separator,
-        first.last_line if has_header else first.first_line - 1,
+        last.last_line if has_header else first.first_line - 1,
         names,
         has_header,
         body.n_fields,
         exact_text=line.startswith('"'),
         may_have_header=request.options.header is None and not has_header and cells == ["0"],
         vectors=_vector_columns(body, names, request),
+        body=body,
+    )
+
+
+def _with_second_header(
+    names: tuple[str, ...], body: Body, above: Record
+) -> tuple[Record, tuple[str, ...]] | None:
+    """Return the next line if it is an axis or the units of spectra, with the names that both give."""
+    row, *rest = [row for row in body.rest[:25] if row.first_line > above.first_line] or [above]
+    cells = [cell.strip() for cell in row.cells[: body.width]]
+    ours, theirs = wavelengths(names), wavelengths(cells)
+    places = list(ours or theirs)[:5000]
+    if 2 * len(places) <= len(body.numeric) or not rest:
+        return None
+    # Two more lines may belong to the header, so the samples to compare with start below those.
+    table = np.array(
+        [[_value(other.cells[at]) for at in places] for other in (row, *(rest[2:] or rest[-1:]))]
+    )
+    are_units = ours and all(is_text(cells[at]) for at in places)
+    if not (are_units or is_second_axis(table[0], table[1:])):
+        return None
+    spare = [
+        (at in theirs and not ours) or (name.startswith("Unnamed: ") and is_text(cells[at]))
+        for at, name in enumerate(names)
+    ]
+    return row, tuple(
+        cell if is_spare else name for name, cell, is_spare in zip(names, cells, spare, strict=True)
     )
 
 
@@ -162,8 +197,11 @@ def _sample(head: str, separator: str, n_cells: int) -> Iterator[Record]:
 
 
 def _usual_width(rows: list[Record]) -> int:
-    """The commonest number of fields. Later rows win a tie, since titles come first."""
-    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    """The commonest number of fields. Numbers count more than notes, and later rows win a tie over titles."""
+    weights: Counter[int] = Counter()
+    for row in reversed(rows[:2000]):
+        weights[len(row.cells)] += 3 if len(row.cells) > 1 and all(map(is_number, row.cells[-2:])) else 1
+    return weights.most_common(1)[0][0]
 
 
 def _find_separator(head: str, request: Request) -> str:
@@ -268,8 +306,11 @@ def _is_header(body: Body, request: Request) -> bool:
     if not cells[0].strip() and len(rest) > 2 and (_has_row_names(rest) or _has_row_names(rest, 0)):
         return True  # an index, as pandas writes it
     places = [at for at in numeric if is_number(cells[at])][:5000]
-    table = [[_value(row[at]) for at in places] for row in (cells, *(row.cells for row in rest[:20]))]
-    verdict = judge_first_row(np.array(table), is_named=bool(words) or not cells[0].strip())
+    below = [row.cells for row in rest[:20] if row.cells != cells and is_number(row.cells[places[-1]])]
+    table = np.array([[_value(row[at]) for at in places] for row in (cells, *(below or [rest[0].cells]))])
+    if len(table) > 2 and is_second_axis(table[1], table[3:] if len(table) > 3 else table[2:]):
+        table = np.delete(table, 1, axis=0)
+    verdict = judge_first_row(table, is_named=bool(words) or not cells[0].strip())
     if verdict is Verdict.UNCLEAR:
         raise InputError(f"{where} could be data, or a header of numbers such as years. {_HEADER_FLAGS}")
     if verdict is Verdict.LIKELY_HEADER:

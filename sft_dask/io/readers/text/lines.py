@@ -5,12 +5,13 @@ from __future__ import annotations
 import codecs
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO
 
 import chardet
 
 from sft_dask.errors import InputError
-from sft_dask.io.readers.base import open_unpacked
+from sft_dask.io.readers.base import Request, open_unpacked
 
 HEAD_BYTES = 2**20
 MAX_LINE = 30_000_000
@@ -19,18 +20,27 @@ MAX_FIELDS = 1_000_000
 _UNICODE = ("ascii", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 
 
-def detected_encoding(url: str) -> str:
+@contextmanager
+def opened_text(url: str, request: Request) -> Iterator[tuple[str, IO[str]]]:
+    """Give a file's first lines, and its text from the start. Errors meanwhile name the file."""
     with open_unpacked(url) as file:
-        found = chardet.detect(
-            file.read(HEAD_BYTES), max_bytes=HEAD_BYTES, include_encodings=_UNICODE, no_match_encoding="utf-8"
-        )
+        start = file.read(HEAD_BYTES)
+    found = chardet.detect(start, max_bytes=HEAD_BYTES, include_encodings=_UNICODE, no_match_encoding="utf-8")
     # chardet names none for what it takes for another format, as it does a header that starts with ID3.
-    return found["encoding"] or "utf-8"
-
-
-def decoded(url: str, encoding: str) -> IO[str]:
-    encoding = "utf-8-sig" if codecs.lookup(encoding).name in ("ascii", "utf-8") else encoding
-    return io.TextIOWrapper(open_unpacked(url), encoding, newline="")
+    encoding = request.options.encoding or found["encoding"] or "utf-8"
+    codec = "utf-8-sig" if codecs.lookup(encoding).name in ("ascii", "utf-8") else encoding
+    try:
+        with io.TextIOWrapper(open_unpacked(url), codec, newline="") as text:
+            if "\0" in text.read(1024) or "\0" in (head := head_of(text)):
+                raise InputError("it is not text, nor any other format that can be read")
+            yield head, text
+    except InputError as error:
+        raise InputError(f"{url}: {error}") from error
+    except UnicodeError as error:
+        raise InputError(
+            f"{url} is not text in {encoding} ({error}). Name its encoding with --encoding, such as cp1252 "
+            "for Windows in Western Europe and the Americas (in Python, Input(data, encoding=...))"
+        ) from error
 
 
 def next_line(text: IO[str]) -> str:
@@ -51,8 +61,10 @@ def stretches(text: IO[str], size: int, quoted: bool = True) -> Iterator[str]:
 
 
 def head_of(text: IO[str]) -> str:
-    """Return enough of the start to tell a layout: some lines more, if they are very long."""
+    """Return enough of the start to tell a layout: some lines more, if they are very long. Then rewind."""
+    text.seek(0)
     head = next(stretches(text, HEAD_BYTES), "")
     while max(head.count("\n"), head.count("\r")) < 4 and (line := next_line(text)):
         head += line
+    text.seek(0)
     return head

@@ -6,6 +6,8 @@ from enum import Enum, auto
 
 import numpy as np
 
+from sft_dask.io.readers.tables.wavelengths import MIN_BANDS, runs_one_way
+
 
 class Verdict(Enum):
     HEADER = auto()
@@ -26,14 +28,12 @@ def judge_first_row(table: np.ndarray, is_named: bool) -> Verdict:
         return Verdict.DATA
     with np.errstate(all="ignore"):
         rest = np.nan_to_num(rest)
-        low, high = rest.min(axis=0), rest.max(axis=0)
-        margin = np.maximum(3 * (high - low), np.ptp(rest) * (len(rest) < 5))
-        is_apart = np.mean((first < low - margin) | (first > high + margin)) >= 0.9
+        is_apart = _is_apart(first, rest)
         steps = np.diff(table, axis=1)
         one_way = np.maximum((steps > 0).mean(axis=1), (steps < 0).mean(axis=1))
         roughness = np.median(np.abs(np.diff(steps, axis=1)), axis=1) / np.median(np.abs(steps), axis=1)
     is_even = roughness[0] <= 0.02 and not np.any(roughness[1:] <= 5 * max(roughness[0], 0.004))
-    is_long, is_sorted = len(first) >= 8, one_way[0] == 1
+    is_long, is_sorted = len(first) >= MIN_BANDS, one_way[0] == 1
     if not is_long:
         return _judge_short_row(first, rest, is_sorted) if is_apart else Verdict.DATA
     if one_way[0] < 0.85:
@@ -46,6 +46,21 @@ def judge_first_row(table: np.ndarray, is_named: bool) -> Verdict:
     if is_sorted and is_alone:
         return Verdict.UNCLEAR
     return Verdict.LIKELY_HEADER if is_apart and len(rest) >= 5 else Verdict.DATA
+
+
+def is_second_axis(row: np.ndarray, rest: np.ndarray) -> bool:
+    """Say whether a line under the header numbers the columns again, as wavenumbers or pixels do."""
+    if len(row) < MIN_BANDS or not len(rest) or not np.isfinite(row).all() or not runs_one_way(row):
+        return False
+    with np.errstate(all="ignore"):
+        are_even = [np.ptp(np.diff(values)) <= 1e-6 * abs(values[1] - values[0]) for values in (row, *rest)]
+        return _is_apart(row, np.nan_to_num(rest), 10) or (are_even[0] and not any(are_even[1:]))
+
+
+def _is_apart(row: np.ndarray, rest: np.ndarray, ranges: float = 3) -> bool:
+    low, high = rest.min(axis=0), rest.max(axis=0)
+    margin = np.maximum(ranges * (high - low), np.ptp(rest) * (len(rest) < 5 or ranges > 3))
+    return bool(np.mean((row < low - margin) | (row > high + margin)) >= 0.9)
 
 
 def _judge_short_row(first: np.ndarray, rest: np.ndarray, is_sorted: bool) -> Verdict:

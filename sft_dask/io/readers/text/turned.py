@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 import tempfile
 from dataclasses import replace
 from typing import IO
@@ -13,15 +14,19 @@ from sft_dask.io.options import IfPresent
 from sft_dask.io.readers.base import BLOCK_BYTES, Opened, Request
 from sft_dask.io.readers.spool import MEMORY_BYTES
 from sft_dask.io.readers.tables.columns import NAMES_AN_AXIS
+from sft_dask.io.readers.tables.wavelengths import SPECTRAL_AXIS, wavelengths
 from sft_dask.io.readers.text.delimited import open_delimited
 from sft_dask.io.readers.text.layout import Body, find_body, records
 from sft_dask.io.readers.text.lines import head_of, next_line, stretches
+from sft_dask.io.readers.text.notes import without_notes
 from sft_dask.io.readers.text.numbers import is_text
 
 
 def open_turned(url: str, head: str, text: IO[str], request: Request) -> Opened | None:
     options = request.options
-    if not options.transpose or (request.want_labels and options.label_column is None):
+    if request.want_labels and not (options.transpose and options.label_column is not None):
+        return None
+    if not options.transpose and not _has_axis_column(head, request):
         return None
     body = find_body(head, request)
     for _ in range(body.first.first_line - 1):
@@ -44,23 +49,36 @@ def open_turned(url: str, head: str, text: IO[str], request: Request) -> Opened 
         id_column=0 if adds_ids else options.id_column,
     )
     with tempfile.SpooledTemporaryFile(MEMORY_BYTES, "w+", encoding="utf-8", newline="") as turned:
-        for pieces in _columns(text, body, separator):
+        for pieces in _columns(text, body, separator, request):
             turned.write(separator.join(pieces) + "\n")
         try:
-            turned.seek(0)
             head = head_of(turned)
-            turned.seek(0)
             opened = replace(open_delimited(url, head, turned, request), oriented=True)
         except InputError as error:
             raise InputError(f"with its lines and columns swapped, {error}") from error
     return replace(opened, held_ids=opened.ids, held_name="0") if adds_ids else opened
 
 
-def _columns(text: IO[str], body: Body, separator: str) -> list[list[str]]:
+def _has_axis_column(head: str, request: Request) -> bool:
+    """A column of wavelengths, first or after row numbers, plainly shows that the others are the samples."""
+    if not re.search(rf"(?im)^[^a-z\n]*(unnamed: 0\W+)?({SPECTRAL_AXIS})", head[: 2**14]):
+        return False
+    body, options = find_body(head, request), request.options
+    named = [options.id_column, options.label_column, *options.ignore_columns]
+    for top, rest in ((body.first.cells, body.rest), *((row.cells, body.rest[1:]) for row in body.rest[:1])):
+        for at, name in enumerate(map(str.strip, top[:2])):
+            if re.fullmatch(SPECTRAL_AXIS, name.removeprefix("# "), re.I) and name not in named:
+                return name not in str(options.columns) and bool(
+                    wavelengths([row.cells[at].strip() for row in rest])
+                )
+    return False
+
+
+def _columns(text: IO[str], body: Body, separator: str, request: Request) -> list[list[str]]:
     """Return each column as pieces of a line, which take about as much memory as the file's text."""
     top, line = body.cells[: body.width], body.first.first_line
     columns: list[list[str]] = [[] for _ in top]
-    for stretch in stretches(text, BLOCK_BYTES):
+    for stretch in without_notes(stretches(text, BLOCK_BYTES), body, request):
         rows = []
         for row in records(stretch, body.separator, line):
             cells = top if row.first_line == body.first.first_line else row.cells
