@@ -6,6 +6,7 @@ from functools import cache, partial
 import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.ndimage import gaussian_filter1d
+from sklearn.cross_decomposition import PLSRegression
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,45 @@ def drifting(spectra, axis, rng):
     return spectra * (0.65 + 0.15 * slope) + baseline, axis
 
 
+def twins(data, seed, *, file, old, new, column, labelled):
+    """Instruments of one make: an offset, and a tenth of two real instruments' differences.
+
+    The values are those of a smooth calibration of all the rows, with noise of a tenth of their spread.
+    """
+    views, rng = _arrays(data / f"{file}.npz"), np.random.default_rng(seed)
+    source, other = (gaussian_filter1d(views[name], 3, axis=1) for name in (old, new))
+    y = PLSRegression(10, scale=False).fit(source, views["y"][:, [column]]).predict(source)
+    y += rng.normal(0, 0.1 * y.std(), y.shape)
+    target = source + 0.1 * (other - source) + (other - source).mean(axis=0)
+    yield _split(source, target, y, seed, labelled, 15, (views[f"{old}_axis"],) * 2, True)
+
+
+def grain(data, seed, *, widths, refilling, noise):
+    """Simulated transmission through grain, at 741 wavelengths, on three instruments of one make.
+
+    The bands are broad, with these `widths` in nm. `refilling` the cup changes the path length, the scatter
+    and the kernels in the beam. The instruments differ by a baseline, and slightly in gain and wavelength.
+    """
+    rng, axis, count = np.random.default_rng(seed), np.arange(730, 1100.5, 0.5), 400
+    centres, spans = rng.uniform(720, 1110, (3, 14, 1)), rng.uniform(*widths, (3, 14, 1))
+    amounts, lengths = rng.normal(size=(count, 14)), 1 + rng.normal(0, 0.08, (count, 1))
+    sizes, curves = 0.01 * 0.75 ** np.arange(14), np.polynomial.legendre.legvander((axis - 915) / 185, 4).T
+
+    def scan():
+        true = axis + rng.normal(0, 0.03)
+        bands = np.exp(-(((true - centres) / spans) ** 2)).sum(axis=0)
+        seen = (amounts + rng.normal(0, 0.04 * refilling, amounts.shape)) * sizes
+        rows = 2.5 + 0.3 * np.exp(-(((true - 985) / 45) ** 2)) - 0.2 * curves[1] + seen @ bands
+        rows *= lengths + rng.normal(0, 0.005) + rng.normal(0, 0.01 * refilling, (count, 1))
+        scatter = rng.normal(0, 0.02, 5) + rng.normal(0, 0.01 * refilling, (count, 5))
+        rows += scatter * 0.3 ** np.arange(5) @ curves
+        return rows + gaussian_filter1d(rng.normal(0, noise, rows.shape), 6, axis=1)
+
+    old, y = scan(), amounts[:, [3]] + rng.normal(0, 0.07, (count, 1))
+    for new in (scan(), scan()):
+        yield _split(old, new, y, seed, 130, 15, (axis, axis), True)
+
+
 def cells(data, seed):
     """Three electrical properties of neurons from their genes, and two surface proteins from other ones."""
     neurons, blood = _arrays(data / "patchseq.npz"), _arrays(data / "cbmc.npz")
@@ -115,4 +155,16 @@ OTHERS = {
     "digits": digits,
     "sentences": sentences,
 }
-SUITES = MAIN | OTHERS
+ONE_MAKE = {
+    "twin tablets": partial(twins, file="tablets", old="inst1", new="inst2", column=2, labelled=130),
+    "twin corn": partial(twins, file="corn", old="m5", new="mp5", column=2, labelled=45),
+    "grain": partial(grain, widths=(20, 60), refilling=1.0, noise=3e-5),
+}
+UNTOUCHED = {
+    "twin tablets, reversed": partial(twins, file="tablets", old="inst2", new="inst1", column=0, labelled=130),
+    "twin corn, starch": partial(twins, file="corn", old="mp6", new="m5", column=3, labelled=45),
+    "grain, broader bands": partial(grain, widths=(35, 80), refilling=0.5, noise=1e-5),
+    "grain, noisier": partial(grain, widths=(12, 40), refilling=1.5, noise=3e-4),
+}
+"""These chose no default."""
+SUITES = MAIN | OTHERS | ONE_MAKE | UNTOUCHED
