@@ -28,6 +28,7 @@ from sft_dask import (
     load,
 )
 from sft_dask.cli.main import run
+from sft_dask.onnx.outputs import labels_of
 from sft_dask.onnx.steps import EXPORTERS
 from sft_dask.preprocessing.spec import STEPS
 
@@ -118,7 +119,7 @@ def test_the_default_classifier_of_real_rows(exported, digits, target):
     ("classes", "blank"),
     [
         (["naïve", "=1+1", "猫"], ""),
-        pytest.param([-1, 7, 2**40], -2, marks=pytest.mark.filterwarnings("ignore:y has the class -1")),
+        ([-3, 7, 2**40], -1),
         (np.uint8([0, 1, 255]), -1),
         ([False, True, True], -1),
         ([1.0, 2.0, 4.0], np.nan),
@@ -174,6 +175,11 @@ def test_each_step_of_a_preparation(exported, steps):
         rows[2::7, 5] = np.nan
     assert_same_values(session := exported(model), model.transform, rows)
     assert_same_refusals(session, model.transform, task["source"])
+
+
+@pytest.mark.parametrize(("classes", "blank"), [([-2, -1, 0], -3), (["", "a"], "?")])
+def test_the_label_of_a_refused_row_avoids_the_classes(classes, blank):
+    assert labels_of(np.array(classes)).tolist() == [*classes, blank]
 
 
 def test_every_built_in_step_has_an_exporter():
