@@ -11,7 +11,7 @@ import numpy as np
 MIN_BANDS = 8
 """Fewer numbers than this can run one way by chance."""
 SPECTRAL_AXIS = r"(wave[ _]?(length|number)|raman[ _]?shift)s?([ _.,/(\[].*)?|nm|cm-1|1/cm"
-_NAME = re.compile(r"(\D{0,20}?)((?:0|[1-9]\d{0,4})(?:[.,]\d+)?(?:e\+0\d)?)(\D{0,12}|.{0,2}cm\W{0,2}1\W?)")
+_NAME = re.compile(r"(\D{0,20}?)((?!0\d)\d{1,5}(?:[.,]\d+)?(?:[eE]\+?0?\d)?)(\D{0,12}|.{0,2}cm\W{0,2}1\W?)")
 
 
 def wavelengths(names: Sequence[str]) -> dict[int, float]:

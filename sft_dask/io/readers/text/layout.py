@@ -20,7 +20,7 @@ from sft_dask.io.readers.base import Request
 from sft_dask.io.readers.tables.vectors import is_null, is_vector
 from sft_dask.io.readers.tables.wavelengths import wavelengths
 from sft_dask.io.readers.text.lines import MAX_FIELDS
-from sft_dask.io.readers.text.numbers import is_number, is_text, parse_number
+from sft_dask.io.readers.text.numbers import decimal_shown, is_number, is_text, parse_number
 from sft_dask.io.readers.text.numeric_headers import Verdict, is_second_axis, judge_first_row
 
 _USUAL_NAME = re.compile(r"(.*[ _.])?(labels?|class(es)?|target|category|y|id)", re.IGNORECASE)
@@ -111,7 +111,8 @@ def find_body(head: str, request: Request) -> Body:
     width = next(at + 1 for at in reversed(range(n_fields)) if any(row.cells[at].strip() for row in body))
     # A spreadsheet pads its titles and notes to the width of the table.
     full = [row for row in body[:2000] if 2 * len(row.filled) > width and any(map(is_number, row.cells[:50]))]
-    later = (full or body)[len(full or body) // 2 :][:20]
+    later = full if len(full) > 2 else body
+    later = later[len(later) // 2 :][:20]
     numeric = [at for at in range(width) if _mostly_numbers([row.cells[at] for row in later])]
 
     start = 0
@@ -136,7 +137,7 @@ def find_layout(head: str, request: Request) -> Layout:
             "If that line is a title, pass --no-header"
         )
     names = _names(cells[:width]) if has_header else tuple(map(str, range(width)))
-    last = first
+    names, last = _without_thousands_marks(names, body, request), first
     while has_header and (merged := _with_second_header(names, body, last)):
         last, names = merged
         request.warn(f"line {last.first_line} is a second line of the header, not a sample")
@@ -152,6 +153,17 @@ def find_layout(head: str, request: Request) -> Layout:
         vectors=_vector_columns(body, names, request),
         body=body,
     )
+
+
+def _without_thousands_marks(names: tuple[str, ...], body: Body, request: Request) -> tuple[str, ...]:
+    """Spell the wavelength 1,100 as 1100, where the values show that the comma is no decimal mark."""
+    cells = (row.cells[at] for row in body.rest[:5] for at in body.numeric[:100])
+    if (decimal := request.options.decimal or decimal_shown(cells)[0]) is None:
+        return names
+    mark = rf"[{'.' if decimal == ',' else ','}\s'\u2019]"
+    grouped = re.compile(rf"[1-9]\d?{mark}\d{{3}}([{decimal}]\d+)?")
+    plain = tuple(re.sub(mark, "", name) if grouped.fullmatch(name) else name for name in names)
+    return plain if wavelengths(plain) else names
 
 
 def _with_second_header(

@@ -25,10 +25,7 @@ def open_workbook(url: str, member: str, request: Request) -> Opened:
     name, _, column = member.partition(":")
     names = [sheet for sheet in book.sheet_names if sheet.casefold() == name.casefold()]
     if not names:
-        shown = [
-            sheet.name for sheet in book.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible
-        ]
-        names, column = [sheet for sheet in shown if book.get_sheet_by_name(sheet).height], member
+        names, column = _tables(book, calamine.SheetVisibleEnum.Visible), member
     if len(names) != 1:
         remedy = (
             f"the sheets {some(names)}. Name one, as in {url}:{names[0]}" if names else "only empty sheets"
@@ -43,6 +40,17 @@ def open_workbook(url: str, member: str, request: Request) -> Opened:
         return open_turned(url, head, text, request) or open_delimited(url, head, text, request)
     except InputError as error:
         raise InputError(f"{url}, sheet {names[0]!r}: {error}") from error
+
+
+def _tables(book: Any, visible: Any) -> list[str]:
+    """Name the visible sheets that have three rows with numbers, or else all that are not empty."""
+    shown = (book.get_sheet_by_name(sheet.name) for sheet in book.sheets_metadata if sheet.visible == visible)
+    counts = {
+        sheet.name: sum(any(type(cell) in (int, float) for cell in row) for row in sheet.to_python(nrows=100))
+        for sheet in shown
+        if sheet.height
+    }
+    return [name for name, count in counts.items() if count >= 3] or list(counts)
 
 
 def _spelt(cell: Any, decimal: str) -> str:

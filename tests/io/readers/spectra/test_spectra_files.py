@@ -32,6 +32,7 @@ TABLES = {
     "pixels and units": [HEADER, ["", *range(len(AXIS))], ["", *["Abs"] * len(AXIS)], *BODY],
     "names above the axis": [["sample", *(f"band{n}" for n in range(len(AXIS)))], ["", *HEADER[1:]], *BODY],
     "merged cell above the axis": [["", "Absorbance"], HEADER, *BODY],
+    "thousands marks": [["sample", *(f"{x:,}" for x in AXIS)], *BODY],
     "joined files": [HEADER, *BODY[:3], HEADER, *BODY[3:]],
     "notes": [HEADER, *BODY, *NOTES],
     "a note with no gap": [HEADER, *BODY, ["Measured at room temperature"]],
@@ -105,17 +106,19 @@ def test_columns_that_only_count_are_no_wavelengths(spelling):
 
 def test_sheets_and_their_columns(tmp_path):
     lab = [["id", "day", "kind", "protein"], ["007", DAY, 1, 11.5], ["008", DAY, 2, 1.234]]
+    lab += lab[-1:]
+    check(open_rows(save(tmp_path / "b.xlsx", NOTES, TABLES["clean"]), "X"))
     path = save(tmp_path / "a.xlsx", TABLES["clean"], lab)
     with pytest.raises(InputError, match=r"sheets 'Run 0', 'Run 1'. Name one"):
         open_rows(path, "X")
     check(open_rows(f"{path}:run 0", "X"))
     protein = open_values(f"{path}:Run 1:protein", "y")
-    assert (protein.names, read(protein), read(protein.held_ids)) == (
+    assert (protein.names, read(protein)[:2], read(protein.held_ids)[:2]) == (
         ("protein",),
         [[11.5], [1.234]],
         ["007", "008"],
     )
-    assert [read(open_column(f"{path}:Run 1:{name}", "y")) for name in ("kind", "day")] == [
+    assert [read(open_column(f"{path}:Run 1:{name}", "y"))[:2] for name in ("kind", "day")] == [
         [1, 2],
         [str(DAY)] * 2,
     ]
