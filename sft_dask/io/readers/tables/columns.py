@@ -78,19 +78,12 @@ def assign_roles(
         raise InputError(f"label_column and id_column are both {names[label]!r}")
     taken = {label, id_, batch, *index, *aside, *ignored}
     rest = [place for place in range(len(names)) if place not in taken]
-    named = [] if is_turned else [at for at in named_columns(names, request) if at not in taken]
+    named = [] if is_turned else named_columns(names, request)
     id_like = [at for at, name in enumerate(names) if _ROW_IDS.fullmatch(name) and at not in named]
     id_like = [] if is_turned or (id_like == rest and label is None) else id_like
-    # Named ones come first, and a sample's name before the number of a scan.
-    held = sorted(
-        [*index, *id_like],
-        key=lambda at: (
-            not names[at] or bool(_INDEX.fullmatch(names[at])),
-            not names[at].lower().startswith("sample"),
-        ),
-    )
+    held = sorted([*index, *id_like], key=lambda place: _rank_as_ids(names[place]))
     held_id = next((place for place in held if id_ is None and place not in (label, *ignored)), None)
-    rest = named or [place for place in rest if place not in id_like]
+    rest = sorted({*rest} & {*named} if named else {*rest} - {*id_like})
     roles = Roles(names, (), label, id_, batch, held_id)
     if request.want_labels:
         if label is None and len(rest) != 1:
@@ -111,12 +104,17 @@ def assign_roles(
         )
     if left_out := [names[at] for at in sorted({*rest} - {*features})]:
         request.warn(
-            f"left out, as no features: {some(left_out)}. To choose the features, pass --columns "
+            f"left out of the features: {some(left_out)}. To choose the features, pass --columns "
             "(in Python, Input(data, columns=...))"
         )
     left_out += [] if named else [names[at] for at in id_like]
     of_vectors = bool(features) and features[0] in vectors
     return replace(roles, features=tuple(features), of_vectors=of_vectors, left_out=tuple(left_out))
+
+
+def _rank_as_ids(name: str) -> int:
+    """A sample's name comes before the number of a scan, and that before an unnamed index."""
+    return 2 if not name or _INDEX.fullmatch(name) else int(not name.lower().startswith("sample"))
 
 
 def _plain_features(names: Sequence[str], places: list[int], vectors: Collection[int]) -> list[int]:

@@ -107,7 +107,7 @@ def are_packed_bits(rows: np.ndarray) -> bool:
     """
     if len(rows) < 50 or np.any(rows % 1 != 0) or np.ptp(rows.astype(float)) > 255:
         return False
-    values = rows[:, :256].astype(np.int64) % 256
+    values = np.unique(rows[:, :256].astype(np.int64) % 256, axis=0)  # a repeated row correlates every bit
     counts = np.bincount(values.ravel())
     if np.count_nonzero(counts) < 160 or counts.max() > 0.1 * values.size:
         return False
@@ -118,4 +118,5 @@ def are_packed_bits(rows: np.ndarray) -> bool:
         products = (signs.T @ signs)[np.triu_indices(signs.shape[1], 1)]
         return float(np.mean(products**2)) / len(values) - 1
 
-    return structure(0, 1) > max(0.3, 0.4 * structure(6, 7))
+    # For fair coins, its standard error is about 1 / columns.
+    return structure(0, 1) > max(5 / values.shape[1], 0.4 * structure(6, 7))

@@ -157,7 +157,7 @@ def find_layout(head: str, request: Request) -> Layout:
 
 def _without_thousands_marks(names: tuple[str, ...], body: Body, request: Request) -> tuple[str, ...]:
     """Spell the wavelength 1,100 as 1100, where the values show that the comma is no decimal mark."""
-    cells = (row.cells[at] for row in body.rest[:5] for at in body.numeric[:100])
+    cells = (row.cells[at] for row in body.rest[:5] for at in body.numeric[len(body.numeric) // 2 :][:100])
     if (decimal := request.options.decimal or decimal_shown(cells)[0]) is None:
         return names
     mark = rf"[{'.' if decimal == ',' else ','}\s'\u2019]"
