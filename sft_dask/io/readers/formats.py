@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import TypeAlias
 
 from sft_dask.errors import InputError, import_extra
-from sft_dask.io.readers import cell_ranger, hdf5, matlab, numpy_files, zarr_stores
+from sft_dask.io.readers import hdf5, zarr_stores
 from sft_dask.io.readers.base import Opened, Request, open_file, open_unpacked
 from sft_dask.io.readers.choosing import open_tree
+from sft_dask.io.readers.matrices import cell_ranger, matlab, numpy_files
 from sft_dask.io.readers.objects import XarrayTree
 from sft_dask.io.readers.spectra import instruments, stacking
 from sft_dask.io.readers.tables import lance, parquet

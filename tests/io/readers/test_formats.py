@@ -27,7 +27,8 @@ from sft_dask.cli.reading import as_input
 from sft_dask.errors import InputError, PathError, StorageError
 from sft_dask.io.inputs import open_column, open_rows
 from sft_dask.io.options import Input
-from sft_dask.io.readers import numpy_files, spool
+from sft_dask.io.readers import spool
+from sft_dask.io.readers.matrices import numpy_files
 from sft_dask.io.readers.tables import parquet
 from sft_dask.numerics.row_blocks import dense
 
@@ -257,7 +258,7 @@ def test_a_partition_folder_can_be_the_labels(tmp_path):
 def test_large_files_are_staged_or_read_in_place(tmp_path, monkeypatch, key):
     for module in (numpy_files, parquet, spool):
         monkeypatch.setattr(module, "MEMORY_BYTES", 100)
-    for module in ("numpy_files", "tables.arrow", "text.delimited", "text.svmlight"):
+    for module in ("matrices.numpy_files", "tables.arrow", "text.delimited", "text.svmlight"):
         monkeypatch.setattr(f"sft_dask.io.readers.{module}.BLOCK_BYTES", 200)
     rows = open_rows(saved(tmp_path, key), "X")
     np.testing.assert_array_equal(dense(rows.read(3, 58)), X[3:58])
