@@ -19,7 +19,7 @@ from sft_dask.io.readers.spool import Spool
 from sft_dask.io.readers.tables.columns import assign_roles, not_numbers, open_table
 from sft_dask.io.readers.tables.vectors import VectorSpool
 from sft_dask.io.readers.tables.wavelengths import wavelengths
-from sft_dask.io.readers.text.layout import Layout, Record, find_layout, records
+from sft_dask.io.readers.text.layout import Layout, Record, cells_of, find_layout, records
 from sft_dask.io.readers.text.lines import next_line, stretches
 from sft_dask.io.readers.text.notes import without_notes
 from sft_dask.io.readers.text.numbers import MISSING, decimal_shown, is_text, parse_number
@@ -204,27 +204,19 @@ class _Table:
                 continue  # a rule under the header
             if cells[0].startswith("#") and len(cells) != layout.n_fields:
                 continue
-            if (
-                layout.has_header
-                and cells[width - 1 : width] == [layout.names[-1]]
-                and self._is_header(cells)
-            ):
+            if layout.has_header and self._is_header(cells):
                 continue
-            if len(cells) < width or any(cell.strip() for cell in cells[width:]):
-                raise InputError(
-                    f"line {row.first_line} has {len(cells)} fields, but the table has {width}: "
-                    f"{layout.separator.join(cells)[:60]!r}"
-                )
+            cells_of(row, width, layout.separator)
             if row.last_line > row.first_line:
                 self._check_quotes(lines[at : row.last_line - line + 1], row)
             yield row
 
     def _is_header(self, cells: list[str]) -> bool:
         """Files joined end to end repeat their header. In one column of text, it may be a label."""
-        names = [name if not name.startswith("Unnamed: ") else "" for name in self.layout.names]
-        return (
-            len(names) > 1 and cells[: len(names)] == names and not all(map(str.isdigit, filter(None, names)))
-        )
+        if len(self.layout.names) == 1 or self.layout.names[-1] not in cells[len(self.layout.names) - 1 :]:
+            return False
+        names = ["" if name.startswith("Unnamed: ") else name for name in self.layout.names]
+        return cells[: len(names)] == names and not all(map(str.isdigit, filter(None, names)))
 
     def _check_quotes(self, lines: list[str], row: Record) -> None:
         """Refuse a quote left open, which would swallow the rows after it."""

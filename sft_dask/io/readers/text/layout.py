@@ -90,6 +90,15 @@ def records(text: str, separator: str, first_line: int = 1) -> Iterator[Record]:
         ) from error
 
 
+def cells_of(row: Record, width: int, separator: str) -> list[str]:
+    if len(row.cells) < width or any(cell.strip() for cell in row.cells[width:]):
+        raise InputError(
+            f"line {row.first_line} has {len(row.cells)} fields, but the table has {width}: "
+            f"{separator.join(row.cells)[:60]!r}"
+        )
+    return row.cells
+
+
 def _lines(text: str, separator: str) -> Iterator[str]:
     for match in _LINE.finditer(text):
         line = match[0]

@@ -16,7 +16,7 @@ from sft_dask.io.readers.spool import MEMORY_BYTES
 from sft_dask.io.readers.tables.columns import NAMES_AN_AXIS
 from sft_dask.io.readers.tables.wavelengths import SPECTRAL_AXIS, wavelengths
 from sft_dask.io.readers.text.delimited import open_delimited
-from sft_dask.io.readers.text.layout import Body, find_body, records
+from sft_dask.io.readers.text.layout import Body, cells_of, find_body, records
 from sft_dask.io.readers.text.lines import head_of, next_line, stretches
 from sft_dask.io.readers.text.notes import without_notes
 from sft_dask.io.readers.text.numbers import is_text
@@ -24,7 +24,7 @@ from sft_dask.io.readers.text.numbers import is_text
 
 def open_turned(url: str, head: str, text: IO[str], request: Request) -> Opened | None:
     options = request.options
-    if request.want_labels and not (options.transpose and options.label_column is not None):
+    if request.want_labels and options.label_column is None:
         return None
     if not options.transpose and not _has_axis_column(head, request):
         return None
@@ -52,8 +52,7 @@ def open_turned(url: str, head: str, text: IO[str], request: Request) -> Opened 
         for pieces in _columns(text, body, separator, request):
             turned.write(separator.join(pieces) + "\n")
         try:
-            head = head_of(turned)
-            opened = replace(open_delimited(url, head, turned, request), oriented=True)
+            opened = replace(open_delimited(url, head_of(turned), turned, request), oriented=True)
         except InputError as error:
             raise InputError(f"with its lines and columns swapped, {error}") from error
     return replace(opened, held_ids=opened.ids, held_name="0") if adds_ids else opened
@@ -68,33 +67,24 @@ def _has_axis_column(head: str, request: Request) -> bool:
     for top, rest in ((body.first.cells, body.rest), *((row.cells, body.rest[1:]) for row in body.rest[:1])):
         for at, name in enumerate(map(str.strip, top[:2])):
             if re.fullmatch(SPECTRAL_AXIS, name.removeprefix("# "), re.I) and name not in named:
-                return name not in str(options.columns) and bool(
-                    wavelengths([row.cells[at].strip() for row in rest])
-                )
+                axis = wavelengths([row.cells[at].strip() for row in rest])
+                return bool(axis) and name not in str(options.columns)
     return False
 
 
 def _columns(text: IO[str], body: Body, separator: str, request: Request) -> list[list[str]]:
     """Return each column as pieces of a line, which take about as much memory as the file's text."""
-    top, line = body.cells[: body.width], body.first.first_line
+    top, line = body.cells[: body.width], (first := body.first.first_line)
     columns: list[list[str]] = [[] for _ in top]
     for stretch in without_notes(stretches(text, BLOCK_BYTES), body, request):
-        rows = []
-        for row in records(stretch, body.separator, line):
-            cells = top if row.first_line == body.first.first_line else row.cells
-            if not row.filled or (cells[0].startswith("#") and len(cells) != len(top)):
-                continue
-            if len(cells) < len(top) or any(cell.strip() for cell in cells[len(top) :]):
-                raise InputError(
-                    f"line {row.first_line} has {len(cells)} fields, but the table has {len(top)}"
-                )
-            rows.append(cells)
-        piece = io.StringIO()
-        writer = csv.writer(piece, delimiter=separator)
+        rows = [
+            top if row.first_line == first else cells_of(row, len(top), body.separator)
+            for row in records(stretch, body.separator, line)
+            if row.first_line == first
+            or (row.filled and (len(row.cells) == len(top) or row.cells[0][:1] != "#"))
+        ]
         for column, values in zip(columns, zip(*rows, strict=False), strict=False):
-            writer.writerow(values)
+            csv.writer(piece := io.StringIO(), delimiter=separator).writerow(values)
             column.append(piece.getvalue().removesuffix("\r\n"))
-            piece.seek(0)
-            piece.truncate()
         line += stretch.count("\n") or stretch.count("\r")
     return columns

@@ -15,6 +15,7 @@ from sft_dask.errors import InputError
 from sft_dask.io.options import IfPresent
 from sft_dask.io.readers.base import BLOCK_BYTES, Opened, Request
 from sft_dask.io.readers.spool import Spool
+from sft_dask.io.readers.tables.wavelengths import MIN_BANDS, runs_one_way
 from sft_dask.io.readers.text.lines import MAX_FIELDS, next_line, stretches
 from sft_dask.io.rows import check_padding
 
@@ -48,25 +49,20 @@ def _shape_of(head: str, request: Request) -> tuple[int | None, int] | None:
     if counts:
         return int(counts[1]), width
     tokens = [row[0] for row in rows]
-    are_words = 2 * sum(not token or bool(_NUMBER.fullmatch(token.split(" ")[0])) for token in tokens) < len(
-        tokens
-    )
+    n_numbers = sum(not token or bool(_NUMBER.fullmatch(token.split(" ")[0])) for token in tokens)
     are_quoted = all(token.startswith('"') for token in tokens)
-    may_be_header = tokens[0].startswith("#") or _is_axis(rows)
+    first = rows[0][1:100]  # whole numbers, or many in order, may be a header of wavelengths
+    is_axis = all(map(str.isdigit, first)) or (
+        len(first) >= MIN_BANDS and runs_one_way(np.array(first, float))
+    )
+    may_be_header = tokens[0].startswith("#") or is_axis
     is_table = options.header or may_be_header or are_quoted or len(set(tokens)) < 0.9 * len(tokens)
-    return (None, width) if are_words and not is_table else None
+    return (None, width) if 2 * n_numbers < len(tokens) and not is_table else None
 
 
 def _spaced(line: str) -> str:
     token, _, numbers = (line := line.rstrip(" \r")).partition("\t")
     return f"{token} {numbers}" if token and " " in numbers and "\t" not in numbers else line
-
-
-def _is_axis(rows: list[list[str]]) -> bool:
-    """A first line of whole numbers, or of many in order, may be a header of wavelengths."""
-    first = rows[0][1:100]
-    steps = np.sign(np.diff([float(cell) for cell in first]))
-    return all(map(str.isdigit, first)) or (len(steps) > 6 and abs(steps.mean()) > 0.8)
 
 
 def open_vectors(url: str, head: str, text: IO[str], request: Request) -> Opened | None:
