@@ -64,7 +64,8 @@ def test_a_pickled_model_gives_its_answers_and_can_be_pickled_again(name, folder
 
 def test_the_other_public_objects_open(folder, rows):
     objects = pickle.loads((folder / "objects.pickle").read_bytes())
-    assert repr(objects["unfitted"]) == repr(TransferRegressor(SparseFeatureTransformer(gamma=0.5)))
+    unprepared = SparseFeatureTransformer(gamma=0.5, source_prepare=None, target_prepare=None)
+    assert repr(objects["unfitted"]) == repr(TransferRegressor(unprepared))
     for found in (objects["moments"], load(folder / "moments.zarr")):
         np.testing.assert_allclose(found.covariance, np.cov(rows["target"].T))
     assert objects["input"].id_column == "id"

@@ -53,7 +53,9 @@ def test_a_pickled_classifier_is_the_stored_one_and_can_be_stored(tmp_path):
 
 
 def test_the_other_public_objects_unpickle():
-    expected = TransferClassifier(SparseFeatureTransformer(gamma=0.5))
+    expected = TransferClassifier(
+        SparseFeatureTransformer(gamma=0.5, source_prepare=None, target_prepare=None)
+    )
     assert repr(unpickled("unfitted")) == repr(expected)
     np.testing.assert_allclose(unpickled("moments").covariance, np.cov(ROWS["target"].T))
     assert unpickled("input").id_column == "id"

@@ -59,8 +59,14 @@ TRANSFORMER = {
     "ridge": flag(str, "X|auto", "The weight of a ridge term. Default: auto.", "Model"),
     "scaling": flag(str, "NAME", "auto, standard, global, center or none. Default: auto.", "Model"),
     "match_rows": flag(str, "N|auto", "The most unpaired rows a side to match. 0 matches none.", "Model"),
-    "source_prepare": flag(str, "STEPS", "Steps for source features, such as tfidf,svd:200.", "Model"),
-    "target_prepare": flag(str, "STEPS", "Steps for target features.", "Model"),
+    "source_prepare": flag(
+        str,
+        "STEPS",
+        "Steps for source features, such as tfidf,svd:200, or an assay: rna, atac or adt. "
+        "By default, auto prepares counts of cells, and none is no step.",
+        "Model",
+    ),
+    "target_prepare": flag(str, "STEPS", "The same for target features.", "Model"),
     "random_state": flag(int, "N", "The seed of samples and folds. Default: 0.", "Model"),
     "solver": flag(str, "auto|paper", "The fast ADMM, or Algorithm 1 as published.", "Solver"),
     "rho": flag(str, "X|auto", "The ADMM parameter. Default: auto.", "Solver"),

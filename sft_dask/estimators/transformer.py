@@ -64,8 +64,10 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
         Where the large matrix products run. A fitted model uses the CPU wherever it finds no such GPU.
     checkpoint : path or URL, default=None
         Progress is saved there, and a later fit of the same data and settings resumes from it.
-    source_prepare, target_prepare : str or list, default=None
+    source_prepare, target_prepare : str, list or None, default="auto"
         Steps before the scaling, such as "tfidf,svd:200". A list may hold fitted scikit-learn transformers.
+        "auto" prepares single-cell counts by their assay, reduces very wide sparse data, and leaves the
+        rest alone. "rna", "atac" and "adt" name the assay, and None is no step.
     random_state : int, default=0
         The seed of samples, of folds, and of the start when `alpha` is 0.
     match_rows : int or "auto", default="auto"
@@ -141,8 +143,8 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
         column_blocks: int | str = "auto",
         device: str = "cpu",
         checkpoint: str | os.PathLike[str] | None = None,
-        source_prepare: Any = None,
-        target_prepare: Any = None,
+        source_prepare: Any = "auto",
+        target_prepare: Any = "auto",
         random_state: int = 0,
         match_rows: int | str = "auto",
     ) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 from sft_dask.checks.reference_distribution import ColumnMoments, ReferenceDistribution
 from sft_dask.checks.watching import WatchedRows
 from sft_dask.errors import InputError
-from sft_dask.io.aligning import match_features
 from sft_dask.io.rows import Rows
 from sft_dask.preprocessing.preparation import Preparation, open_for
 from sft_dask.stats.moments import Moments
@@ -30,7 +29,9 @@ class Domain:
             raise InputError(f"{name} must be rows, not moments")
         rows = open_for(self.preparation, data, name)
         try:
-            rows = self.preparation.apply(match_features(rows, self.feature_names, self.width, owner))
+            rows = self.preparation.apply(
+                self.preparation.matched(rows, self.feature_names, self.width, owner)
+            )
         except InputError as error:
             names = rows.feature_names and other.feature_names
             if rows.n_columns == other.width != self.width and (not names or rows.feature_names == names):

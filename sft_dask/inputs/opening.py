@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sft_dask.errors import InputError
-from sft_dask.io.aligning import match_domain, match_features, match_labels, match_pairs
+from sft_dask.io.aligning import match_domain, match_labels, match_pairs
 from sft_dask.io.archives import archive
 from sft_dask.io.inputs import open_column
 from sft_dask.io.labels import split_by_labels
@@ -19,8 +19,10 @@ from sft_dask.io.stores.fingerprints import fingerprint
 from sft_dask.io.stores.guard import keep_apart
 from sft_dask.io.stores.locations import absolute_url
 from sft_dask.io.values import Values, open_values
+from sft_dask.preprocessing.assays import choose_steps
 from sft_dask.preprocessing.external import already_transformed
-from sft_dask.preprocessing.preparation import open_for
+from sft_dask.preprocessing.preparation import Preparation, open_for
+from sft_dask.preprocessing.spec import AUTO, parse_steps, recipe_of
 from sft_dask.settings.fit import BaselineSettings, FitSettings
 from sft_dask.settings.needs import MIN_REGRESSION_ROWS
 from sft_dask.stats.moments import Moments
@@ -45,17 +47,18 @@ class LabelledRows:
 
 @dataclass(frozen=True)
 class Side:
-    """One domain's inputs, with the same columns in the same order."""
+    """One domain's inputs, with the same columns in the same order. `prepare` is never "auto"."""
 
     paired: Rows
     unpaired: Rows | Moments | None = None
     labelled: LabelledRows | None = None
     prepare: Any = None
+    chosen: bool = False  # "auto" or an assay's name gave the steps
 
     def own_rows(self) -> list[Rows]:
-        """Return the rows that stand for the domain: the unpaired ones, or else the pairs."""
+        """Return the rows that are not pairs."""
         given = self.labelled and self.labelled.rows, self.unpaired
-        return [rows for rows in given if isinstance(rows, Rows)] or [self.paired]
+        return [rows for rows in given if isinstance(rows, Rows)]
 
 
 @dataclass(frozen=True)
@@ -85,10 +88,14 @@ class Inputs:
 
     def fingerprints(self) -> dict[str, str | None]:
         """Return a fingerprint of each input, under the name that errors give it."""
-        return {
+        marks = {
             name: fingerprint(data) if isinstance(data, Moments) else data.fingerprint() if data else None
             for name, data in self.by_name().items()
         }
+        for name, side in (("the paired source rows", self.source), ("the paired target rows", self.target)):
+            if side.chosen:
+                marks[name] = fingerprint(marks[name], side.prepare)
+        return marks
 
 
 def paired_roles(paired: Any) -> dict[str, Any]:
@@ -152,7 +159,7 @@ def open_inputs(
             raise InputError(
                 f"{name(role)} must be rows: moments do not say which row has which label or partner"
             )
-        if spec is not None:
+        if spec is not None and recipe_of(spec) != AUTO:
             raise InputError(f"{name(role)} holds moments, which cannot be prepared. Give its rows")
         return moments
 
@@ -163,7 +170,10 @@ def open_inputs(
         found[role] = opened(role, prepare[1], role == "target")
     _refuse_crossed_widths(found, name("paired_source"), name("paired_target"))
     paired = match_pairs(found["paired_source"], found["paired_target"])
-    source, labelled = _side(paired[0], found["source"], found["labelled"], prepare[0], name("source"))
+    as_given = getattr(settings, "source_model", None) is not None  # it was trained on such rows
+    source, labelled = _side(
+        paired[0], found["source"], found["labelled"], prepare[0], name("source"), True, as_given
+    )
     if labelled is not None:
         given = labelled.labels if data.get("labels") is None else data["labels"]
         if given is None:
@@ -172,7 +182,7 @@ def open_inputs(
             )
         labels = match_labels(labelled, open_labels(given, name("labels")))
         source = _with_labels(source, labelled, labels)
-    target = _side(paired[1], found["target"], None, prepare[1], name("target"))[0]
+    target = _side(paired[1], found["target"], None, prepare[1], name("target"), False)[0]
     if settings.needs.values:
         _refuse_too_few(source)
     if (rows := found["labelled_target"]) is None:
@@ -183,7 +193,8 @@ def open_inputs(
         raise InputError(
             f"{rows.name} has no labels: give {name('labelled_target_labels')}, or name a label column"
         )
-    rows = match_features(rows, target.paired.feature_names, target.paired.n_columns, target.paired.name)
+    steps, like = Preparation(parse_steps(target.prepare)), target.paired
+    rows = steps.matched(rows, like.feature_names, like.n_columns, like.name)
     labels = match_labels(rows, open_labels(given, name("labelled_target_labels")))
     if isinstance(labels, Values) and source.labelled and isinstance(own := source.labelled.labels, Values):
         labels = labels.matched(own.names, own.width, own.name)
@@ -207,18 +218,28 @@ def _may_hold_moments(path: str | os.PathLike[str]) -> bool:
 
 
 def _side(
-    paired: Rows, unpaired: Any, labelled: Rows | None, prepare: Any, name: str
+    paired: Rows,
+    unpaired: Any,
+    labelled: Rows | None,
+    spec: Any,
+    name: str,
+    is_source: bool,
+    as_given: bool = False,
 ) -> tuple[Side, Rows | None]:
     """Put one domain's columns in one order. The labelled rows come apart, to be given their labels."""
     given = {"labelled": labelled, "unpaired": unpaired, "paired": paired}
     rows = {role: data for role, data in given.items() if isinstance(data, Rows)}
-    matched: dict[str, Any] = given | dict(zip(rows, match_domain(*rows.values()), strict=True))
+    if as_given or isinstance(unpaired, Moments):
+        prepare, aligned = None, match_domain(*rows.values())
+    else:
+        prepare, aligned = choose_steps(spec, list(rows.values()), is_source)
+    matched: dict[str, Any] = given | dict(zip(rows, aligned, strict=True))
     if isinstance(unpaired, Moments):
         matched["unpaired"] = unpaired.matched(
             matched["paired"].feature_names, matched["paired"].n_columns, name
         )
     labelled = matched.pop("labelled")
-    side = Side(**matched, prepare=prepare)
+    side = Side(**matched, prepare=prepare, chosen=prepare is not None and bool(recipe_of(spec)))
     own = [data for data in (labelled, side.unpaired) if data is not None] or [side.paired]
     if sum(data.n_rows if isinstance(data, Rows) else data.count for data in own) < 2:
         culprit = own[0].name if isinstance(own[0], Rows) else name

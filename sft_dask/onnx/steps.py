@@ -9,10 +9,14 @@ import numpy as np
 
 from sft_dask.errors import InputError
 from sft_dask.onnx.graph import INPUT, Graph
+from sft_dask.preprocessing.batch import Mnn
+from sft_dask.preprocessing.counts import Clr, LogNormalize, Scale, VariableGenes
+from sft_dask.preprocessing.features import Features
+from sft_dask.preprocessing.peaks import Binarize, Lsi, SqrtTfidf
 from sft_dask.preprocessing.preparation import Preparation
 from sft_dask.preprocessing.spectra import FLAT, Absorbance, Detrend, Msc, Savgol, Snv
 from sft_dask.preprocessing.steps import Impute, Log1p, Normalize, Sqrt, Step, Tfidf
-from sft_dask.preprocessing.svd import Svd
+from sft_dask.preprocessing.svd import Pca, Svd
 
 ZERO, ONE = np.array(0.0), np.array(1.0)
 
@@ -60,7 +64,7 @@ def _tfidf(graph: Graph, step: Tfidf, rows: str, width: int) -> str:
 def _svd(graph: Graph, step: Svd, rows: str, width: int) -> str:
     if len(step.columns) < width:
         rows = graph.apply("Gather", rows, step.columns.astype(np.int64), axis=1)
-    return graph.apply("MatMul", rows, step.vectors)
+    return graph.apply("Sub", graph.apply("MatMul", rows, step.vectors), np.asarray(step.offset))
 
 
 def _normalize(graph: Graph, step: Step, rows: str, width: int) -> str:
@@ -113,6 +117,48 @@ def _savgol(graph: Graph, step: Savgol, rows: str, width: int) -> str:
     return graph.apply("Concat", first, middle, last, axis=1)
 
 
+def _features(graph: Graph, step: Features, rows: str, width: int) -> str:
+    """Peaks that are merged are summed, as differences of a running sum."""
+    order = np.argsort(step.groups, kind="stable")[np.sum(step.groups < 0) :]
+    rows = graph.apply("Gather", rows, order, axis=1)
+    if len(order) == step.count:
+        return rows
+    ends = np.cumsum(np.bincount(step.groups[order]))
+    through, before = (graph.apply("CumSum", rows, np.array(1), exclusive=flag) for flag in (0, 1))
+    before = graph.apply("Gather", before, np.r_[0, ends[:-1]], axis=1)
+    return graph.apply("Sub", graph.apply("Gather", through, ends - 1, axis=1), before)
+
+
+def _lognorm(graph: Graph, step: LogNormalize, rows: str, width: int) -> str:
+    graph.refuse(graph.apply("Less", rows, ZERO))
+    rows = graph.apply("Sub", graph.apply("Exp", rows), ONE) if step.logged else rows
+    sizes = graph.apply("Mul", graph.apply("ReduceMean", rows, axes=[1]), np.array(width / step.total))
+    return _log1p(graph, Log1p(), _divided(graph, rows, sizes, ZERO), width)
+
+
+def _hvg(graph: Graph, step: VariableGenes, rows: str, width: int) -> str:
+    return graph.apply("Gather", rows, step.columns.astype(np.int64), axis=1)
+
+
+def _scale(graph: Graph, step: Scale, rows: str, width: int) -> str:
+    return graph.apply("Min", graph.apply("Div", rows, step.deviations), step.caps)
+
+
+def _clr(graph: Graph, step: Clr, rows: str, width: int) -> str:
+    rows = rows if step.logged else _log1p(graph, Log1p(), rows, width)
+    return graph.apply("Sub", rows, graph.apply("ReduceMean", rows, axes=[1]))
+
+
+def _binarize(graph: Graph, step: Binarize, rows: str, width: int) -> str:
+    graph.refuse(graph.apply("Less", rows, ZERO))
+    return graph.apply("Sign", rows)
+
+
+def _mnn(graph: Graph, step: Mnn, rows: str, width: int) -> str:
+    """The graph is told no batches, so each row is taken for one of the average batch."""
+    return graph.apply("Sub", rows, step.mean)
+
+
 EXPORTERS: dict[type[Step], Callable[[Graph, Any, str, int], str]] = {
     Impute: _impute,
     Log1p: _log1p,
@@ -125,5 +171,15 @@ EXPORTERS: dict[type[Step], Callable[[Graph, Any, str, int], str]] = {
     Detrend: _detrend,
     Snv: _snv,
     Savgol: _savgol,
+    Features: _features,
+    LogNormalize: _lognorm,
+    VariableGenes: _hvg,
+    Scale: _scale,
+    Pca: _svd,
+    Clr: _clr,
+    Binarize: _binarize,
+    SqrtTfidf: _tfidf,
+    Lsi: _svd,
+    Mnn: _mnn,
 }
 """Each adds a step's operators on rows of the given width, and refuses the rows that the step refuses."""

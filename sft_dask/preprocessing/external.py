@@ -19,7 +19,7 @@ from sft_dask.io.readers.frames import is_dask_frame
 from sft_dask.io.rows import Column, Reader, Rows
 from sft_dask.io.stores.fingerprints import fingerprint
 from sft_dask.numerics.row_blocks import Block, dense
-from sft_dask.preprocessing.steps import Step
+from sft_dask.preprocessing.steps import Blamed, Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,20 +65,6 @@ class External(Step):
             f"the preparation holds a {self.describe()}, which cannot be saved without pickle. Transform the "
             "data before fitting, or keep the whole estimator with joblib and load only files that you trust"
         )
-
-
-@dataclass(frozen=True, eq=False)
-class Blamed:
-    """A step whose errors name the input."""
-
-    step: Step
-    name: str
-
-    def __call__(self, block: Any) -> Block:
-        try:
-            return self.step(block)
-        except InputError as error:
-            raise InputError(f"{self.name}: {error}") from error.__cause__
 
 
 def already_transformed(block: Block) -> Block:

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from sft_dask.errors import InputError
+from sft_dask.io.aligning import match_features
 from sft_dask.io.inputs import open_rows
+from sft_dask.io.options import IfPresent, Input
 from sft_dask.io.rows import Rows
-from sft_dask.preprocessing.external import Blamed, External, open_through, through
+from sft_dask.numerics.row_blocks import dense
+from sft_dask.preprocessing.batch import Mnn
+from sft_dask.preprocessing.external import External, open_through, through
+from sft_dask.preprocessing.features import Features
 from sft_dask.preprocessing.spec import STEPS, parse_steps
-from sft_dask.preprocessing.steps import Impute, Step
+from sft_dask.preprocessing.steps import Step
+from sft_dask.preprocessing.sums import collected
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,31 +37,43 @@ class Preparation:
     @classmethod
     def fit(cls, spec: Any, rows: Sequence[Rows]) -> Preparation:
         """Fit on all of `rows` together, which must have the same columns."""
+        return cls.fit_with_pairs(spec, rows, None)[0]
+
+    @classmethod
+    def fit_with_pairs(
+        cls, spec: Any, own: Sequence[Rows], pairs: Rows | None, guide: np.ndarray | None = None
+    ) -> tuple[Preparation, np.ndarray | None]:
+        """Fit on a domain's own rows and its side of the pairs, so that the axes favour neither.
+
+        The prepared pairs come back too if a step sets them apart, as a batch correction does.
+        """
         steps = parse_steps(spec)
+        fitted = steps[: _leads(steps)]
+        own, pairs = [cls(fitted).apply(rows) for rows in own], pairs and cls(fitted).apply(pairs)
         try:
-            cls.output_width(steps, cls(steps[:1] if _leads(steps) else ()).apply(rows[0]).n_columns)
+            cls.output_width(steps, own[0].n_columns)
         except InputError as error:
-            raise InputError(f"preparing {rows[0].name}: {error}") from error
-        fitted: tuple[Step, ...] = ()
-        for step in steps:
-            inputs = [cls(fitted).apply(data) for data in rows]
-            if isinstance(step, Impute):
-                inputs = [replace(data, allow_missing=True) for data in inputs]
-            fitted = (*fitted, step.fitted(inputs))
-        return cls(fitted)
+            raise InputError(f"preparing {own[0].name}: {error}") from error
+        for step in steps[len(fitted) :]:
+            step, pairs = step.fitted_with_pairs(own, pairs, guide) if pairs else (step.fitted(own), None)
+            fitted, own = (*fitted, step), [step.applied(rows) for rows in own]
+        if pairs and any(step.sets_pairs_apart for step in steps):
+            return cls(fitted), np.vstack([dense(block) for block in collected(pairs, "Preparing the pairs")])
+        return cls(fitted), None
 
     def apply(self, rows: Rows) -> Rows:
         """Return rows that are prepared as they are read."""
-        steps = self.steps
-        if steps and isinstance(steps[0], External):
-            rows, steps = through(steps[0], rows), steps[1:]
-        for step in steps:
-            # Only impute and transformers pass NaN through the checks, and neither lets any out.
-            if isinstance(step, Impute):
-                rows = replace(rows, allow_missing=True)
-            names = rows.feature_names if step.keeps_columns else None
-            rows = rows.then(Blamed(step, rows.name), step.output_width(rows.n_columns), names)
+        if _leads(self.steps):
+            rows = through(cast(External, self.steps[0]), rows)
+        for step in self.steps[_leads(self.steps) :]:
+            rows = step.applied(rows)
         return rows
+
+    def matched(self, rows: Rows, names: tuple[str, ...] | None, width: int, against: str) -> Rows:
+        """Give new rows the columns of the fit. Those of cells are matched as they come."""
+        if self.steps and isinstance(first := self.steps[0], Features):
+            return first.matched(rows, names, width, against)
+        return match_features(rows, names, width, against)
 
     @staticmethod
     def output_width(spec: Any, width: int) -> int:
@@ -95,7 +113,7 @@ class Preparation:
 
     @classmethod
     def from_state(cls, attrs: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Preparation:
-        kinds: dict[str, Any] = STEPS | {External.name: External}
+        kinds: dict[str, Any] = STEPS | {External.name: External, Features.name: Features}
         steps = []
         for place, entry in enumerate(attrs["steps"]):
             if entry["step"] not in kinds:
@@ -113,6 +131,10 @@ def open_for(spec: Any, data: Any, name: str) -> Rows:
     steps = spec.steps if isinstance(spec, Preparation) else parse_steps(spec)
     if steps and isinstance(steps[0], External):
         return open_through(steps[0], data, name)
+    options = data if isinstance(data, Input) else Input(data)
+    for step in steps:
+        if isinstance(step, Mnn) and step.column and options.batch_column is None:
+            data = replace(options, batch_column=IfPresent(step.column))
     return open_rows(data, name)
 
 

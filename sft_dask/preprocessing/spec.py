@@ -10,7 +10,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sft_dask.errors import InputError
-from sft_dask.preprocessing import spectra, steps, svd
+from sft_dask.preprocessing import batch, counts, peaks, spectra, steps, svd
 from sft_dask.preprocessing.external import External
 from sft_dask.preprocessing.steps import Impute, Step
 
@@ -23,6 +23,15 @@ STEPS: dict[str, type[Step]] = {
         steps.Normalize,
         steps.Tfidf,
         svd.Svd,
+        svd.Pca,
+        counts.LogNormalize,
+        counts.VariableGenes,
+        counts.Scale,
+        counts.Clr,
+        peaks.Binarize,
+        peaks.SqrtTfidf,
+        peaks.Lsi,
+        batch.Mnn,
         spectra.Absorbance,
         spectra.Snv,
         spectra.Msc,
@@ -32,12 +41,30 @@ STEPS: dict[str, type[Step]] = {
 }
 """The steps that users can name. To add one, subclass `Step` and list it here."""
 CHOICES = ", ".join(name + step.usage for name, step in STEPS.items())
+ASSAYS = {
+    "rna": "lognorm,hvg:2000,scale,pca:30,mnn,normalize",
+    "atac": "binarize,sqrt_tfidf,lsi:30,mnn,normalize",
+    "adt": "clr,mnn",
+}
+"""The steps that each assay's name stands for."""
+AUTO = "auto"
+
+
+def recipe_of(spec: Any) -> str | None:
+    """Return "auto" or an assay, if that is the whole spec. Its steps are then chosen from the data."""
+    word = spec.strip().lower() if isinstance(spec, str) else None
+    return word if word == AUTO or word in ASSAYS else None
+
+
+def is_guided(spec: Any) -> bool:
+    """Say whether the steps learn from the other side of the pairs, which must then be prepared first."""
+    return any(isinstance(step, peaks.Lsi) for step in parse_steps(spec))
 
 
 def parse_steps(spec: Any, name: str = "prepare") -> tuple[Step, ...]:
     """Check None, a string of steps between commas, a fitted transformer, or a list of those."""
     parsed: list[Step] = []
-    for item in spec if isinstance(spec, list | tuple) else [] if spec is None else [spec]:
+    for item in spec if isinstance(spec, list | tuple) else [] if spec is None or recipe_of(spec) else [spec]:
         if isinstance(item, Step):
             parsed.append(item)
         elif isinstance(item, str):
@@ -67,7 +94,8 @@ def frozen(spec: Any) -> Any:
 def _built_in(word: str, name: str) -> Step:
     kind, *settings = (part.strip() for part in word.split(":"))
     if kind not in STEPS:
-        raise InputError(f"{name}: there is no step {word!r}. The steps are {CHOICES}")
+        alone = f"These stand alone: {', '.join([AUTO, *ASSAYS])}"
+        raise InputError(f"{name}: there is no step {word!r}. The steps are {CHOICES}. {alone}")
     step = STEPS[kind]
     if len(settings) > step.usage.count(":") or not all(map(str.isdecimal, settings)):
         numbers = ", with whole numbers" * bool(step.usage)

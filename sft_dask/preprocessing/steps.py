@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy import sparse
 from sft_dask.errors import InputError
 from sft_dask.io.rows import Rows
 from sft_dask.numerics.row_blocks import Block
-from sft_dask.preprocessing.sums import column_sums, summed
+from sft_dask.preprocessing.sums import column_sums, row_sums, summed
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,8 @@ class Step(ABC):
     usage: ClassVar[str] = ""
     """How its settings are written after the name, as in ":RANK". They fill its first fields."""
     keeps_columns: ClassVar[bool] = True
+    sets_pairs_apart: ClassVar[bool] = False
+    """`fitted_with_pairs` gives other rows than the fitted step would."""
 
     @classmethod
     def parse(cls, *settings: int) -> Step:
@@ -38,6 +40,21 @@ class Step(ABC):
 
     def fitted(self, inputs: Sequence[Rows]) -> Step:
         return self
+
+    def fitted_with_pairs(self, own: Sequence[Rows], pairs: Rows, guide: Any) -> tuple[Step, Rows]:
+        """Fit on a domain's own rows and its side of the pairs, and return the pairs after this step.
+
+        `guide` is the other side of the pairs as a prepared array, or None.
+        """
+        step = self.fitted([*own, pairs])
+        return step, step.applied(pairs)
+
+    def applied(self, rows: Rows) -> Rows:
+        names = rows.feature_names and self.output_names(rows.feature_names)
+        return rows.then(Blamed(self, rows.name), self.output_width(rows.n_columns), names)
+
+    def output_names(self, names: tuple[str, ...]) -> tuple[str, ...] | None:
+        return names if self.keeps_columns else None
 
     def passes(self, width: int) -> int:
         return 0
@@ -57,15 +74,34 @@ class Step(ABC):
 
 
 @dataclass(frozen=True, eq=False)
+class Blamed:
+    """A step whose errors name the input."""
+
+    step: Step
+    name: str
+
+    def __call__(self, block: Any) -> Block:
+        try:
+            return self.step(block)
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from error.__cause__
+
+
+@dataclass(frozen=True, eq=False)
 class Impute(Step):
     name = "impute"
     mean: Any = None
     n_missing: int = 0
 
     def __call__(self, block: Block) -> Block:
-        return mapped(block, lambda values, _, at: np.where(np.isnan(values), self.mean[at], values))
+        return mapped(block, lambda values, at: np.where(np.isnan(values), self.mean[at], values))
+
+    def applied(self, rows: Rows) -> Rows:
+        # Only impute and transformers pass NaN through the checks, and neither lets any out.
+        return super().applied(replace(rows, allow_missing=True))
 
     def fitted(self, inputs: Sequence[Rows]) -> Step:
+        inputs = [replace(rows, allow_missing=True) for rows in inputs]
         totals, missing = summed(inputs, _totals_and_missing, "Column means")
         known = sum(rows.n_rows for rows in inputs) - missing
         return Impute(totals / np.maximum(known, 1), int(missing.sum()))
@@ -82,7 +118,7 @@ class Log1p(Step):
 
     def __call__(self, block: Block) -> Block:
         refuse(block, lambda values: values <= -1, "log1p needs values above -1")
-        return mapped(block, lambda values, *_: np.log1p(values))
+        return mapped(block, lambda values, _: np.log1p(values))
 
 
 class Sqrt(Step):
@@ -90,16 +126,14 @@ class Sqrt(Step):
 
     def __call__(self, block: Block) -> Block:
         refuse(block, lambda values: values < 0, "sqrt needs values of 0 or more")
-        return mapped(block, lambda values, *_: np.sqrt(values))
+        return mapped(block, lambda values, _: np.sqrt(values))
 
 
 class Normalize(Step):
     name = "normalize"
 
     def __call__(self, block: Block) -> Block:
-        lengths = np.sqrt(mapped(block, lambda values, *_: values * values).sum(axis=1))
-        lengths[lengths == 0] = 1
-        return mapped(block, lambda values, row, _: values / lengths[row])
+        return divided(block, np.sqrt(row_sums(block, np.square)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +145,7 @@ class Tfidf(Step):
 
     def __call__(self, block: Block) -> Block:
         refuse(block, lambda values: values < 0, "tfidf needs counts of 0 or more")
-        return Normalize()(mapped(block, lambda values, _, at: values * self.weights[at]))
+        return Normalize()(mapped(block, lambda values, at: values * self.weights[at]))
 
     def fitted(self, inputs: Sequence[Rows]) -> Step:
         documents = summed(inputs, _documents_with_term, "Document frequencies")
@@ -129,14 +163,20 @@ def _documents_with_term(block: Block) -> np.ndarray:
     return column_sums(block, lambda values: values != 0)
 
 
-def mapped(block: Block, function: Callable[[np.ndarray, Any, Any], np.ndarray]) -> Block:
-    """Apply `function(values, rows, columns)`, where the last two index per-row and per-column arrays."""
+def mapped(block: Block, function: Callable[[np.ndarray, Any], np.ndarray]) -> Block:
+    """Apply `function(values, columns)`, where `columns` indexes arrays with an entry for each column."""
     if not sparse.issparse(block):
-        return function(block.astype(np.float64, copy=False), np.s_[:, None], np.s_[:])
-    rows = np.repeat(np.arange(block.shape[0]), np.diff(block.indptr))
-    values = function(block.data.astype(np.float64, copy=False), rows, block.indices)
+        return function(block.astype(np.float64, copy=False), np.s_[:])
+    values = function(block.data.astype(np.float64, copy=False), block.indices)
     # SciPy sorts indices in place when it likes, so they are not shared with the argument.
     return sparse.csr_array((values, block.indices.copy(), block.indptr), shape=block.shape)
+
+
+def divided(block: Block, sizes: np.ndarray) -> Block:
+    """Divide each row by its size, unless that is 0."""
+    sizes = np.where(sizes == 0, 1, sizes)
+    sizes = np.repeat(sizes, np.diff(block.indptr)) if sparse.issparse(block) else sizes[:, None]
+    return mapped(block, lambda values, _: values / sizes)
 
 
 def refuse(block: Block, is_bad: Callable[[np.ndarray], np.ndarray], rule: str) -> None:

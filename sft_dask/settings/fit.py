@@ -12,7 +12,7 @@ import numpy as np
 from sft_dask.errors import InputError
 from sft_dask.io.stores.fingerprints import fingerprint
 from sft_dask.numerics.devices import check_device_name
-from sft_dask.preprocessing.spec import parse_steps
+from sft_dask.preprocessing.spec import AUTO, parse_steps, recipe_of
 from sft_dask.settings.allowed import Allowed
 from sft_dask.settings.needs import TARGET_PASSES, Needs
 from sft_dask.settings.user_models import (
@@ -40,6 +40,7 @@ ALLOWED = {
     "match_rows": Allowed(("auto",), Integral),
     "random_state": Allowed((), Integral, most=2**32 - 1),
 }
+PREPARATIONS = ("source_prepare", "target_prepare")
 FREE_ON_RESUME = ("checkpoint", "column_blocks", "device", "max_iter", "tol")
 """Left out of a checkpoint's identity, as they do not change the problem."""
 MIN_MATCHED, MAX_MATCHED = 200, 1_000_000
@@ -63,8 +64,8 @@ class MapSettings:
     column_blocks: int | str = "auto"
     device: str = "cpu"
     checkpoint: str | os.PathLike[str] | None = None
-    source_prepare: Any = None
-    target_prepare: Any = None
+    source_prepare: Any = AUTO
+    target_prepare: Any = AUTO
     random_state: int = 0
     match_rows: int | str = "auto"
 
@@ -108,14 +109,18 @@ class MapSettings:
             raise InputError("alpha and covariance_weight are both 0, which leaves nothing to fit")
         if not isinstance(self.checkpoint, str | os.PathLike | None):
             raise InputError(f"checkpoint must be a path, a URL or None, not {self.checkpoint!r}")
-        for name in ("source_prepare", "target_prepare"):
+        for name in PREPARATIONS:
             parse_steps(getattr(self, name), name)
 
     def identity(self) -> dict[str, str]:
-        """Fingerprint each setting that a checkpoint depends on, so that 1 and 1.0 are the same."""
+        """Fingerprint each setting that a checkpoint depends on, so that 1 and 1.0 are the same.
+
+        Steps that "auto" chooses show in the fingerprints of the inputs.
+        """
+        unset = [name for name in PREPARATIONS if recipe_of(getattr(self, name)) == AUTO]
         return {
             name: fingerprint(float(value) if isinstance(value, int | float | np.number) else value)
-            for name, value in vars(self).items()
+            for name, value in (vars(self) | dict.fromkeys(unset)).items()
             if name not in FREE_ON_RESUME
         }
 

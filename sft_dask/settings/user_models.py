@@ -59,7 +59,7 @@ def check_source_model(model: Any, source_prepare: Any) -> None:
     if not hasattr(model, "predict"):
         hint = ". A stored model keeps only its name: set it again to refit" * isinstance(model, str)
         raise InputError(f"source_model must be a fitted model with a predict method, not {model!r}{hint}")
-    if source_prepare is not None:
+    if source_prepare not in (None, "auto"):
         raise InputError(
             "source_prepare would change the rows that source_model was trained on. "
             "Give rows that are already as the model takes them, and leave source_prepare out"

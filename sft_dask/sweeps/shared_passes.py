@@ -11,6 +11,7 @@ from sft_dask.io.archives.stages import Stages
 from sft_dask.io.rows import Rows
 from sft_dask.pipeline.planning import prepared_width
 from sft_dask.pipeline.stages import gather_statistics
+from sft_dask.preprocessing.spec import is_guided
 from sft_dask.settings.needs import MIN_SAMPLE, Needs
 from sft_dask.sweeps.folder import Folder, key_of
 from sft_dask.sweeps.grid import canonical
@@ -28,8 +29,12 @@ class Passes:
     def __init__(self, inputs: Inputs, marks: dict[str, str | None], needs: Needs, seed: int) -> None:
         self.inputs, self.needs, self.seed = inputs, replace(needs, samples=True), int(seed)
         labelled, labels, source, target, paired_source, paired_target = marks.values()
-        of_source = _preparation(inputs.source, [labelled, source] if labelled or source else [paired_source])
-        of_target = _preparation(inputs.target, [None, target] if target else [paired_target])
+        of_source = _preparation(inputs.source, [labelled, source, paired_source])
+        of_target = _preparation(inputs.target, [target, paired_target])
+        of_source, of_target = (
+            [of_source, of_target] if is_guided(side.prepare) else own
+            for side, own in ((inputs.source, of_source), (inputs.target, of_target))
+        )
         pair_seed = self.seed if inputs.source.paired.n_rows > MIN_SAMPLE else None
         given = inputs.source.labelled
         self.keys = {

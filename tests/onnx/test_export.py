@@ -183,7 +183,7 @@ def test_the_label_of_a_refused_row_avoids_the_classes(classes, blank):
 
 
 def test_every_built_in_step_has_an_exporter():
-    assert set(EXPORTERS) == set(STEPS.values())
+    assert set(EXPORTERS) >= set(STEPS.values())
 
 
 @pytest.mark.parametrize("columns", [0, [0], [0, 1]])

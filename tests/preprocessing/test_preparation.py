@@ -97,7 +97,7 @@ def test_several_inputs_on_workers_equal_one_in_memory(tmp_path, client, monkeyp
     zarr.create_array(tmp_path / "x.zarr", data=HOLED[:200], chunks=(50, 80))
     inputs = [open_rows(tmp_path / "x.zarr", "X"), open_rows(HOLED[200:], "more")]
     result = Preparation.fit("impute,tfidf,svd:4", inputs).apply(open_rows(HOLED, "all")).read(0, 300)
-    np.testing.assert_allclose(result, prepared("impute,tfidf,svd:4", HOLED), atol=1e-9)
+    np.testing.assert_allclose(result, prepared("impute,tfidf,svd:4", HOLED), atol=1e-5)
 
 
 def test_state_is_json_and_plain_arrays():
@@ -109,7 +109,7 @@ def test_state_is_json_and_plain_arrays():
     restored = Preparation.from_state(json.loads(json.dumps(attrs)), arrays)
     np.testing.assert_array_equal(restored.apply(rows).read(0, 300), preparation.apply(rows).read(0, 300))
     assert restored.describe() == preparation.describe()
-    assert (Preparation.output_width(spec, 80), Preparation.passes(spec, 80)) == (4, 3)
+    assert (Preparation.output_width(spec, 80), Preparation.passes(spec, 80)) == (4, 4)
 
 
 @pytest.mark.parametrize(

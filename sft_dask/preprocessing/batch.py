@@ -1,0 +1,197 @@
+"""Batch correction by mutual nearest neighbours, with one shift for each batch.
+
+Only cells that have a counterpart in the other data set decide the shift, so types that one lacks keep
+their distance. All cells of a batch move alike, so nothing within it is erased.
+
+References
+----------
+Haghverdi et al. (2018), "Batch effects in single-cell RNA-sequencing data are corrected by matching mutual
+nearest neighbors", Nature Biotechnology 36.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from sft_dask.io.memory import ArrayReader
+from sft_dask.io.readers.base import Derived
+from sft_dask.io.rows import Reader, Rows
+from sft_dask.numerics.neighbours import nearest_neighbours, unit_rows
+from sft_dask.numerics.row_blocks import Block, dense
+from sft_dask.preprocessing.steps import Step
+from sft_dask.preprocessing.sums import collected, drawn
+
+NEIGHBOURS, ROUNDS = 20, 4
+"""Mutual neighbours lie on the facing edges of two clouds, so one round finds only a part of the shift."""
+MIXED = 1.05
+"""Cells whose local outlier factor is within this of the others' own lie among them. Moving them further
+would only drag a sorted population towards the dense middle."""
+ALIKE_SPREAD, MORE_ANCHORS = 0.7, 1.2
+"""Sets of like variance are not taken for sorted, so equal means are tried, and kept if clearly better."""
+MIN_CELLS, MAX_CELLS, MAX_SAMPLED = 20, 2000, 50_000
+"""The fewest cells that give a batch its own shift, the most that find it, and the most of all batches."""
+
+
+@dataclass(frozen=True, eq=False)
+class Mnn(Step):
+    """Centres the rows, and moves each of `batches` by its row of `shifts`. Those average to 0.
+
+    So a row of an unknown batch is taken for one of the average batch. The pairs are moved onto the rest
+    during the fit, and need no stored shift. `column` is where new data is expected to name its batches.
+    """
+
+    name = "mnn"
+    keeps_columns = False
+    sets_pairs_apart = True
+    mean: Any = None
+    batches: Any = ()
+    shifts: Any = None
+    column: str | None = None
+    centres: bool = True
+
+    def __call__(self, block: Block) -> Block:
+        return dense(block) - self.mean
+
+    def applied(self, rows: Rows) -> Rows:
+        if rows.batches is not None and len(self.batches):
+            codes = pd.Index(self.batches).get_indexer(_batches_of(rows))
+            moved = _Moved(rows.steps, np.vstack([self.shifts, 0 * self.mean]))
+            rows = replace(rows, reader=_Coded(rows.reader, codes), steps=(moved,), width=rows.n_columns)
+        return super().applied(rows)
+
+    def fitted(self, inputs: Sequence[Rows]) -> Step:
+        return self._onto(inputs, None)[0]
+
+    def fitted_with_pairs(self, own: Sequence[Rows], pairs: Rows, guide: Any) -> tuple[Step, Rows]:
+        bridge, names = _stacked(collected(pairs, "Batches of the pairs")), _batches_of(pairs)
+        # The bridge has every type that can be labelled, so even sorted batches find their place on it.
+        step, home = self._onto(own, bridge)
+        shift = mnn_shift(bridge, home)
+        shifts = {name: mnn_shift(bridge[names == name], home) for name in _large(names)}
+        moved = bridge + np.array([shifts.get(name, shift) for name in names])
+        return step, Rows(pairs.name, ArrayReader(step(moved)), pairs.feature_names)
+
+    def _onto(self, inputs: Sequence[Rows], anchor: np.ndarray | None) -> tuple[Mnn, np.ndarray]:
+        """Return the step that lines the batches up on `anchor`, or on the largest, and a moved sample."""
+        names = np.concatenate([_batches_of(rows) for rows in inputs])
+        batches, order = _large(names), np.random.default_rng(0).permutation(len(names))
+        kept = np.empty(len(names), bool)
+        each = np.clip(MAX_SAMPLED // max(1, len(batches)), MIN_CELLS, MAX_CELLS)
+        kept[order] = pd.Series(names[order]).groupby(names[order]).cumcount() < each
+        masks = np.split(kept, np.cumsum([rows.n_rows for rows in inputs[:-1]], dtype=int))
+        sample = _stacked(
+            [
+                block
+                for rows, mask in zip(inputs, masks, strict=True)
+                for block in collected(rows, "Batches", mask)
+            ]
+        )
+        members, shifts = [names[kept] == name for name in batches], np.zeros((0, sample.shape[1]))
+        if len(batches):
+            anchor = sample[members[0]] if anchor is None else anchor
+            shifts = np.array([mnn_shift(sample[member], anchor) for member in members])
+            shifts -= np.average(shifts, 0, [member.sum() for member in members])
+        for member, shift in zip(members, shifts, strict=True):
+            sample[member] += shift
+        column = next((rows.batch_column for rows in inputs if rows.batch_column), None)
+        return Mnn(sample.mean(axis=0) * self.centres, batches, shifts, column, self.centres), sample
+
+    def output_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return names
+
+    def passes(self, width: int) -> int:
+        return 1
+
+    def fit_bytes(self, width: int) -> int:
+        return 16 * width * MAX_CELLS
+
+    def describe(self) -> str:
+        return "mnn" + f" ({len(self.batches)} batches)" * bool(len(self.batches))
+
+
+def mnn_shift(rows: np.ndarray, home: np.ndarray) -> np.ndarray:
+    """Return the vector that moves `rows` onto `home`, or 0 if either has too few cells to tell.
+
+    The narrower set is placed within the wider, by cosines about the wider one's mean. Those see through
+    differences of depth, and keep a sorted population on its own side.
+    """
+    if min(len(rows), len(home)) < MIN_CELLS:
+        return np.zeros(rows.shape[1])
+    rows, home = (part[drawn(len(part), MAX_CELLS)] for part in (rows, home))
+    spreads = rows.var(axis=0).sum(), home.var(axis=0).sum()
+    sign, narrow, wide = (1, rows, home) if spreads[0] < spreads[1] else (-1, home, rows)
+    narrow, wide = narrow - wide.mean(axis=0), wide - wide.mean(axis=0)
+    shift, n_anchors = _placed(narrow, wide, np.zeros(rows.shape[1]))
+    if shift.any() and min(spreads) > ALIKE_SPREAD * max(spreads):
+        # A shift that dwarfs the types is found only by starting from equal means.
+        other, n_other = _placed(narrow, wide, -narrow.mean(axis=0))
+        shift = other if n_other > MORE_ANCHORS * n_anchors else shift
+    return sign * shift
+
+
+def _placed(rows: np.ndarray, wide: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, int]:
+    """Move the rows until they lie among `wide`. Return the shift, and how many have a mutual neighbour."""
+    count, directions = min(NEIGHBOURS, len(rows) // 5, len(wide) // 5), unit_rows(wide)
+    near, squares = (part[:, 1:] for part in nearest_neighbours(directions, directions, count // 2 + 1))
+    reach = np.sqrt(squares).mean(axis=1) + 1e-12
+    usual = np.median(reach / reach[near].mean(axis=1))
+    for _ in range(ROUNDS):
+        moved = unit_rows(rows + shift)
+        forth, squares = nearest_neighbours(moved, directions, count)
+        back = nearest_neighbours(directions, moved, count)[0]
+        anchors = (back[forth] == np.arange(len(rows))[:, None, None]).any(axis=(1, 2))
+        near, distances = forth[:, : count // 2], np.sqrt(squares[:, : count // 2])
+        if np.median(distances.mean(axis=1) / reach[near].mean(axis=1)) < MIXED * usual or not anchors.any():
+            break
+        shift = wide[near[anchors]].mean(axis=(0, 1)) - rows[anchors].mean(axis=0)
+    return shift, int(anchors.sum())
+
+
+def _batches_of(rows: Rows) -> np.ndarray:
+    """Rows without a batch have the name ""."""
+    return np.full(rows.n_rows, "") if rows.batches is None else rows.batches.read(0, rows.n_rows).astype(str)
+
+
+def _large(names: np.ndarray) -> np.ndarray:
+    """Return the batches with enough cells for a shift, largest first, unless all cells are of one."""
+    found, counts = np.unique(names, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    return found[order][(counts[order] >= MIN_CELLS) & (found[order] != "") & (len(found) > 1)]
+
+
+def _stacked(blocks: list[Block]) -> np.ndarray:
+    return np.vstack([dense(block) for block in blocks], dtype=np.float64)
+
+
+class _Coded(Derived):
+    """Rows with their batch's number as a last column, which then follows them through any selection."""
+
+    def __init__(self, source: Reader, codes: np.ndarray) -> None:
+        super().__init__(source, settings=codes.astype(np.min_scalar_type(-1 - abs(codes).max())))
+        self.shape = (source.shape[0], source.shape[1] + 1)
+
+    def read(self, start: int, stop: int) -> Any:
+        block, codes = self.parts[0].read(start, stop), np.asarray(self.settings)[start:stop, None]
+        if sparse.issparse(block):
+            return sparse.hstack([block, sparse.csr_array(codes)], format="csr")
+        return np.hstack([block, codes])
+
+
+@dataclass(frozen=True, eq=False)
+class _Moved:
+    """Runs `steps` on the rows of a `_Coded`, and adds each row's shift."""
+
+    steps: tuple[Any, ...]
+    shifts: np.ndarray
+
+    def __call__(self, block: Block) -> Block:
+        block, codes = block[:, :-1], dense(block[:, -1:]).ravel().astype(int)
+        for step in self.steps:
+            block = step(block)
+        return dense(block) + self.shifts[codes]
