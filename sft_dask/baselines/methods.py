@@ -12,6 +12,7 @@ from sklearn.linear_model import RidgeCV
 
 from sft_dask.classification.svm import Svm, train_svm
 from sft_dask.errors import InputError
+from sft_dask.numerics.cca import canonical_axes
 from sft_dask.numerics.neighbours import squared_distances
 from sft_dask.numerics.plain_maps import scaled_procrustes
 from sft_dask.numerics.row_blocks import Block, dense
@@ -68,16 +69,10 @@ def fit_baseline(
 
 def cca(source: np.ndarray, target: np.ndarray, regularization: float, seed: int) -> Bridge:
     """Keep the canonical directions whose correlation reaches the threshold, and the first in any case."""
-
-    def whitened(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        left, values, right = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)
-        spread = np.sqrt(values**2 + regularization * (values**2).sum() / rows.shape[1])
-        return left * (values / spread), right.T / spread * np.sqrt(len(rows) - 1)
-
-    (white_source, to_source), (white_target, to_target) = whitened(source), whitened(target)
-    left, correlations, right = np.linalg.svd(white_source.T @ white_target, full_matrices=False)
+    centred = source - source.mean(axis=0), target - target.mean(axis=0)
+    of_source, correlations, of_target = canonical_axes(*centred, regularization)
     kept = max(1, int((correlations >= MIN_CORRELATION).sum()))
-    of_source, of_target = to_source @ left[:, :kept], to_target @ right[:kept].T
+    of_source, of_target = of_source[:, :kept], of_target[:, :kept]
     return (
         Embedding(of_source, -source.mean(axis=0) @ of_source),
         Embedding(of_target, -target.mean(axis=0) @ of_target),

@@ -69,7 +69,8 @@ class FeatureSpace:
         self.scale, self.n_target, self.n_pairs = scale, len(target), len(pairs)
         self.paired = slice(len(target), len(target) + len(pairs))
         self.labelled = slice(self.paired.stop, None)
-        rows = scale.apply(np.vstack([target, pairs, labelled]))
+        self.unscaled = np.vstack([target, pairs, labelled])
+        rows = scale.apply(self.unscaled)
         most = int(np.clip(LANDMARKS_PER_CLASS * n_classes, *LANDMARKS))
         taught = len(target) + subsample(len(pairs) + len(labelled), max(most // 2, most - len(target)))
         self.kernel = KernelFeatures(

@@ -64,7 +64,7 @@ def refine(
         ),
         key=len,
     )
-    given_to_all = sufficient, classes, pseudo_labels
+    given_to_all = sufficient, classes, pseudo_labels, smoothers
     learners = [Task(STAGE, base_learners, *given_to_all, name, name == scalings[0]) for name in scalings]
     begun = Task(
         STAGE, Refinement.begin, smoothers, pseudo_labels, classes.proportions, given, forced, *learners
@@ -111,4 +111,4 @@ def _classes(supervision: Supervision, pseudo_labels: PseudoLabels, maps: CrossF
         return Classes(supervision.proportions, None, None, mapped_boundaries)
     units = affine.target.divisor * (1 if view.target_slope is None else view.target_slope)
     mapped_means = carried(affine.source.apply(supervision.labelled.classes.means), units)
-    return Classes(supervision.proportions, view.labelled.classes.means, mapped_means, mapped_boundaries)
+    return Classes(supervision.proportions, view.labelled, mapped_means, mapped_boundaries)

@@ -8,12 +8,12 @@ from itertools import chain
 
 import numpy as np
 
-from sft_dask.classification.base_learners.inputs import LinearScores
+from sft_dask.classification.base_learners.inputs import BaseScores
 from sft_dask.classification.feature_space import Learner, combine
 from sft_dask.classification.heads import KernelHead, Trained
 from sft_dask.classification.self_training import SelfTraining, Smoothers, guess
 from sft_dask.classification.source_classifier import PseudoLabels
-from sft_dask.classification.stacking import stack
+from sft_dask.classification.stacking import prior_adjustment, stack
 from sft_dask.classification.target_labels import TargetLabels, with_new_classes, with_own_learners
 from sft_dask.numerics.stacking import stacking_weights
 
@@ -40,14 +40,14 @@ class Refinement:
         proportions: np.ndarray,
         given: TargetLabels,
         forced: bool,
-        *linear: Sequence[LinearScores],
+        *linear: Sequence[BaseScores],
     ) -> Refinement:
-        start = stack(smoothers.space, list(chain(*linear)), pseudo_labels.probabilities, proportions)
+        labels = pseudo_labels.probabilities
+        start = stack(smoothers, list(chain(*linear)), labels, proportions)
+        adjustment = prior_adjustment(start.held_out[: len(labels)], labels)
+        start = start.shifted(-adjustment * np.log(proportions))
         return cls(
-            SelfTraining(smoothers, start, pseudo_labels.probabilities, proportions, given.truth),
-            given,
-            forced,
-            start,
+            SelfTraining(smoothers, start, labels, proportions, given.truth, adjustment), given, forced, start
         )
 
     def trained(self) -> Refinement:

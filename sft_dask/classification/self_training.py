@@ -49,7 +49,7 @@ class Smoothers:
     def __init__(self, space: FeatureSpace, target: Summary) -> None:
         self.space = space
         self._precision = Precision(target, space.scale, SHRINKAGE)
-        self._ridge = RidgePath(space.features)
+        self.ridge = RidgePath(space.features)
         rows = space.rows
         if rows.shape[1] > LOW_WIDTH:  # by angle, or short rows would be near to all
             rows = min(rows, space.features, key=np.size)
@@ -78,7 +78,7 @@ class Smoothers:
         if streamed:
             counts, sums = counts + streamed[0], sums + streamed[1]
         # Left out, a row's own guess cannot confirm itself.
-        fit = self._ridge.fit(guesses - guesses.mean(axis=0), np.array([PENALTY]))
+        fit = self.ridge.fit(guesses - guesses.mean(axis=0), np.array([PENALTY]))
         return [self.discriminant(counts, sums), space.nonlinear(fit.weights, fit.bias, fit.left_out)]
 
 
@@ -108,6 +108,7 @@ class SelfTraining:
     labels: np.ndarray
     proportions: np.ndarray
     truth: np.ndarray
+    adjustment: float = 0.0  # the share of the log prior that is left out of the scores
 
     def run(self) -> Learner:
         current = self._balanced(self.start)
@@ -136,7 +137,7 @@ class SelfTraining:
             [learner.held_out[: space.n_pairs] for learner in learners], self.labels, offset=prior
         )
         mixed = combine([*((1 - ANCHOR) * weights), ANCHOR], [*learners, self.start])
-        return self._balanced(mixed.shifted((1 - ANCHOR) * prior + change))
+        return self._balanced(mixed.shifted((1 - ANCHOR) * (1 - self.adjustment) * prior + change))
 
     def share_to_keep(self, refined: Learner) -> float:
         """Return 1 unless the pairs suggest that `refined` is worse than the start, and 0 if they show it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.optimize import nnls
@@ -72,7 +72,7 @@ def stacking_weights(
     return weights / sizes
 
 
-def weighted(weights: np.ndarray, arrays: Sequence[np.ndarray]) -> np.ndarray:
+def weighted(weights: Iterable[float], arrays: Sequence[np.ndarray]) -> np.ndarray:
     total = np.zeros_like(arrays[0])
     for weight, array in zip(weights, arrays, strict=True):
         total += weight * array

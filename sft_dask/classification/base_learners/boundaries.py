@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from sft_dask.classification.base_learners.inputs import LearnerInputs, LinearScores
+from sft_dask.classification.base_learners.inputs import BaseScores, LearnerInputs
 from sft_dask.numerics.plain_maps import procrustes
 from sft_dask.numerics.resampling import split_folds
 
@@ -12,7 +12,7 @@ ROTATION_FOLDS, ROTATED_PAIRS = 5, 500
 """A rotation is of most use with few pairs, and is dear with many."""
 
 
-def rotated_boundaries(inputs: LearnerInputs) -> list[LinearScores]:
+def rotated_boundaries(inputs: LearnerInputs) -> list[BaseScores]:
     """Turn the weights by the orthogonal Procrustes rotation, which is found within the span of the pairs."""
     source, target = inputs.boundaries.scale.apply(inputs.sufficient.pairs.source), inputs.pairs
     if len(target) > ROTATED_PAIRS:
@@ -26,10 +26,10 @@ def rotated_boundaries(inputs: LearnerInputs) -> list[LinearScores]:
         held_out[held] = theirs[:, held].T @ rotation @ weights
     gain = max(np.vdot(held_out, scores - bias), 0) / (np.vdot(held_out, held_out) + 1e-30)
     whole = gain * target_basis @ (procrustes(theirs @ ours.T) @ weights)
-    return [LinearScores(whole, bias - target.mean(axis=0) @ whole, gain * held_out + bias)]
+    return [BaseScores(whole, bias - target.mean(axis=0) @ whole, gain * held_out + bias)]
 
 
-def mapped_boundaries(inputs: LearnerInputs) -> list[LinearScores]:
+def mapped_boundaries(inputs: LearnerInputs) -> list[BaseScores]:
     """Carry the weights by the sparse map."""
     if (mapped := inputs.classes.mapped_boundaries) is None or not inputs.is_first:
         return []
@@ -38,4 +38,4 @@ def mapped_boundaries(inputs: LearnerInputs) -> list[LinearScores]:
     for held, vectors in mapped.folds:
         held_out[held] = (inputs.pairs[held] - centre) @ (vectors * divisor).T
     weights = (mapped.vectors * divisor).T
-    return [LinearScores(weights, -centre @ weights, held_out)]
+    return [BaseScores(weights, -centre @ weights, held_out)]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from sft_dask.classification.base_learners.inputs import LearnerInputs, LinearScores
+from sft_dask.classification.base_learners.inputs import BaseScores, LearnerInputs
 from sft_dask.classification.discriminant import Precision
 from sft_dask.numerics.ridge import RidgePath
 
 
-def averaged_means(inputs: LearnerInputs) -> list[LinearScores]:
+def averaged_means(inputs: LearnerInputs) -> list[BaseScores]:
     """Average the pairs' target rows, each weighted by its pseudo-label."""
     pairs, labels = inputs.pairs, inputs.pseudo_labels.probabilities
     averaging = (labels - labels.mean(axis=0)) / (labels.sum(axis=0) + 1e-3)
@@ -17,19 +17,19 @@ def averaged_means(inputs: LearnerInputs) -> list[LinearScores]:
     return _scores(pairs, *_left_out(inputs.precision, pairs, averaging, deviations))
 
 
-def regressed_means(inputs: LearnerInputs) -> list[LinearScores]:
+def regressed_means(inputs: LearnerInputs) -> list[BaseScores]:
     """Carry the source's class means over by ridge regression."""
-    if (means := inputs.classes.means) is None:
+    if (labelled := inputs.classes.labelled) is None:
         return []
     source, pairs = inputs.scales[0], inputs.pairs
     ridge = RidgePath(source.apply(inputs.sufficient.pairs.source))
     fit = ridge.fit(pairs)
-    regression = ridge.influence(source.apply(means), fit.penalty)
+    regression = ridge.influence(source.apply(labelled.classes.means), fit.penalty)
     regression -= (regression @ inputs.classes.proportions)[:, None]
     return _scores(pairs, *_left_out(inputs.precision, pairs, regression, pairs - fit.left_out))
 
 
-def mapped_means(inputs: LearnerInputs) -> list[LinearScores]:
+def mapped_means(inputs: LearnerInputs) -> list[BaseScores]:
     """Carry the source's class means over by the sparse map."""
     if (mapped := inputs.classes.mapped_means) is None:
         return []
@@ -46,9 +46,9 @@ def mapped_means(inputs: LearnerInputs) -> list[LinearScores]:
     return _scores(inputs.pairs, directions(mapped.vectors), held_out)
 
 
-def _scores(pairs: np.ndarray, directions: np.ndarray, held_out: np.ndarray) -> list[LinearScores]:
+def _scores(pairs: np.ndarray, directions: np.ndarray, held_out: np.ndarray) -> list[BaseScores]:
     bias = -directions @ pairs.mean(axis=0)  # the target's own centre would move with its class proportions
-    return [LinearScores(directions.T, bias, held_out + bias)]
+    return [BaseScores(directions.T, bias, held_out + bias)]
 
 
 def _left_out(

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from sft_dask.classification.base_learners.inputs import LearnerInputs, LinearScores
+from sft_dask.classification.base_learners.inputs import BaseScores, LearnerInputs
 from sft_dask.numerics.ridge import RidgePath
 
 
-def distilled(inputs: LearnerInputs) -> list[LinearScores]:
+def distilled(inputs: LearnerInputs) -> list[BaseScores]:
     """Return one learner of the pseudo-labels' log odds, and one of the linear source model's scores."""
     odds = np.log((inputs.pseudo_labels.probabilities + 1e-8) / inputs.classes.proportions)
     ridge = RidgePath(inputs.pairs)
     fits = [ridge.fit(wanted - wanted.mean(axis=1, keepdims=True)) for wanted in (odds, inputs.source_scores)]
-    return [LinearScores(fit.weights, fit.bias, fit.left_out) for fit in fits]
+    return [BaseScores(fit.weights, fit.bias, fit.left_out) for fit in fits]

@@ -11,7 +11,7 @@ import numpy as np
 from sft_dask.classification.discriminant import Precision
 from sft_dask.classification.source_classifier import Boundaries, PseudoLabels
 from sft_dask.stats.scaling import Scale
-from sft_dask.stats.summary import SufficientStatistics
+from sft_dask.stats.summary import Labelled, SufficientStatistics
 
 
 @dataclass(frozen=True)
@@ -24,24 +24,26 @@ class MappedVectors:
 
 @dataclass(frozen=True)
 class Classes:
-    """What is known of the classes beside the pairs' labels. Means are None without unpaired source rows."""
+    """What is known beside the pseudo-labels. `labelled` and its means need unpaired source rows."""
 
     proportions: np.ndarray
-    means: np.ndarray | None  # in the source's units
+    labelled: Labelled | None  # in the source's units
     mapped_means: MappedVectors | None  # in the target's units, less its mean
     mapped_boundaries: MappedVectors | None  # weights on the target's units
 
 
 @dataclass(frozen=True)
-class LinearScores:
+class BaseScores:
     """Scores of scaled target rows: rows @ weights, (d_t, k), + bias, (k,).
 
     `held_out`, (pairs, k), scores each pair as if it had been left out. The stack is weighted by those.
+    A learner that is not linear gives its scores of `LearnerInputs.rows` as `on_rows`, and zeros as weights.
     """
 
     weights: np.ndarray
     bias: np.ndarray
     held_out: np.ndarray
+    on_rows: np.ndarray | None = None
 
 
 SHRINKAGE = 0.9
@@ -55,6 +57,7 @@ class LearnerInputs:
     sufficient: SufficientStatistics
     classes: Classes
     pseudo_labels: PseudoLabels
+    rows: np.ndarray  # the target's sampled, paired and labelled rows, unscaled
     scaling: str
     is_first: bool  # for a learner that no scaling changes
 
