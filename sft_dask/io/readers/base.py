@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from fsspec.utils import infer_compression
 
-from sft_dask.errors import DataWarning, InputError, StorageError
+from sft_dask.errors import DataWarning, InputError, StorageError, redacted
 from sft_dask.io.options import IfPresent, Input
 from sft_dask.io.rows import FeatureTable, Reader, flat_values
 from sft_dask.io.stores.fingerprints import fingerprint
@@ -135,9 +135,14 @@ def reading(url: str) -> Iterator[None]:
     except (InputError, StorageError, Warning):
         raise
     except FileNotFoundError as error:
-        raise StorageError(f"{url} is gone, or this machine cannot see it") from error
+        raise StorageError(f"{url} is gone, or this machine cannot see it") from _shown(error, url)
     except Exception as error:
-        raise StorageError(f"cannot read {url}: {type(error).__name__}: {error}") from error
+        raise StorageError(f"cannot read {url}: {type(error).__name__}: {error}") from _shown(error, url)
+
+
+def _shown(cause: Exception, url: str) -> Exception | None:
+    """A traceback prints the cause too, which may quote the secrets of the URL."""
+    return cause if redacted(url) == url else None
 
 
 DOWNLOADS = "sft-dask-download-"

@@ -6,6 +6,7 @@ import http.server
 import pickle
 import shutil
 import threading
+import traceback
 import warnings
 
 import anndata
@@ -282,6 +283,11 @@ def test_urls(tmp_path):
             open_rows(f"{base}/3.zarr", "X").read(0, 60)
         with pytest.raises(PathError, match="does not exist"):
             open_rows(f"{base}/nothing.npy", "X")
+        (tmp_path / "c.npy").write_bytes(b"\x93NUMPY?")
+        for url in (f"{base}/{name}?signature=hunter2" for name in ("c.npy", "nothing.npy")):
+            with pytest.raises(StorageError) as caught:
+                open_rows(url, "X")
+            assert "hunter2" not in "".join(traceback.format_exception(caught.value))
     finally:
         server.shutdown()
         server.server_close()
