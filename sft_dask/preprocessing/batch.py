@@ -32,8 +32,8 @@ NEIGHBOURS, ROUNDS = 20, 4
 MIXED = 1.05
 """Cells whose local outlier factor is within this of the others' own lie among them. Moving them further
 would only drag a sorted population towards the dense middle."""
-ALIKE_SPREAD, MORE_ANCHORS = 0.7, 1.2
-"""Sets of like variance are not taken for sorted, so equal means are tried, and kept if clearly better."""
+ALIKE = 0.7
+"""Sets whose covariances agree so well are not sorted, so equal means are tried as a start too."""
 MIN_CELLS, MAX_CELLS, MAX_SAMPLED = 20, 2000, 50_000
 """The fewest cells that give a batch its own shift, the most that find it, and the most of all batches."""
 
@@ -124,33 +124,47 @@ def mnn_shift(rows: np.ndarray, home: np.ndarray) -> np.ndarray:
     if min(len(rows), len(home)) < MIN_CELLS:
         return np.zeros(rows.shape[1])
     rows, home = (part[drawn(len(part), MAX_CELLS)] for part in (rows, home))
-    spreads = rows.var(axis=0).sum(), home.var(axis=0).sum()
-    sign, narrow, wide = (1, rows, home) if spreads[0] < spreads[1] else (-1, home, rows)
+    sign, narrow, wide = (
+        (1, rows, home) if rows.var(axis=0).sum() < home.var(axis=0).sum() else (-1, home, rows)
+    )
     narrow, wide = narrow - wide.mean(axis=0), wide - wide.mean(axis=0)
-    shift, n_anchors = _placed(narrow, wide, np.zeros(rows.shape[1]))
-    if shift.any() and min(spreads) > ALIKE_SPREAD * max(spreads):
+    shift, n_mutual = _placed(narrow, wide, np.zeros(rows.shape[1]))
+    if shift.any() and _likeness(narrow, wide) > ALIKE:
         # A shift that dwarfs the types is found only by starting from equal means.
         other, n_other = _placed(narrow, wide, -narrow.mean(axis=0))
-        shift = other if n_other > MORE_ANCHORS * n_anchors else shift
+        shift = other if n_other > n_mutual else shift
     return sign * shift
 
 
+def _likeness(first: np.ndarray, second: np.ndarray) -> float:
+    """Return 1 - |A - B|^2 / (|A|^2 + |B|^2), for the covariances A and B."""
+    ours, theirs = (np.cov(rows, rowvar=False) for rows in (first, second))
+    return 2 * np.vdot(ours, theirs) / (np.vdot(ours, ours) + np.vdot(theirs, theirs))
+
+
 def _placed(rows: np.ndarray, wide: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, int]:
-    """Move the rows until they lie among `wide`. Return the shift, and how many have a mutual neighbour."""
+    """Move the rows until they lie among `wide`. Return the shift, and the count of mutual neighbours."""
     count, directions = min(NEIGHBOURS, len(rows) // 5, len(wide) // 5), unit_rows(wide)
     near, squares = (part[:, 1:] for part in nearest_neighbours(directions, directions, count // 2 + 1))
     reach = np.sqrt(squares).mean(axis=1) + 1e-12
     usual = np.median(reach / reach[near].mean(axis=1))
-    for _ in range(ROUNDS):
+    for number in range(ROUNDS):
         moved = unit_rows(rows + shift)
         forth, squares = nearest_neighbours(moved, directions, count)
         back = nearest_neighbours(directions, moved, count)[0]
-        anchors = (back[forth] == np.arange(len(rows))[:, None, None]).any(axis=(1, 2))
-        near, distances = forth[:, : count // 2], np.sqrt(squares[:, : count // 2])
-        if np.median(distances.mean(axis=1) / reach[near].mean(axis=1)) < MIXED * usual or not anchors.any():
+        mutual = (back[forth] == np.arange(len(rows))[:, None, None]).any(axis=2)
+        near, distances, anchors = (
+            forth[:, : count // 2],
+            np.sqrt(squares[:, : count // 2]),
+            mutual.any(axis=1),
+        )
+        is_mixed = np.median(distances.mean(axis=1) / reach[near].mean(axis=1)) < MIXED * usual
+        # Rows that have only just come to touch are moved once more.
+        if anchors.any() and (number or not is_mixed):
+            shift = wide[near[anchors]].mean(axis=(0, 1)) - rows[anchors].mean(axis=0)
+        if is_mixed:
             break
-        shift = wide[near[anchors]].mean(axis=(0, 1)) - rows[anchors].mean(axis=0)
-    return shift, int(anchors.sum())
+    return shift, int(mutual.sum())
 
 
 def _batches_of(rows: Rows) -> np.ndarray:

@@ -174,14 +174,14 @@ class Search:
         for point in points:
             settings = configured(base, point)
             values, changed = parameters_of(settings), _changed(settings)
-            preparation = key_of([changed.get(side) for side in PREPARATIONS])
+            preparation = key_of([canonical(values[side]) for side in PREPARATIONS])
             if preparation not in opened:
                 steps = {side: values[side] for side in PREPARATIONS}
                 opened[preparation] = self._open(name, task, configured(base, steps))
             inputs, marks, truth = opened[preparation]
-            key = key_of(
-                name, marks, truth, changed, score_in_keys(self.score, self._first_format), self.folds
-            )
+            # Where "auto" chooses steps, the marks show it. Elsewhere it is the same trial as None.
+            named = {key: value for key, value in changed.items() if key not in PREPARATIONS or value}
+            key = key_of(name, marks, truth, named, score_in_keys(self.score, self._first_format), self.folds)
             if key not in self._descriptions:
                 chosen = ({"task": name} if name else {}) | point | {key: values[key] for key in changed}
                 self._descriptions[key] = describe(chosen) or "the defaults"
