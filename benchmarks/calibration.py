@@ -12,9 +12,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from calibration_peers import Pls, predictions
-from calibration_suites import MAIN, SUITES
+from calibration_suites import MAIN, SUITES, named
 from measuring import RESULTS, record
 
 from sft_dask import SparseFeatureTransformer, TransferRegressor, TransferWarning
@@ -22,12 +21,9 @@ from sft_dask import SparseFeatureTransformer, TransferRegressor, TransferWarnin
 
 def ours(task, model):
     """Return the predictions by name, the share of true values in the 90% intervals, and the stated error."""
-
-    def named(rows, side):
-        return rows if task.axes is None else pd.DataFrame(rows, columns=[f"{x:g}" for x in task.axes[side]])
-
-    target, paired = named(task.target, 1), (named(task.paired_source, 0), named(task.paired_target, 1))
-    fitted = TransferRegressor().fit(named(task.source, 0), task.y, X_target=target, paired=paired)
+    source, target = named(task, task.source, 0), named(task, task.target, 1)
+    paired = named(task, task.paired_source, 0), named(task, task.paired_target, 1)
+    fitted = TransferRegressor().fit(source, task.y, X_target=target, paired=paired)
     found = {"TransferRegressor": fitted.predict(target)}
     low, high = fitted.predict_interval(target)
     if task.alike:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
+import pandas as pd
 from scipy.interpolate import CubicSpline
 from scipy.ndimage import gaussian_filter1d
 from sklearn.cross_decomposition import PLSRegression
@@ -22,6 +23,11 @@ class Task:
 
     def log_errors(self, predicted):
         return np.log(np.sqrt(((predicted - self.y_target) ** 2).mean(axis=0)) / self.y.std(axis=0))
+
+
+def named(task, rows, side):
+    """Name the columns by the wavelengths of the source, which is side 0, or of the target."""
+    return rows if task.axes is None else pd.DataFrame(rows, columns=[f"{x:g}" for x in task.axes[side]])
 
 
 @cache
@@ -161,7 +167,9 @@ ONE_MAKE = {
     "grain": partial(grain, widths=(20, 60), refilling=1.0, noise=3e-5),
 }
 UNTOUCHED = {
-    "twin tablets, reversed": partial(twins, file="tablets", old="inst2", new="inst1", column=0, labelled=130),
+    "twin tablets, reversed": partial(
+        twins, file="tablets", old="inst2", new="inst1", column=0, labelled=130
+    ),
     "twin corn, starch": partial(twins, file="corn", old="mp6", new="m5", column=3, labelled=45),
     "grain, broader bands": partial(grain, widths=(35, 80), refilling=0.5, noise=1e-5),
     "grain, noisier": partial(grain, widths=(12, 40), refilling=1.5, noise=3e-4),

@@ -16,6 +16,8 @@ MARGIN = 1.5
 """How many times further out than nearly all of the calibration's rows a row may lie."""
 RESIDUAL_MARGIN = 3.0
 """How many times the typical target row's residual a row may leave."""
+WIDENING, FARTHEST = 4.0, 3.0
+"""On tablets beyond a narrow calibration, nine errors in ten were within four times the interval."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class CalibratedRange:
     low: np.ndarray
     high: np.ndarray
     power: float = 4.0  # familiarity is 1 / (1 + excess^power)
+    widening: float = 0.0  # outside, an interval is widening x excess times as wide
+    farthest: float = np.inf  # beyond this excess there is no interval
 
     @classmethod
     def of(
@@ -59,14 +63,23 @@ class CalibratedRange:
         distances, residuals = trial._lengths(reference)
         usual = np.median(trial._lengths(np.vstack([anchors, unlabelled[:MAX_ROWS]]))[1])
         residual = max(RESIDUAL_MARGIN * usual, MARGIN * np.quantile(residuals, 0.95), 1e-6)
-        return cls(scale, axes, deviations * MARGIN * np.quantile(distances, 0.98), float(residual), *limits)
+        reaches = deviations * MARGIN * np.quantile(distances, 0.98)
+        return cls(scale, axes, reaches, float(residual), *limits, widening=WIDENING, farthest=FARTHEST)
+
+    def distances(self, rows: np.ndarray) -> np.ndarray:
+        """Return each row's Hotelling distance and residual, (n, 2), as shares of their limits."""
+        return np.column_stack(self._lengths(rows)) / [1, self.residual]
 
     def excess(self, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """Return how far out each row lies by the test that it does worst on. Above 1 is outside."""
-        distances, residuals = self._lengths(rows)
         middle, reach = (self.high + self.low) / 2, (self.high - self.low) / 2
         beyond = np.abs(predictions - middle) / np.where(reach > 0, reach, np.inf)
-        return np.column_stack([distances, residuals / self.residual, beyond]).max(axis=1)
+        return np.column_stack([self.distances(rows), beyond]).max(axis=1)
+
+    def widths(self, excess: np.ndarray) -> np.ndarray:
+        """Return the factor, (n, 1), by which each row's intervals widen, or NaN to withhold them."""
+        factors = np.maximum(np.where(excess > 1, self.widening * excess, 1), 1)
+        return np.where(excess > self.farthest, np.nan, factors)[:, None]
 
     def _lengths(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         scores, residuals = scores_and_residuals(self.scale.apply(rows), self.axes)

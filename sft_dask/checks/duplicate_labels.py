@@ -20,10 +20,12 @@ SAME_VALUE = 0.1
 """Two measurements of one sample differ by at most this share of the values' standard deviation."""
 
 
-def distinct_labelled(labelled: Labelled) -> Labelled:
-    """Drop the source rows that repeat another with its label, if they are many."""
-    repeated = _with_same_label(first_copies([labelled.rows], [None]), labelled.labels)
-    if repeated.mean() < MANY_REPEATS or np.sum(~repeated) < ROWS_PER_CLASS * len(labelled.classes.labels):
+def distinct_labelled(labelled: Labelled, samples: np.ndarray | None = None) -> Labelled:
+    """Drop the source rows that repeat another with its label, if they are many. Ids may name `samples`."""
+    objects = first_copies([labelled.rows], [None]) if samples is None else samples
+    repeated = _with_same_label(objects, labelled.labels)
+    least = 1 if samples is not None else ROWS_PER_CLASS
+    if repeated.mean() < MANY_REPEATS or np.sum(~repeated) < least * len(labelled.classes.labels):
         return labelled
     rows, labels = labelled.rows[~repeated], labelled.labels[~repeated]
     if len(repeated) < labelled.moments.count:
@@ -40,9 +42,12 @@ def repeated_target_labels(rows: np.ndarray, labels: np.ndarray, unlabelled: np.
 
 
 def distinct_measured(measured: Measured, unlabelled: np.ndarray | None = None) -> Measured:
-    """Drop the rows that repeat another with its values, if they are many."""
+    """Drop the rows that repeat another with its values, if they are many and no ids have named them."""
+    if measured.samples is not None:
+        return measured
     first, values = first_copies([measured.rows], [unlabelled]), measured.values
-    agrees = np.abs(values[first] - values) <= SAME_VALUE * measured.value_moments.deviation
+    agrees = np.abs(values[first] - values) <= SAME_VALUE * pd.DataFrame(values).std().to_numpy()
+    agrees |= np.isnan(values)
     kept = (first == np.arange(len(first))) | ~agrees.all(axis=1)
     if 1 - kept.mean() < MANY_REPEATS or kept.sum() < MIN_REGRESSION_ROWS:
         return measured

@@ -65,9 +65,8 @@ def sift_pairs(pairs: Pairs, paired: tuple[Rows, Rows], stages: Stages) -> Sifte
     if not _are_few(sum(found, Outliers()), pairs.count):
         if pairs.joint:
             refuse_overflow(pairs.joint, name)
-        return Sifted(name, pairs, pairs)
-    inside = ~np.any(outside, axis=0)
-    kept = Pairs(pairs.source[inside], pairs.target[inside], joint)
+        return Sifted(name, pairs, pairs.by_sample())
+    kept = pairs.take(np.flatnonzero(~np.any(outside, axis=0)), joint).by_sample()
     texts = tuple(_described(some, rows) for some, rows in zip(found, paired, strict=True) if some)
     if any(abs(value) > LARGEST for some in found for _, _, value in some.named):
         raise InputError(f"{name} hold values that are too large to square. {'. '.join(texts)}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import RegressorMixin
 
 from sft_dask.estimators.target_base import TargetEstimator
@@ -12,6 +13,7 @@ from sft_dask.inputs.opening import ARGUMENTS, Inputs, labelled_roles, labelled_
 from sft_dask.io.values import open_values
 from sft_dask.models.value_scores import score_values
 from sft_dask.pipeline import stages as pipeline
+from sft_dask.regression.heads import LinearValues
 from sft_dask.settings.fit import FitSettings, RegressorSettings
 
 
@@ -42,7 +44,11 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
     transformer_ : SparseFeatureTransformer
         The fitted map.
     verdict_ : ValueVerdict
-        The expected error in the units of y, judged on held-out pairs, and the error with no transfer.
+        The expected error in the units of y, judged on held-out pairs, beside those of simple methods.
+    coef_ : ndarray of shape (d_t,) or (k, d_t)
+        The regression vector, on the target's rows after any preparation. Defined only for a linear model.
+    intercept_ : float or ndarray of shape (k,)
+        With no preparation, ``predict(X)`` is ``X @ coef_.T + intercept_``.
     n_features_in_ : int
         d_t, the number of target features.
     feature_names_in_ : ndarray of shape (d_t,)
@@ -101,7 +107,7 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
         X_source : data of shape (n, d_s)
             Source rows with known values. With a `source_model`, it may be None.
         y : numbers of shape (n,) or (n, k), default=None
-            Not needed if `X_source` has a label column. None with a `source_model`.
+            NaN is a gap. Not needed if `X_source` has a label column. None with a `source_model`.
         X_target : data of shape (m, d_t) or Moments, default=None
             Unlabelled target rows. By default, the pairs' own.
         paired : (data, data)
@@ -135,7 +141,7 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
         return self._result().value_map()(self._target_rows(X))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
-        """Return prediction intervals, which hold for rows that are not `outside_range`.
+        """Return prediction intervals. They widen beyond the calibrated range, and are NaN far beyond it.
 
         Parameters
         ----------
@@ -150,10 +156,41 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
             Shaped as y was. Dask arrays if `X` is Dask or Zarr.
         """
         result = self._result()
-        half = result.half_width(coverage).reshape(result.shape)
+        intervals = result.interval_map(coverage)
         result.warn_of_intervals()
-        values = self.predict(X)
-        return values - half, values + half
+        ends = intervals(self._target_rows(X))
+        return ends[:, 0], ends[:, 1]
+
+    def status(self, X: Any) -> Any:
+        """Return "outside" for each target row that is beyond the calibrated range, and "ok" for the others.
+
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+            Target rows.
+
+        Returns
+        -------
+        status : ndarray of str, of shape (n,)
+            A Dask array if `X` is Dask or Zarr.
+        """
+        return self._result().status_map()(self._target_rows(X))
+
+    def distances(self, X: Any) -> tuple[Any, Any]:
+        """Return how far each target row lies along the calibration's principal axes, and from them.
+
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+            Target rows.
+
+        Returns
+        -------
+        hotelling, residual : ndarray of shape (n,)
+            The roots of T^2 and of Q, each over its limit. Dask arrays if `X` is Dask or Zarr.
+        """
+        both = self._result().distance_map()(self._target_rows(X))
+        return both[:, 0], both[:, 1]
 
     def outside_range(self, X: Any) -> Any:
         """Say of each target row whether it, or its prediction, is unlike those of the calibration.
@@ -203,7 +240,18 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
             The mean over the columns of y.
         """
         scores = score_values(self._result(), self._target_rows(X), open_values(y, "y"), sample_weight)
-        return float(scores.r2.mean())
+        return float(np.nanmean(scores.r2))
+
+    @property
+    def coef_(self) -> np.ndarray:
+        if not isinstance(head := self._result().head, LinearValues):
+            raise AttributeError("coef_ and intercept_ are defined only if the regressor is linear")
+        return head.weights.T.reshape(*self._result().shape, -1)
+
+    @property
+    def intercept_(self) -> Any:
+        coefficients, head = self.coef_, self._result().head
+        return head.bias.reshape(coefficients.shape[:-1]) - coefficients @ head.offset
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

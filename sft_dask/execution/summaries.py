@@ -14,7 +14,9 @@ from sft_dask.execution.budget import covariance_bands
 from sft_dask.execution.context import current_resources
 from sft_dask.execution.devices import current_device, own_device
 from sft_dask.execution.passes import fold, runs_on_workers
+from sft_dask.io.ids import sample_groups
 from sft_dask.io.rows import Column, Rows
+from sft_dask.numerics.replicates import renumbered
 from sft_dask.numerics.row_blocks import dense
 from sft_dask.stats.classes import ClassMeans
 from sft_dask.stats.moments import Centred, MomentAccumulator, Moments, Scratch, band_bytes
@@ -127,7 +129,9 @@ def summarise_pairs(source: Rows, target: Rows, sample: int, seed: int = 0) -> P
         summary = _summarise([source, target], None, sample, seed, None)[0]
         drawn, joint = summary.sample, summary.moments
     assert drawn is not None
-    return Pairs(drawn.rows[:, :width].astype(np.float64), drawn.rows[:, width:].astype(np.float64), joint)
+    sides = (side.astype(np.float64) for side in np.hsplit(drawn.rows, [width]))
+    samples = sample_groups(target) if (groups := sample_groups(source)) is None else groups
+    return Pairs(next(sides), next(sides), joint, renumbered(samples, drawn.index))
 
 
 def _summarise(

@@ -10,15 +10,20 @@ import numpy as np
 from sft_dask.checks.duplicate_labels import distinct_labelled, distinct_measured
 from sft_dask.checks.screening import Finding, Screening, screen
 from sft_dask.errors import InputError
+from sft_dask.execution.summaries import summarise
 from sft_dask.inputs.domain import Domain
-from sft_dask.inputs.opening import Inputs
+from sft_dask.inputs.opening import Inputs, LabelledRows
 from sft_dask.inputs.summaries import Summaries
+from sft_dask.io.ids import sample_groups
+from sft_dask.io.readers.base import ranges
+from sft_dask.io.readers.taken import take_column, take_rows
 from sft_dask.io.rows import Rows
 from sft_dask.io.values import Values
 from sft_dask.numerics.linalg import inner
+from sft_dask.numerics.replicates import first_scans, renumbered
 from sft_dask.preprocessing.external import is_projected
 from sft_dask.settings.fit import MapSettings
-from sft_dask.settings.needs import Needs
+from sft_dask.settings.needs import MIN_REGRESSION_ROWS, Needs
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.summary import Labelled, SufficientStatistics, Summary
 from sft_dask.stats.values import Measured
@@ -74,9 +79,13 @@ class LabelledStatistics(Statistics):
 
 @dataclass(frozen=True)
 class MeasuredStatistics(Statistics):
-    """For a regression. `measured` is None if a model stands for the labelled rows."""
+    """For a regression. `measured` is None if a model stands for the labelled rows.
+
+    `analytes` has the same without gaps: as one part if there are none, and otherwise a part for each column.
+    """
 
     measured: Measured | None
+    analytes: tuple[Measured, ...]
     measured_target: Measured | None
     value_names: tuple[str, ...] | None
     is_vector: bool
@@ -89,23 +98,27 @@ def check_inputs(inputs: Inputs, summaries: Summaries, needs: Needs) -> Statisti
     _refuse_crossed_pairs(sufficient, paired[0].name, paired[1].name)
     source = replace(summaries.source, reference=references[0])
     target = replace(summaries.target, reference=references[1])
-    source_rows = target_rows = None
-    if isinstance(inputs.source.unpaired, Rows):
-        source_rows = read["source"].tamed(source.preparation.apply(inputs.source.unpaired))
-    elif given := inputs.source.labelled:
-        source_rows = read["labelled"].tamed(source.preparation.apply(given.rows))
-    if isinstance(inputs.target.unpaired, Rows):
-        target_rows = read["target"].tamed(target.preparation.apply(inputs.target.unpaired))
+    rows = summaries.rows
+    source_rows, target_rows = rows.get("source") or rows.get("labelled"), rows.get("target")
     known, known_target = (
         read[role].kept if role in read else None for role in ("labelled", "labelled_target")
     )
+    samples = _samples(known, inputs.source.labelled)
+    target_samples = _samples(known_target, inputs.labelled_target)
+    measured_target = _measured(known_target, target_samples) if needs.values else None
+    if known_target and known_target.sample and target_samples is not None:
+        known_target = replace(known_target, sample=known_target.sample.take(first_scans(target_samples)))
     common = sufficient, source, target, source_rows, target_rows, screening, as_given, known_target
     if needs.values:
-        measured = _measured(known)
-        measured = measured and distinct_measured(measured)
-        return MeasuredStatistics(*common, measured, _measured(known_target), *_value_columns(inputs))
+        measured, analytes = _measured(known, samples), []
+        if measured and (given := inputs.source.labelled):
+            measured = distinct_measured(measured)
+            analytes = _analytes(measured, replace(given, rows=rows["labelled"]), needs)
+        return MeasuredStatistics(
+            *common, measured, tuple(analytes), measured_target, *_value_columns(inputs)
+        )
     if known:
-        return LabelledStatistics(*common, labelled := _labelled(known), distinct_labelled(labelled))
+        return LabelledStatistics(*common, labelled := _labelled(known), distinct_labelled(labelled, samples))
     return Statistics(*common)
 
 
@@ -115,12 +128,49 @@ def _labelled(summary: Summary) -> Labelled:
     return Labelled(summary.moments, classes, sample.rows, sample.labels)
 
 
-def _measured(summary: Summary | None) -> Measured | None:
+def _samples(summary: Summary | None, given: LabelledRows | None) -> np.ndarray | None:
+    """Number the samples of the rows at hand, if some share an id."""
+    if summary is None or summary.sample is None or given is None:
+        return None
+    return renumbered(sample_groups(given.rows), summary.sample.index)
+
+
+def _measured(summary: Summary | None, samples: np.ndarray | None) -> Measured | None:
     if summary is None or summary.values is None or summary.sample is None or summary.sample.labels is None:
         return None
-    return Measured(
-        summary.sample.rows.astype(np.float64), summary.sample.labels, summary.moments, summary.values
-    )
+    rows = summary.sample.rows.astype(np.float64)
+    return Measured(rows, summary.sample.labels, summary.moments, summary.values, samples)
+
+
+def _analytes(measured: Measured, given: LabelledRows, needs: Needs) -> list[Measured]:
+    """A column with gaps has moments of its own, which take another pass unless all rows are at hand."""
+    values, gaps = given.labels, np.isnan(measured.value_moments.mean)
+    assert isinstance(values, Values)
+
+    def enough(count: int, place: int) -> None:
+        if count < MIN_REGRESSION_ROWS:
+            column = f" of {values.names[place] if values.names else f'column {place}'}" * bool(gaps[place])
+            raise InputError(
+                f"{values.name} has values{column} for {count} sample(s), but a regression needs at least "
+                f"{MIN_REGRESSION_ROWS}. Give 10 or more"
+            )
+
+    def own(place: int) -> Measured | None:
+        if not gaps[place]:
+            return measured.column(place)
+        known = np.concatenate([~np.isnan(values.read(*span)[:, place]) for span in ranges(values.reader)])
+        enough(known.sum(), place)
+        if not measured.sampled:
+            return measured.column(place)
+        column = replace(values, order=(values.order[place] if values.order else place,))
+        part = LabelledRows(take_rows(given.rows, known, given.rows.name), take_column(column, known))
+        summary = summarise(part.rows, part.labels, needs.sample(part.rows.n_columns, labelled=True))
+        return _measured(summary, _samples(summary, part))
+
+    parts = [part for place in range(len(gaps)) if (part := own(place))] if gaps.any() else [measured]
+    for place, part in enumerate(parts):
+        enough(part.n_samples, place)
+    return parts
 
 
 def _value_columns(inputs: Inputs) -> tuple[tuple[str, ...] | None, bool]:

@@ -21,6 +21,7 @@ from sft_dask.mapping.solving import solve_here_or_on_workers
 from sft_dask.numerics.clustering import means_of, microaggregate
 from sft_dask.numerics.linalg import inner
 from sft_dask.numerics.plain_maps import FactoredMap, plain_maps
+from sft_dask.numerics.replicates import first_scans, sample_means
 from sft_dask.numerics.resampling import split_folds, subsample
 from sft_dask.numerics.ridge import RidgePath
 from sft_dask.progress import report
@@ -61,24 +62,32 @@ def confirmed_prior(statistics: Statistics, settings: MapSettings) -> Prior | No
         return None
     if settings.covariance_weight not in ("auto", defaults.covariance_weight):
         return None
-    pairs = statistics.sufficient.pairs
+    pairs = statistics.sufficient.pairs.scans or statistics.sufficient.pairs
+    source, target = (sample_means(side, pairs.samples) for side in (pairs.source, pairs.target))
     names = statistics.source.prepared_names, statistics.target.prepared_names
-    return find_prior(pairs.source, pairs.target, *names)
+    return find_prior(source, target, *names)
 
 
 class BandedFit:
-    """The scaled pairs and prior, from which the banded map and those of its folds are solved."""
+    """The scaled pairs and prior, from which the banded map and those of its folds are solved.
+
+    `source`, `target` and `missed` have one scan of each sample, and `scans` all of the first and last.
+    """
 
     def __init__(self, sufficient: SufficientStatistics, prior: Prior) -> None:
-        pairs = sufficient.pairs
+        pairs, scans = sufficient.pairs, sufficient.pairs.scans or sufficient.pairs
         self.scaling = "global" if np.ptp(prior.gain) == 0 else "standard"
         self.scales = source, target = sufficient.scales(self.scaling)
-        self.means = pairs.source.mean(axis=0), pairs.target.mean(axis=0)
-        self.source = (pairs.source - self.means[0]) / source.divisor
-        self.target = (pairs.target - self.means[1]) / target.divisor
+        self.means = scans.source.mean(axis=0), scans.target.mean(axis=0)
         self.prior_map = prior.forward().multiply(source.divisor[:, None]).tocsr()
         self.prior_map = self.prior_map.multiply(prior.gain / target.divisor).tocsr()
-        self.missed = self.target - self.source @ self.prior_map
+        rows = (
+            (scans.source - self.means[0]) / source.divisor,
+            (scans.target - self.means[1]) / target.divisor,
+        )
+        self.scans, self.samples = (rows[0], rows[1] - rows[0] @ self.prior_map), scans.codes
+        first = first_scans(self.samples)
+        self.source, self.target, self.missed = rows[0][first], rows[1][first], self.scans[1][first]
         shown = microaggregate(self.source, SHOWN_GROUPS)
         self.band = Band(prior, means_of(pairs.source, shown), means_of(pairs.target, shown))
 
@@ -142,7 +151,7 @@ class BandedFit:
                 )
                 change = solve_here_or_on_workers(problem, rough, stage=stage).mapping
                 source, target = (_centred(side[kept]) for side in (self.source, self.target))
-                plain = plain_maps(problem.pair_gram, source.T @ target, penalty, len(kept), target)
+                plain = plain_maps(source.T @ source, source.T @ target, penalty, len(kept), target)
                 folds.append(Fold(held, FactoredMap(change + self.prior_map), *plain))
         return HeldOut(self.source, self.target, tuple(folds))
 
@@ -190,7 +199,11 @@ class BandedFit:
         distances: np.ndarray,
         columns: np.ndarray | slice = slice(None),
     ) -> Problem:
-        source, missed = _centred(self.source[kept]), _centred(self.missed[kept][:, columns])
+        rows = np.isin(self.samples, kept)
+        weight = np.sqrt(len(kept) / rows.sum())  # more scans are not more pairs
+        source, missed = (
+            weight * _centred(side[rows]) for side in (self.scans[0], self.scans[1][:, columns])
+        )
         gram = source.T @ source
         return Problem(
             gram,  # the two covariances have no weight
@@ -201,7 +214,7 @@ class BandedFit:
             gamma=choice.gamma,
             covariance_weight=0.0,
             ridge=choice.ridge,
-            n_pairs=len(kept),
+            n_pairs=len(source),
             entry_weights=distances,
         )
 

@@ -110,7 +110,7 @@ def _fold(
     with reporting_to(Progress()):
         sparse = solve_here_or_on_workers(problem, rough, stage=STAGE, rough=True).mapping
     pairs, target = training.pairs, sufficient.scales(choice["scaling"])[1]
-    span = None if pairs.joint else target.apply(pairs.target)
+    span = None if pairs.joint else target.apply((pairs.scans or pairs).target)
     plain = plain_maps(problem.pair_gram, problem.pair_cross, penalty, pairs.count, span)
     return Fold(held, FactoredMap(sparse), *plain)
 

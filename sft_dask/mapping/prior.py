@@ -133,8 +133,13 @@ def _partner_rank(prior: Prior, source: np.ndarray, target: np.ndarray) -> float
     if not columns.size:
         return 1.0
     columns = some_rows(columns, PROBE_FEATURES)
-    expected, found = _unit_columns(source @ prior.forward()[:, columns]), _unit_columns(target[:, columns])
+    sides = source @ prior.forward()[:, columns], target[:, columns]
+    expected, found = map(_unit_columns, sides)
     correlation = np.median((expected * found).sum(axis=0))
+    if abs(correlation) < MIN_CORRELATION and len(columns) >= MIN_FEATURES:
+        # Each scan may have a baseline of its own, which hides what the two have in common.
+        level = [_unit_columns(side - side.mean(axis=1, keepdims=True)) for side in sides]
+        correlation = np.median((level[0] * level[1]).sum(axis=0))
     if abs(correlation) < MIN_CORRELATION:
         return 1.0
     if len(columns) < MIN_FEATURES:

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.recfunctions import unstructured_to_structured
 
 from sft_dask.checks.calibrated_range import CalibratedRange
 from sft_dask.errors import TransferWarning
@@ -24,9 +23,14 @@ from sft_dask.settings.allowed import check_coverage
 from sft_dask.settings.fit import RegressorSettings
 from sft_dask.verdict.values import ValueVerdict
 
-RANGE_COLUMNS = {"familiarity": np.float64, "outside_range": np.bool_}
-
-
+STATUS = np.dtype("U7")
+RANGE_COLUMNS = {
+    "familiarity": np.float64,
+    "outside_range": np.bool_,
+    "hotelling": np.float64,
+    "residual": np.float64,
+    "status": STATUS,
+}
 UNKNOWN_SOURCE_ERROR = (
     "The intervals are for what source_model would predict, as its own error is not known. For intervals "
     "of the true values, give source_error or labeled_target"
@@ -83,6 +87,25 @@ class FittedRegressor:
     def familiarity_map(self) -> RowMap:
         return _predicting(partial(_familiarity, self.head, self.range), (), np.float64)
 
+    def status_map(self) -> RowMap:
+        return _predicting(partial(_status, self.head, self.range), (), STATUS)
+
+    def distance_map(self) -> RowMap:
+        return _predicting(partial(_distances, self.range), (2,), np.float64)
+
+    def interval_map(self, coverage: float) -> RowMap:
+        """Return the map to both ends of each row's intervals."""
+        function = partial(_intervals, self.head, self.range, self.half_width(coverage), self.shape)
+        return _predicting(function, (2, *self.shape), np.float64)
+
+    def table_map(self) -> RowMap:
+        """Return the map to a table of each row's values and its status."""
+        names = self.verdict.names
+        if not all(names) or len({*names, "status"}) <= len(names):
+            names = tuple(f"y{place}" for place in range(len(names)))
+        table = np.dtype([*((name, np.float64) for name in names), ("status", STATUS)])
+        return _predicting(partial(_values_and_status, self.head, self.range, table), (), table)
+
     def confidence_map(self, coverage: float) -> RowMap:
         """Return the map to a table: each value with its interval, then how the row lies to the range."""
         # The names become those of arrays in a store, so they must be plain and distinct.
@@ -90,7 +113,8 @@ class FittedRegressor:
         columns = [f"{name}{end}" for name in names for end in ("", "_low", "_high")]
         if (
             not all(names)
-            or len({name.lower() for name in (*columns, *RANGE_COLUMNS, "ids")}) < len(columns) + 3
+            or len({name.lower() for name in (*columns, *RANGE_COLUMNS, "ids")})
+            < len(columns) + len(RANGE_COLUMNS) + 1
         ):
             columns = [f"y{place}{end}" for place in range(len(names)) for end in ("", "_low", "_high")]
         table = np.dtype([*((name, np.float64) for name in columns), *RANGE_COLUMNS.items()])
@@ -122,10 +146,38 @@ def _familiarity(head: ValueHead, calibrated: CalibratedRange, block: Block) -> 
     return 1 / (1 + calibrated.excess(dense(block), head(block)) ** calibrated.power)
 
 
+def _status(head: ValueHead, calibrated: CalibratedRange, block: Block) -> np.ndarray:
+    return np.where(is_outside(head, calibrated, block), "outside", "ok")
+
+
+def _distances(calibrated: CalibratedRange, block: Block) -> np.ndarray:
+    return calibrated.distances(dense(block))
+
+
+def _intervals(
+    head: ValueHead, calibrated: CalibratedRange, half: np.ndarray, shape: tuple[int, ...], block: Block
+) -> np.ndarray:
+    values = head(block)
+    half = half * calibrated.widths(calibrated.excess(dense(block), values))
+    return np.stack([values - half, values + half], axis=1).reshape(-1, 2, *shape)
+
+
+def _values_and_status(
+    head: ValueHead, calibrated: CalibratedRange, table: np.dtype[Any], block: Block
+) -> np.ndarray:
+    return np.asarray(
+        np.rec.fromarrays([*head(block).T, _status(head, calibrated, block)], dtype=table), table
+    )
+
+
 def _table(
     head: ValueHead, calibrated: CalibratedRange, half: np.ndarray, table: np.dtype[Any], block: Block
 ) -> np.ndarray:
-    values = head(block)
-    columns = np.stack([values, values - half, values + half], axis=2).reshape(len(values), -1)
-    familiarity = _familiarity(head, calibrated, block)
-    return unstructured_to_structured(np.column_stack([columns, familiarity, familiarity < 0.5]), table)
+    values, rows = head(block), dense(block)
+    excess = calibrated.excess(rows, values)
+    half = half * calibrated.widths(excess)
+    ends = np.stack([values, values - half, values + half], axis=2).reshape(len(values), -1)
+    fit = 1 / (1 + excess**calibrated.power), excess > 1, *calibrated.distances(rows).T
+    return np.asarray(
+        np.rec.fromarrays([*ends.T, *fit, np.where(excess > 1, "outside", "ok")], dtype=table), table
+    )

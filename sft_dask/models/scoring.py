@@ -13,13 +13,18 @@ from sft_dask.errors import InputError
 from sft_dask.execution.passes import fold
 from sft_dask.execution.summaries import MAX_CLASSES
 from sft_dask.io.aligning import match_labels, match_pairs
+from sft_dask.io.ids import sample_groups
 from sft_dask.io.inputs import open_column
-from sft_dask.io.labels import split_by_labels
+from sft_dask.io.labels import split_by_labels, warn_of_odd_classes
 from sft_dask.io.rows import Column, Rows
+from sft_dask.numerics.replicates import scan_weights
 from sft_dask.numerics.row_blocks import Block, dense
 
-Confusion = Counter[tuple[Any, Any]]
-"""The number of rows with each true and predicted label."""
+
+class Confusion(Counter[tuple[Any, Any]]):
+    """The number of rows with each true and predicted label. `n_samples` is set if some share an id."""
+
+    n_samples: int | None = None
 
 
 class RunningSum:
@@ -37,7 +42,7 @@ class RunningSum:
 class _Confusing:
     def __init__(self, predict: Callable[[Block], np.ndarray], name: str) -> None:
         self.predict, self.name = predict, name
-        self.counts: Confusion = Counter()
+        self.counts = Confusion()
 
     def add(self, start: int, *blocks: Any) -> None:
         predicted, labels = self.predict(blocks[0]), blocks[1]
@@ -86,14 +91,19 @@ def confusion(
     predict: Callable[[Block], np.ndarray], rows: Rows, labels: Column, sample_weight: Any = None
 ) -> Confusion:
     kept, labels, _ = split_by_labels(rows, match_labels(rows, labels), "left out")
-    inputs: list[Rows | Column] = [kept, labels, *open_weights(sample_weight, rows, kept)]
-    return fold(inputs, partial(_Confusing, predict, labels.name), "Scoring").counts
+    weights = [] if sample_weight is None else open_weights(sample_weight, rows, kept)
+    counts = fold([kept, labels, *weights], partial(_Confusing, predict, labels.name), "Scoring").counts
+    warn_of_odd_classes(np.unique(list(counts)), f"{labels.name}, with the model's answers,")
+    if (samples := sample_groups(kept)) is not None:
+        counts.n_samples = int(samples.max()) + 1
+    return counts
 
 
 def open_weights(sample_weight: Any, given: Rows, scored: Rows) -> list[Column]:
-    """Return the column of the weights of the `given` rows, to be read beside them, or nothing."""
+    """Return a column of weights to read beside the rows, or nothing. By default each sample counts once."""
     if sample_weight is None:
-        return []
+        samples = sample_groups(scored)
+        return [] if samples is None else [open_column(scan_weights(samples), "the scans' weights")]
     weights = open_column(sample_weight, "sample_weight")
     if weights.n_rows != given.n_rows:
         raise InputError(f"{given.name} has {given.n_rows} rows, but sample_weight has {weights.n_rows}")

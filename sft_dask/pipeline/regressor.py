@@ -15,23 +15,30 @@ from sft_dask.inputs.statistics import MeasuredStatistics
 from sft_dask.mapping.bands import confirmed_prior
 from sft_dask.mapping.prior import Prior
 from sft_dask.models.regressor import FittedRegressor, HeldOutValues, is_outside
+from sft_dask.numerics.replicates import sample_means
 from sft_dask.numerics.resampling import some_rows, subsample
 from sft_dask.pipeline.map import JudgedMap
 from sft_dask.progress import report
 from sft_dask.regression import routes
-from sft_dask.regression.heads import ValueHead
+from sft_dask.regression.heads import GivenValues, ValueHead, side_by_side
+from sft_dask.regression.simple_transfers import simple_transfers
 from sft_dask.regression.source_calibration import SourceCalibration, source_calibration_of
-from sft_dask.regression.training import STAGE, fold_map, pseudo_labelled_pairs, train_by_routes
+from sft_dask.regression.training import (
+    STAGE,
+    fold_map,
+    held_scans,
+    paired_source,
+    pseudo_labelled_pairs,
+    train_by_routes,
+)
 from sft_dask.regression.user_regressors import train_on_target
 from sft_dask.settings.fit import RegressorSettings
 from sft_dask.settings.needs import MIN_REGRESSION_ROWS
 from sft_dask.stats.scaling import AffineMap
 from sft_dask.stats.summary import MAX_PAIRS, SufficientStatistics, with_few_pairs
 from sft_dask.stats.values import Measured
-from sft_dask.verdict.transfer import Verdict
 from sft_dask.verdict.values import (
     Errors,
-    ValueVerdict,
     contradictions,
     judge_values,
     odd_pair,
@@ -43,11 +50,15 @@ SHOWN_ANCHORS = 500
 
 @dataclass(frozen=True)
 class RegressorHead:
-    """`anchors` are the target rows that have values, and `errors` the head's when they are held out."""
+    """`anchors` are the target rows that have values, and `held_out` the head's errors without each, (n, k).
+
+    The first anchors are the target's scans of the pairs, whose source rows are `paired_source`.
+    """
 
     head: ValueHead
     anchors: Measured
-    errors: Errors
+    held_out: np.ndarray
+    paired_source: np.ndarray
     prior: Prior | None
     findings: list[Finding]
 
@@ -73,37 +84,43 @@ def fit_head(
     report(STAGE, 1, 2)
     sufficient, affine = with_few_pairs(statistics.sufficient), judged.map.affine
     pairs, prior = sufficient.pairs, confirmed_prior(statistics, settings.map)
-    source_error, n_pairs = (source_model.squared_error, source_model.n_checked), len(pairs.source)
+    paired = paired_source(pairs)
 
-    def train(source: Measured, anchors: Measured) -> tuple[ValueHead, np.ndarray]:
+    def train(model: SourceCalibration, anchors: Measured) -> tuple[ValueHead, np.ndarray]:
+        if (gaps := np.isnan(anchors.values)).any():
+            heads, errors = [], np.full(gaps.shape, np.nan)
+            for column, known in enumerate(~gaps.T):
+                head, errors[known, column, None] = train(model.column(column), anchors.column(column))
+                heads.append(head)
+            return side_by_side(heads), errors
         if settings.regressor is None:
-            return train_by_routes(sufficient, judged.cross_fitted, source_model, anchors, prior)
-        folds = [(fold.held, fold_map(affine, fold, pairs)) for fold in judged.folds]
+            return train_by_routes(sufficient, judged.cross_fitted, model, anchors, prior)
+        folds = [(held_scans(pairs, fold), fold_map(affine, fold, pairs)) for fold in judged.folds]
         return train_on_target(
-            settings.regressor, source, anchors, pairs.source, affine, folds, affine.target
+            settings.regressor, model.measured, anchors, paired, affine, folds, affine.target
         )
 
     anchors = pseudo_labelled_pairs(pairs, source_model)
-    head, held_out = train(source_model.measured, anchors)
+    head, held_out = train(source_model, anchors)
     findings = check_model_input(settings.source_model, pairs.source, statistics.source.prepared_names)
     if labelled := statistics.measured_target:
         labelled = distinct_measured(labelled, statistics.beside_labelled_target())
+        labelled = labelled.take(subsample(len(labelled.rows), MAX_PAIRS))
         # True values may be offset from the source's, as with a new reference method. They set the level.
-        kept = subsample(len(labelled.rows), MAX_PAIRS)
-        labelled = replace(labelled, rows=labelled.rows[kept], values=labelled.values[kept])
-        misses = labelled.values - head(labelled.rows)
+        misses = sample_means(labelled.values - head(labelled.rows), labelled.samples)
         shift, share = routes.drift(misses)
         if not statistics.screening.unlike_labels:
-            before, deviation = (
-                Errors(*source_error, held_out, held_out[:0]),
-                source_model.measured.value_moments.deviation,
+            before, names = (
+                _errors(source_model, anchors, held_out, len(paired)),
+                _names(statistics, source_model),
             )
-            findings += contradictions(misses, shift, before, deviation, _names(statistics, source_model))
+            findings += contradictions(misses, shift, before, source_model.deviation, names)
         anchors = anchors.shifted(shift).joined(labelled)
-        head, held_out = train(source_model.measured.shifted(shift), anchors)
-        held_out[n_pairs:] *= 1 + share / max(len(kept) - 1, 1)  # as if each had been left out of the shift
-    errors = Errors(*source_error, held_out[:n_pairs], held_out[n_pairs:])
-    return RegressorHead(head, anchors, errors, prior, findings)
+        head, held_out = train(replace(source_model, measured=source_model.measured.shifted(shift)), anchors)
+        others = np.maximum(np.sum(~np.isnan(misses), axis=0) - 1, 1)
+        held_out[len(paired) :] *= 1 + share / others  # as if each had been left out of the shift
+    head = head.simplified(anchors.rows) if isinstance(head, GivenValues) else head
+    return RegressorHead(head, anchors, held_out, paired, prior, findings)
 
 
 def assess(
@@ -114,16 +131,28 @@ def assess(
     settings: RegressorSettings,
 ) -> FittedRegressor:
     """Estimate the error from the held-out anchors, and find the range in which it holds."""
-    head, anchors, errors, prior = trained.head, trained.anchors, trained.errors, trained.prior
+    head, anchors, prior, n_scans = trained.head, trained.anchors, trained.prior, len(trained.paired_source)
+    errors, simple = _errors(source_model, anchors, trained.held_out, n_scans), {}
     error = np.sqrt(errors.expected()[0])
     calibrated, outside = _range(statistics.sufficient, judged.map.affine, source_model, anchors, head, error)
-    straight = None
     if prior is not None and prior.source_shared().all():
-        straight = source_model.predict(anchors.rows @ prior.backward())
-    predicted = anchors.values + np.vstack([errors.pairs, errors.labelled])
-    checks = HeldOutValues(predicted, anchors.values, straight, len(errors.pairs))
+        simple = simple_transfers(source_model.predict, prior, anchors, trained.paired_source)
+    others = {
+        name: _errors(source_model, anchors, found - anchors.values, n_scans)
+        for name, found in simple.items()
+    }
     names, of_map = _names(statistics, source_model), judged.verdict.with_findings(trained.findings)
-    verdict = _verdict(statistics, source_model, errors, checks, outside, names, of_map)
+    verdict = judge_values(
+        errors, others, source_model.deviation, outside, names, source_model.is_vector, of_map
+    )
+    references = sample_means(anchors.values, anchors.samples)[: errors.n_pairs]
+    odd = odd_pair(errors.squares[: errors.n_pairs], references, names)
+    for place, part in enumerate(statistics.analytes):
+        odd += odd_values(part, names[place:])
+    verdict = replace(verdict, warnings=(*verdict.warnings, *odd))
+    checks = HeldOutValues(
+        anchors.values + trained.held_out, anchors.values, simple.get("no_transfer"), n_scans
+    )
     report(STAGE, 2, 2)
     shown = checks.for_storage(SHOWN_ANCHORS, min(judged.map.affine.mapping.shape))
     return FittedRegressor(settings, judged.map, head, calibrated, shown, verdict)
@@ -134,25 +163,11 @@ def _names(statistics: MeasuredStatistics, source_model: SourceCalibration) -> t
     return statistics.value_names or tuple(f"y{column}" if width > 1 else "y" for column in range(width))
 
 
-def _verdict(
-    statistics: MeasuredStatistics,
-    source_model: SourceCalibration,
-    errors: Errors,
-    checks: HeldOutValues,
-    outside: float,
-    names: tuple[str, ...],
-    of_map: Verdict,
-) -> ValueVerdict:
-    without, n_pairs = None, checks.n_pairs
-    if checks.untransferred is not None:
-        missed = checks.untransferred - checks.reference
-        without = replace(errors, pairs=missed[:n_pairs], labelled=missed[n_pairs:])
-    deviation = source_model.measured.value_moments.deviation
-    verdict = judge_values(errors, without, deviation, outside, names, source_model.is_vector, of_map)
-    odd = odd_pair(errors.pairs, checks.reference[:n_pairs], names)
-    if statistics.measured:
-        odd += odd_values(statistics.measured.value_moments, names)
-    return replace(verdict, warnings=(*verdict.warnings, *odd))
+def _errors(source_model: SourceCalibration, anchors: Measured, errors: np.ndarray, n_scans: int) -> Errors:
+    """The first `n_scans` anchors are pairs."""
+    means, squares = (sample_means(part, anchors.samples) for part in (errors, errors**2))
+    n_pairs = int(anchors.codes[:n_scans].max()) + 1
+    return Errors(source_model.squared_error, source_model.n_checked, means, squares, n_pairs)
 
 
 def _range(
@@ -164,15 +179,12 @@ def _range(
     error: np.ndarray,
 ) -> tuple[CalibratedRange, float]:
     """Return the calibration's range, and the share of the target's rows that lie outside it."""
-    sample, source, known = sufficient.target_sample.rows, source_model.measured.rows, anchors.value_moments
-    sample, mapped = (
-        some_rows(sample, MAX_PAIRS),
-        affine(some_rows(source, MAX_ROWS)),
+    sample = some_rows(sufficient.target_sample.rows, MAX_PAIRS)
+    mapped = affine(some_rows(source_model.measured.rows, MAX_ROWS))
+    known = np.vstack(
+        [*source_model.limits, anchors.values, anchors.value_moments.lowest, anchors.value_moments.highest]
     )
-    low, high = (
-        np.minimum(source_model.limits[0], known.lowest),
-        np.maximum(source_model.limits[1], known.highest),
-    )
+    low, high = np.nanmin(known, axis=0), np.nanmax(known, axis=0)
     error = error + 1e-9 * np.abs(high)  # a constant is predicted only to rounding
     calibrated = CalibratedRange.of(
         mapped, anchors.rows, sample, sufficient.target.moments, (low - error, high + error)

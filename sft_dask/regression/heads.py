@@ -68,3 +68,11 @@ class GivenValues:
 
 
 ValueHead = LinearValues | GivenValues
+
+
+def side_by_side(heads: Sequence[Any]) -> ValueHead:
+    """Return one head with the columns of several of one kind."""
+    if isinstance(first := heads[0], GivenValues):
+        return GivenValues(first.scale, tuple(model for head in heads for model in head.estimators))
+    biases = [head(first.offset) for head in heads]
+    return LinearValues(first.offset, np.hstack([head.weights for head in heads]), np.concatenate(biases))

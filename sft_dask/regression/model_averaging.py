@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
+from sft_dask.numerics.replicates import sample_means
 from sft_dask.numerics.ridge import RidgePath
 from sft_dask.stats.values import Measured
 
@@ -28,7 +29,7 @@ class LinearFit:
 class Trials:
     """Several linear models, each with its held-out errors on the same rows.
 
-    A score is a log-likelihood. Column i is the score without row i, and the last is with every row,
+    A score is a log-likelihood. Column i is the score without the sample of row i, and the last is with all,
     so that the held-out error of the average does not profit from the choice among the models.
     """
 
@@ -38,14 +39,16 @@ class Trials:
     scores: np.ndarray  # (trials, n + 1)
 
     @classmethod
-    def of(cls, fits: Sequence[LinearFit], odds: np.ndarray | float = 1.0) -> Trials:
+    def of(
+        cls, fits: Sequence[LinearFit], odds: np.ndarray | float = 1.0, samples: np.ndarray | None = None
+    ) -> Trials:
         """`odds` says how much each model is favoured before the rows are seen."""
         errors = np.array([fit.errors for fit in fits])
         return cls(
             np.array([fit.weights for fit in fits]),
             np.array([fit.bias for fit in fits]),
             errors,
-            _scores((errors**2).sum(axis=1), errors**2, errors.shape[1]) + np.log(odds).reshape(-1, 1),
+            _held_out_scores(errors, samples) + np.log(odds).reshape(-1, 1),
         )
 
     @classmethod
@@ -66,12 +69,13 @@ class RidgeTrials:
     """Ridge regressions of each column of values, on all the rows that the moments cover.
 
     The penalty is on the weights of `rows @ view`, where a 1-D `view` stands for a diagonal matrix.
-    The rows of the sample are left out in turn.
+    The rows at hand are left out in turn, the scans of one sample together.
     """
 
     def __init__(self, measured: Measured, view: np.ndarray) -> None:
         moments, self.of_values = measured.moments, measured.value_moments
         self.view, self.row_mean, self.values = view, moments.mean, measured.values - self.of_values.mean
+        self.samples = measured.samples
         features = self._seen(measured.rows - self.row_mean)
         if measured.sampled:
             scatter = (moments.count - 1) * self._seen(self._seen(moments.covariance).T)
@@ -85,11 +89,12 @@ class RidgeTrials:
         """`marginal` is the share of the score that comes from the marginal likelihood."""
         kept, spare = self.path.shrinkage(penalties)
         projected = kept * self.projected[:, column]
-        errors = (projected @ self.path.basis.T - self.values[:, column]) / spare
+        residuals = projected @ self.path.basis.T - self.values[:, column]
+        errors = residuals / spare if self.samples is None else self._left_out(residuals, kept, self.samples)
         weights = self.path.weights(projected.T).T
         weights = weights * self.view if self.view.ndim == 1 else weights @ self.view.T
-        scores = _scores((errors**2).sum(axis=1), errors**2, errors.shape[1])
-        if marginal:
+        scores = _held_out_scores(errors, self.samples)
+        if marginal and self.samples is None:  # that likelihood takes the rows to be independent
             unexplained = self.of_values.squares[column] - projected @ self.projected[:, column]
             likelihood = _scores(unexplained, errors**2 * spare, self.path.count - 1)
             likelihood += np.log1p(-kept).sum(axis=1, keepdims=True) / 2
@@ -97,8 +102,25 @@ class RidgeTrials:
             scores += marginal * (likelihood - scores)
         return Trials(weights, self.of_values.mean[column] - weights @ self.row_mean, errors, scores)
 
+    def _left_out(self, residuals: np.ndarray, kept: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """Left out, a sample's errors are (I - H)^-1 times its residuals, by its block of the hat matrix."""
+        errors, order, sizes = np.empty_like(residuals), samples.argsort(), np.bincount(samples)[samples]
+        for size in np.unique(sizes):
+            scans = order[sizes[order] == size].reshape(-1, size)
+            basis, free = self.path.basis[scans], (1 + 1e-12) * np.eye(size) - 1 / self.path.count
+            for trial, shares in enumerate(kept):
+                spare = free - (basis * shares) @ basis.mT
+                errors[trial, scans] = np.linalg.solve(spare, residuals[trial, scans, None])[..., 0]
+        return errors
+
     def _seen(self, rows: np.ndarray) -> np.ndarray:
         return rows * self.view if self.view.ndim == 1 else rows @ self.view
+
+
+def _held_out_scores(errors: np.ndarray, samples: np.ndarray | None) -> np.ndarray:
+    squares = sample_means(errors.T**2, samples).T
+    scores = _scores(squares.sum(axis=1), squares, squares.shape[1])
+    return scores if samples is None else scores[:, np.append(samples, -1)]
 
 
 def _scores(sums: np.ndarray, parts: np.ndarray, count: int) -> np.ndarray:

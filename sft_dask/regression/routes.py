@@ -1,4 +1,4 @@
-"""Carry a linear calibration from the source to the target, by up to three routes.
+"""Carry a linear calibration from the source to the target, by several routes.
 
 Each route gives a linear model of the target's features, with its errors on held-out anchors.
 An anchor is a target row with a value: a pair that the source's calibration has labelled, or a row that
@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from sft_dask.mapping.prior import Prior
 from sft_dask.numerics.pca import eigenpairs, principal_axes
@@ -39,8 +40,11 @@ FEW_ANCHORS, MORE_FOLDS, FOLDS = 30, 8, 4
 OWN_NOISE, LOCAL_NOISE, TYPICAL_PAIRS = 0.5, 0.4, 15
 NOISE_REACH = 0.15
 """The share of the axis over which local noise stays correlated."""
-PRIOR_ODDS = 200.0
-"""The head start of the route through the prior, for the same reason as `CORRECTION_ODDS`."""
+MAX_UNSEEN = 1.5
+"""The unseen noise may move a calibration's values by this many times the variance that the pairs show."""
+ROUTE_ODDS = {"prior": 1e4, "slope": 3e3, "map": 1.0, "anchors": 1.0}
+"""The routes that keep the source's weights have a head start. The others choose among many models on a few
+anchors, and their held-out errors are now and then several times too small."""
 
 
 @dataclass(frozen=True)
@@ -126,12 +130,11 @@ def through_map(anchors: Measured, axes: TargetAxes, carried: MappedCovariance) 
                 held_out[fold] = rows[fold] @ (inverse * covariance)
             weights = directions @ (inverse * whole)
             for column, values in enumerate(anchors.values.T):
-                line = RidgeTrials(Measured.of(held_out[:, [column]], values[:, None]), np.ones(1))
-                fit = line.trials(0, np.array([0.1])).average()
-                sloped = fit.weights[0] * weights[:, column]
+                line = _line(held_out[:, column], values, anchors.samples, 0.1)
+                sloped = line.weights[0] * weights[:, column]
                 bias = float(np.mean(values - anchors.rows @ sloped))
-                fits[column].append(LinearFit(sloped, bias, fit.errors))
-    return [Trials.of(parts).average() for parts in fits]
+                fits[column].append(LinearFit(sloped, bias, line.errors))
+    return [Trials.of(parts, samples=anchors.samples).average() for parts in fits]
 
 
 def through_prior(
@@ -159,11 +162,15 @@ def through_prior(
         """Return the weights, (k, trials, d_t), and the biases, (k, trials), from these anchors."""
         rows, correction = anchors.rows[training], RidgePath(anchors.rows[training] / divisor)
         kept = correction.shrinkage(CORRECTION_PENALTIES)[0]
-        noise = _noise(differences[training[training < len(differences)]], nearness)
-        stiffness, weights = scatter[:, shared] + source.count * noise, []
+        paired, weights = training[training < len(differences)], []
+        seen, unseen = _noise(differences[paired], len(np.unique(anchors.codes[paired])), nearness)
         for calibration, values in zip(calibrations, anchors.values[training].T, strict=True):
+            # Smooth spectra need large weights that cancel, which a rough guess at the noise would forbid.
+            own = calibration.weights[shared]
+            share = min(1.0, MAX_UNSEEN * (own @ seen @ own) / (own @ unseen @ own or 1.0))
+            stiffness = scatter[:, shared] + source.count * (seen + share * unseen)
             for penalty in calibration.penalties[:, shared]:
-                pull = scatter @ calibration.weights + penalty * calibration.weights[shared]
+                pull = scatter @ calibration.weights + penalty * own
                 base = np.linalg.solve(stiffness + np.diag(penalty), pull)
                 missed = kept * ((values - moved[training] @ base) @ correction.basis)
                 weights.append(backward @ base + correction.weights(missed.T).T / divisor)
@@ -172,46 +179,62 @@ def through_prior(
 
     weights, biases = fitted(np.arange(n_anchors))
     errors = np.empty((*biases.shape, n_anchors))
-    for fold in split_folds(n_anchors, MORE_FOLDS if n_anchors <= FEW_ANCHORS else FOLDS, 0):
+    for held in split_folds(anchors.n_samples, MORE_FOLDS if anchors.n_samples <= FEW_ANCHORS else FOLDS, 0):
+        fold = np.flatnonzero(np.isin(anchors.codes, held))
         of_fold = fitted(np.delete(np.arange(n_anchors), fold))
         errors[..., fold] = (
             of_fold[0] @ anchors.rows[fold].T + of_fold[1][..., None] - anchors.values[fold].T[:, None]
         )
     odds = np.resize(CORRECTION_ODDS, biases.shape[1])
     return [
-        Trials.of([LinearFit(*fit) for fit in zip(*of_column, strict=True)], odds).average()
+        Trials.of([LinearFit(*fit) for fit in zip(*of_column, strict=True)], odds, anchors.samples).average()
         for of_column in zip(weights, biases, errors, strict=True)
     ]
 
 
-def average_routes(routes: dict[str, LinearFit]) -> LinearFit:
-    odds = np.array([PRIOR_ODDS if name == "prior" else 1.0 for name in routes])
-    return Trials.of(list(routes.values()), odds).average()
+def by_slope_and_bias(
+    anchors: Measured, prior: Prior, calibrations: Sequence[RidgeCalibration]
+) -> list[LinearFit]:
+    """Keep each calibration as it is. Between instruments of one make, refitting it only adds noise."""
+    fits = []
+    for calibration, values in zip(calibrations, anchors.values.T, strict=True):
+        weights = prior.backward() @ calibration.weights / prior.gain
+        line = _line(anchors.rows @ weights, values, anchors.samples, 1e-9)
+        fits.append(LinearFit(line.weights[0] * weights, line.bias, line.errors))
+    return fits
+
+
+def _line(predicted: np.ndarray, values: np.ndarray, samples: np.ndarray | None, penalty: float) -> LinearFit:
+    line = RidgeTrials(Measured.of(predicted[:, None], values[:, None], samples), np.ones(1))
+    return line.trials(0, np.array([penalty])).average()
+
+
+def average_routes(routes: dict[str, LinearFit], samples: np.ndarray | None) -> LinearFit:
+    odds = np.array([ROUTE_ODDS[name] for name in routes])
+    return Trials.of(list(routes.values()), odds, samples).average()
 
 
 def drift(misses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean of each column, as far as it stands out from its noise, and the share of it kept."""
-    if len(misses) < 3:
-        return np.zeros(misses.shape[1]), np.zeros(misses.shape[1])
-    mean, noise = misses.mean(axis=0), misses.var(axis=0, ddof=1) / len(misses)
-    kept = np.maximum(1 - noise / np.where(mean != 0, mean**2, np.inf), 0)
+    table = pd.DataFrame(misses)  # whose statistics skip gaps
+    mean, noise = table.mean().fillna(0).to_numpy(), table.sem().to_numpy() ** 2
+    kept = np.where(table.count() < 3, 0, np.maximum(1 - noise / np.where(mean != 0, mean**2, np.inf), 0))
     return kept * mean, kept
 
 
-def _noise(differences: np.ndarray, nearness: np.ndarray) -> np.ndarray:
-    """Estimate the covariance of the differences between the two spaces.
+def _noise(differences: np.ndarray, count: int, nearness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the covariance of the differences that `count` samples show, and a guess at the rest of it.
 
     A few pairs show only a few of its directions. Two terms stand for the others, and fade as pairs are
     added: noise of each feature alone, and patterns that hold only among features near each other.
     """
-    count = len(differences)
     if count < 2:
-        return np.zeros_like(nearness)
+        return np.zeros_like(nearness), np.zeros_like(nearness)
     squares, directions = principal_axes(differences - differences.mean(axis=0))
-    patterns = directions * np.sqrt(squares / (count - 1))
+    patterns = directions * np.sqrt(squares / (len(differences) - 1))
     local, own = (patterns[:, largest:] for largest in (count // 7, count // 3))
     unseen = LOCAL_NOISE * (local @ local.T) * nearness + np.diag(OWN_NOISE * (own**2).sum(axis=1))
-    return patterns @ patterns.T + min(TYPICAL_PAIRS / count, 1) * unseen
+    return patterns @ patterns.T, min(TYPICAL_PAIRS / count, 1) * unseen
 
 
 def _divisors(moments: Moments) -> list[np.ndarray]:

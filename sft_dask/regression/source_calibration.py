@@ -13,8 +13,9 @@ from sft_dask.checks.source_models import as_model_input
 from sft_dask.errors import InputError
 from sft_dask.execution.tasks import Task
 from sft_dask.inputs.statistics import MeasuredStatistics
+from sft_dask.numerics.replicates import sample_means
 from sft_dask.regression import user_regressors as given_regressors
-from sft_dask.regression.heads import LinearValues
+from sft_dask.regression.heads import LinearValues, ValueHead, side_by_side
 from sft_dask.regression.routes import RidgeCalibration, adopt, calibrate
 from sft_dask.settings.fit import RegressorSettings
 from sft_dask.stats.scaling import Scale
@@ -30,16 +31,26 @@ UNSEEN_RANGE = 3.0
 class SourceCalibration:
     """`predict` takes prepared source rows, and `measured` holds such rows with true or predicted values.
 
-    `squared_error`, (k,), was measured on `n_checked` rows. `limits` are the least and greatest values.
+    `squared_error`, (k,), was measured on `n_checked` samples, each by the mean of its scans. `limits` are
+    the least and greatest of the true values, and `deviation` their standard deviation.
     """
 
     predict: Callable[[np.ndarray], np.ndarray]
     measured: Measured
     squared_error: np.ndarray | None
-    n_checked: float
+    n_checked: np.ndarray | float
     limits: tuple[np.ndarray, np.ndarray]
+    deviation: np.ndarray
     is_vector: bool
     fitted: list[RidgeCalibration] | None = None
+
+    def column(self, place: int) -> SourceCalibration:
+        """Return as much as training needs of one column."""
+        own: dict[str, Any] = {
+            "measured": self.measured.column(place),
+            "fitted": self.fitted and [self.fitted[place]],
+        }
+        return replace(self, predict=lambda rows: self.predict(rows)[:, [place]], **own)
 
     def calibrations(self) -> list[RidgeCalibration]:
         """Return the linear form of each column, or its tangent if it has none."""
@@ -57,22 +68,7 @@ def source_calibration_of(
     if measured is None:
         source_model = _given_model(statistics, settings.source_model)
     else:
-        fitted = None
-        predict: Callable[[np.ndarray], np.ndarray]
-        if settings.regressor is None:
-            fits, fitted = Task("Calibrating the source", calibrate, measured).result()
-            predict = LinearValues.of(fits, measured.moments.mean)
-            errors = np.column_stack([fit.errors for fit in fits])
-        else:
-            predict = given_regressors.train(settings.regressor, measured.rows, measured.values, scale)
-            errors = given_regressors.held_out_errors(
-                settings.regressor, measured, scale, settings.map.random_state
-            )
-        limits = measured.value_moments.lowest, measured.value_moments.highest
-        squares = (errors**2).mean(axis=0)
-        source_model = SourceCalibration(
-            predict, measured, squares, len(errors), limits, statistics.is_vector, fitted
-        )
+        source_model = _trained_model(measured, statistics, scale, settings)
     if settings.source_error is None:
         return source_model
     given, width = np.ravel(settings.source_error).astype(float), source_model.measured.values.shape[1]
@@ -80,6 +76,40 @@ def source_calibration_of(
         raise InputError(f"source_error has {len(given)} numbers, but there are {width} columns of values")
     return replace(
         source_model, squared_error=np.broadcast_to(given**2, width).copy(), n_checked=ASSUMED_CHECKS
+    )
+
+
+def _trained_model(
+    measured: Measured, statistics: MeasuredStatistics, scale: Scale, settings: RegressorSettings
+) -> SourceCalibration:
+    """Each column is fitted on the rows that have a value of it. Its predictions then fill its gaps."""
+    heads: list[ValueHead] = []
+    errors: list[np.ndarray] = []
+    fitted: list[RidgeCalibration] = []
+    has_gaps = len(statistics.analytes) > 1
+    for part in statistics.analytes:
+        if settings.regressor is None:
+            fits, ridges = Task("Calibrating the source", calibrate, part).result()
+            heads.append(LinearValues.of(fits, part.moments.mean))
+            errors += [sample_means(fit.errors[:, None], part.samples) for fit in fits]
+            # A penalty goes with a scatter, and the routes use that of the filled rows.
+            growth = len(measured.rows) / part.moments.count if has_gaps else 1.0
+            fitted += [replace(ridge, penalties=growth * ridge.penalties) for ridge in ridges]
+        else:
+            heads.append(given_regressors.train(settings.regressor, part.rows, part.values, scale))
+            seed = settings.map.random_state
+            errors += list(given_regressors.held_out_errors(settings.regressor, part, scale, seed).T)
+    predict = side_by_side(heads)
+    if has_gaps:
+        filled = np.where(np.isnan(measured.values), predict(measured.rows), measured.values)
+        measured = Measured.of(measured.rows, filled, measured.samples)
+    squares, counts = np.array([(np.mean(column**2), len(column)) for column in errors]).T
+    low, high, deviation = (
+        np.concatenate([getattr(part.value_moments, name) for part in statistics.analytes])
+        for name in ("lowest", "highest", "deviation")
+    )
+    return SourceCalibration(
+        predict, measured, squares, counts, (low, high), deviation, statistics.is_vector, fitted or None
     )
 
 
@@ -100,7 +130,7 @@ def _given_model(statistics: MeasuredStatistics, model: Any) -> SourceCalibratio
     reach = UNSEEN_RANGE * seen.deviation
     limits = np.minimum(seen.lowest, seen.mean - reach), np.maximum(seen.highest, seen.mean + reach)
     is_vector = np.ndim(model.predict(as_model_input(model, rows[:2], names))) == 1
-    return SourceCalibration(predict, measured, None, 0, limits, is_vector)
+    return SourceCalibration(predict, measured, None, 0, limits, seen.deviation, is_vector)
 
 
 def _predicted(model: Any, names: tuple[str, ...] | None, rows: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from sft_dask.execution.tasks import Task
 from sft_dask.mapping.folds import CrossFittedMap, Fold
 from sft_dask.mapping.prior import Prior
+from sft_dask.numerics.replicates import sample_means
 from sft_dask.regression import routes
 from sft_dask.regression.heads import LinearValues, ValueHead
 from sft_dask.regression.model_averaging import LinearFit
@@ -22,9 +23,20 @@ from sft_dask.stats.values import Measured, ValueMoments
 STAGE = "Training the regressor"
 
 
+def paired_source(pairs: Pairs) -> np.ndarray:
+    """Return the source's row for each paired scan. The mean of a sample's scans is the least noisy."""
+    scans = pairs.scans or pairs
+    return sample_means(scans.source, scans.samples)[scans.codes]
+
+
+def held_scans(pairs: Pairs, fold: Fold) -> np.ndarray:
+    return np.flatnonzero(np.isin((pairs.scans or pairs).codes, fold.held))
+
+
 def pseudo_labelled_pairs(pairs: Pairs, source_model: SourceCalibration) -> Measured:
-    """Return the pairs' target rows, with the values that the teacher gives their source rows."""
-    anchors = Measured.of(pairs.target, source_model.predict(pairs.source))
+    """Return every paired scan of the target, with its sample's value by the source's calibration."""
+    scans = pairs.scans or pairs
+    anchors = Measured.of(scans.target, source_model.predict(paired_source(pairs)), scans.samples)
     if pairs.joint and isinstance(model := source_model.predict, LinearValues):
         # A linear calibration's values on all the pairs have moments that follow from the pairs' own.
         source, target, width = pairs.source_moments(), pairs.target_moments(), pairs.source.shape[1]
@@ -59,19 +71,25 @@ def _from_anchors(given: RouteInputs) -> Task[list[LinearFit]] | None:
 def _through_prior(given: RouteInputs) -> Task[list[LinearFit]] | None:
     if (prior := given.prior) is None:
         return None
-    model, paired = given.source_model, given.sufficient.pairs.source
+    model, paired = given.source_model, paired_source(given.sufficient.pairs)
     source = model.measured.moments if model.fitted else _like_the_source(given.sufficient, prior)
     return Task(STAGE, routes.through_prior, given.anchors, paired, prior, model.calibrations(), source)
+
+
+def _by_slope_and_bias(given: RouteInputs) -> Task[list[LinearFit]] | None:
+    if (prior := given.prior) is None:
+        return None
+    return Task(STAGE, routes.by_slope_and_bias, given.anchors, prior, given.source_model.calibrations())
 
 
 def _through_map(given: RouteInputs) -> Task[list[LinearFit]] | None:
     if given.maps.has_prior:  # a band says nothing that the route through its prior does not
         return None
-    carried = _carried(given.source_model.measured.value_moments, given.maps)
+    carried = _carried(given.source_model.measured.value_moments, given.maps, given.sufficient.pairs)
     return Task(STAGE, routes.through_map, given.anchors, given.axes, carried)
 
 
-ROUTES = {"anchors": _from_anchors, "prior": _through_prior, "map": _through_map}
+ROUTES = {"anchors": _from_anchors, "prior": _through_prior, "slope": _by_slope_and_bias, "map": _through_map}
 """Each begins a linear model of every column of values, or returns None if it does not apply."""
 
 
@@ -89,7 +107,9 @@ def train_by_routes(
     given = RouteInputs(sufficient, maps, source_model, anchors, prior, axes)
     begun = {name: task for name, route in ROUTES.items() if (task := route(given))}
     by_column = zip(*(task.result() for task in begun.values()), strict=True)
-    fits = [routes.average_routes(dict(zip(begun, found, strict=True))) for found in by_column]
+    fits = [
+        routes.average_routes(dict(zip(begun, found, strict=True)), anchors.samples) for found in by_column
+    ]
     return LinearValues.of(fits, anchors.moments.mean), np.column_stack([fit.errors for fit in fits])
 
 
@@ -111,10 +131,12 @@ def _has_other_rows(domain: Moments, paired: Moments) -> bool:
     return domain.count != paired.count or not np.allclose(domain.mean, paired.mean, rtol=1e-9, atol=0)
 
 
-def _carried(values: ValueMoments, maps: CrossFittedMap) -> routes.MappedCovariance:
+def _carried(values: ValueMoments, maps: CrossFittedMap, pairs: Pairs) -> routes.MappedCovariance:
     affine = maps.affine
     scaled = values.products.T / affine.source.divisor / values.count
-    folds = [(fold.held, (fold.sparse(scaled) * affine.target.divisor).T) for fold in maps.folds]
+    folds = [
+        (held_scans(pairs, fold), (fold.sparse(scaled) * affine.target.divisor).T) for fold in maps.folds
+    ]
     return routes.MappedCovariance((scaled @ affine.mapping * affine.target.divisor).T, folds)
 
 

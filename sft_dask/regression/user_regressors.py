@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from sft_dask.errors import InputError
+from sft_dask.numerics.replicates import renumbered, sample_means
 from sft_dask.numerics.resampling import ESTIMATE_ROWS, split_folds, subsample
 from sft_dask.regression.heads import GivenValues, LinearValues, ValueHead
 from sft_dask.stats.scaling import Scale
@@ -37,11 +38,12 @@ def train(regressor: Any, rows: np.ndarray, values: np.ndarray, scale: Scale) ->
 
 
 def held_out_errors(regressor: Any, measured: Measured, scale: Scale, seed: int) -> np.ndarray:
-    """Return the errors on rows that were held out in turn, until there are enough of them."""
+    """Return the mean errors of samples that were held out in turn, until there are enough of them."""
     rows, values, errors = measured.rows, measured.values, []
-    for held in split_folds(len(rows), 5, seed):
+    for fold in split_folds(measured.n_samples, 5, seed):
+        held = np.flatnonzero(np.isin(measured.codes, fold))
         model = train(regressor, np.delete(rows, held, axis=0), np.delete(values, held, axis=0), scale)
-        errors.append(model(rows[held]) - values[held])
+        errors.append(sample_means(model(rows[held]) - values[held], renumbered(measured.samples, held)))
         if sum(map(len, errors)) >= ENOUGH_HELD_OUT:
             break
     return np.concatenate(errors)
@@ -55,7 +57,7 @@ def train_on_target(
     move: Mover,
     folds: Sequence[tuple[np.ndarray, Mover]],
     scale: Scale,
-) -> tuple[ValueHead, np.ndarray]:
+) -> tuple[GivenValues, np.ndarray]:
     """Train on the moved source rows and the anchors. Return the head, and its held-out errors on those.
 
     The first anchors are the pairs. Each of `folds` has some pairs' positions, and a map that never saw them.
@@ -74,7 +76,8 @@ def train_on_target(
 
     everything, errors = np.arange(len(anchors.rows)), np.zeros_like(anchors.values)
     for number, (pairs, moved) in enumerate(folds):
-        held = np.concatenate([pairs, everything[len(misses) + number :: len(folds)]])
+        labelled = everything[len(misses) :]
+        held = np.concatenate([pairs, labelled[anchors.codes[labelled] % len(folds) == number]])
         model = fit(moved, subsample(len(source.rows), ESTIMATE_ROWS), np.delete(everything, held))
         errors[held] = model(anchors.rows[held]) - anchors.values[held]
-    return fit(move, np.arange(len(source.rows)), everything).simplified(anchors.rows), errors
+    return fit(move, np.arange(len(source.rows)), everything), errors

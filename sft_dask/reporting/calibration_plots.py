@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 
 from sft_dask.mapping.bands import Band
 from sft_dask.models.regressor import HeldOutValues
+from sft_dask.preprocessing.spectra import wavelengths
 from sft_dask.reporting.canvas import SOURCE, TARGET, new_figure
 from sft_dask.stats.scaling import AffineMap
 
@@ -76,6 +77,20 @@ def band_weights(band: Band, affine: AffineMap) -> Figure:
     return figure
 
 
+def regression_vectors(weights: np.ndarray, names: tuple[str, ...] | None) -> Figure:
+    """Draw each column of `weights`, (d_t, k), against the wavelengths, if the features' `names` are such."""
+    axis, count = wavelengths(names), min(weights.shape[1], MAX_PANELS)
+    places = np.arange(len(weights)) if axis is None else axis
+    order, figure = places.argsort(), new_figure(9, 1 + 1.8 * count)
+    panels = figure.subplots(count, sharex=True, squeeze=False)[:, 0]
+    for column, axes in enumerate(panels):
+        axes.axhline(0, color="black", linewidth=0.5)
+        axes.plot(places[order], weights[order, column], color=TARGET, linewidth=0.9)
+        axes.set(ylabel="Weight", title=f"Column {column + 1}" if count > 1 else "")
+    panels[-1].set_xlabel("Target feature" if axis is None else "Wavelength")
+    return figure
+
+
 def against_reference(checks: HeldOutValues, half_widths: np.ndarray) -> Figure:
     """Draw the held-out predictions of each column of values, numbered from 1, against their references."""
     count = min(checks.reference.shape[1], MAX_PANELS)
@@ -86,7 +101,8 @@ def against_reference(checks: HeldOutValues, half_widths: np.ndarray) -> Figure:
     for column in range(count):
         axes = figure.add_subplot(down, across, column + 1)
         reference, predicted = checks.reference[:, column], checks.predicted[:, column]
-        ends, half = np.sort(reference)[[0, -1]] if len(reference) else np.zeros(2), half_widths[column]
+        known, half = np.sort(reference[~np.isnan(reference)]), half_widths[column]
+        ends = known[[0, -1]] if len(known) else np.zeros(2)
         axes.fill_between(
             ends, ends - half, ends + half, color=TARGET, alpha=0.1, linewidth=0, label="90% interval"
         )

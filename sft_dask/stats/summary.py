@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sft_dask.numerics.linalg import inner
+from sft_dask.numerics.replicates import first_scans, renumbered, scan_weights
 from sft_dask.numerics.resampling import subsample
 from sft_dask.solver.problem import Problem
 from sft_dask.stats.classes import ClassMeans
@@ -65,15 +66,37 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Pairs:
-    """The paired rows in float64. When they are too many: a sample, and the moments of [Ps Pt]."""
+    """The paired rows in float64. When they are too many: a sample, and the moments of [Ps Pt].
+
+    As read, `samples` numbers the sample of each row, if some are scans of one. After `by_sample` a row is
+    a sample's first scan, which tests a map, and `scans` holds them all, which train it.
+    """
 
     source: np.ndarray
     target: np.ndarray
     joint: Moments | None = None
+    samples: np.ndarray | None = None
+    scans: Pairs | None = None
 
     @property
     def count(self) -> int:
         return self.joint.count if self.joint else len(self.source)
+
+    @property
+    def codes(self) -> np.ndarray:
+        return np.arange(len(self.source)) if self.samples is None else self.samples
+
+    def by_sample(self) -> Pairs:
+        if self.samples is None:
+            return self
+        first = first_scans(self.samples)
+        return Pairs(self.source[first], self.target[first], self.joint, scans=None if self.joint else self)
+
+    def take(self, kept: np.ndarray, joint: Moments | None = None) -> Pairs:
+        """Return the pairs at some rising positions, with all their scans."""
+        scans = self.scans and self.scans.take(np.flatnonzero(np.isin(self.scans.codes, kept)))
+        samples = renumbered(self.samples, kept)
+        return Pairs(self.source[kept], self.target[kept], joint, samples, scans)
 
     def source_moments(self, feature_names: tuple[str, ...] | None = None) -> Moments:
         if self.joint is None:
@@ -88,7 +111,10 @@ class Pairs:
     def products(self, source: Scale, target: Scale) -> tuple[np.ndarray, np.ndarray, float]:
         """Return Ps' Ps, Ps' Pt and |Pt|^2 of the scaled pairs."""
         if self.joint is None:
-            Ps, Pt = source.apply(self.source), target.apply(self.target)
+            rows = self.scans or self
+            Ps, Pt = source.apply(rows.source), target.apply(rows.target)
+            if self.scans:
+                Ps, Pt = (side * np.sqrt(scan_weights(rows.codes))[:, None] for side in (Ps, Pt))
             return Ps.T @ Ps, Ps.T @ Pt, inner(Pt, Pt)
         width, count, covariance = self.source.shape[1], self.count, self.joint.covariance
         ms, mt = source.apply(self.joint.mean[:width]), target.apply(self.joint.mean[width:])
@@ -103,7 +129,8 @@ class Pairs:
         """Return the pairs with only these target features."""
         width = self.source.shape[1]
         joint = self.joint and self.joint.select(np.concatenate([np.arange(width), width + columns]))
-        return Pairs(self.source, self.target[:, columns], joint)
+        scans = self.scans and self.scans.with_targets(columns)
+        return replace(self, target=self.target[:, columns], joint=joint, scans=scans)
 
     def without(self, held_out: np.ndarray) -> Pairs:
         """Return the pairs less some rows of the sample, given by position."""
@@ -118,7 +145,7 @@ class Pairs:
             scatter = (joint.count - 1) * joint.covariance - (gone.count - 1) * gone.covariance
             scatter -= np.outer(gap, gap) * (count * gone.count / joint.count)
             joint = Moments(count, mean, scatter / max(count - 1, 1))
-        return Pairs(self.source[keep], self.target[keep], joint)
+        return self.take(np.flatnonzero(keep), joint)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sft_dask.numerics.replicates import renumbered
 from sft_dask.stats.moments import Centred, Moments, moments_of
 
 
@@ -54,6 +55,10 @@ class ValueMoments:
             np.maximum(self.highest, other.highest),
         )
 
+    def column(self, place: int) -> ValueMoments:
+        names = "mean", "squares", "products", "lowest", "highest"
+        return replace(self, **{name: getattr(self, name)[..., [place]] for name in names})
+
     @property
     def deviation(self) -> np.ndarray:
         return np.sqrt(self.squares / max(self.count - 1, 1))
@@ -61,16 +66,43 @@ class ValueMoments:
 
 @dataclass(frozen=True)
 class Measured:
-    """Rows with numeric labels, (n, d) and (n, k). They may be only a sample of what the moments cover."""
+    """Rows with numeric labels, (n, d) and (n, k). They may be only a sample of what the moments cover.
+
+    A missing value is NaN, as are the moments of its column. `samples` is set if some rows are scans of one.
+    """
 
     rows: np.ndarray
     values: np.ndarray
     moments: Moments
     value_moments: ValueMoments
+    samples: np.ndarray | None = None
 
     @classmethod
-    def of(cls, rows: np.ndarray, values: np.ndarray) -> Measured:
-        return cls(rows, values, moments_of(rows), ValueMoments.of(Centred.of(rows, single=False), values))
+    def of(cls, rows: np.ndarray, values: np.ndarray, samples: np.ndarray | None = None) -> Measured:
+        of_values = ValueMoments.of(Centred.of(rows, single=False), values)
+        return cls(rows, values, moments_of(rows), of_values, samples)
+
+    @property
+    def codes(self) -> np.ndarray:
+        """The number of each row's sample."""
+        return np.arange(len(self.rows)) if self.samples is None else self.samples
+
+    @property
+    def n_samples(self) -> int:
+        return int(self.codes.max()) + 1
+
+    def take(self, kept: np.ndarray) -> Measured:
+        """Keep some of the rows at hand. The moments still cover them all."""
+        samples = renumbered(self.samples, kept)
+        return replace(self, rows=self.rows[kept], values=self.values[kept], samples=samples)
+
+    def column(self, place: int) -> Measured:
+        """Return one column of values, with the rows that have one."""
+        own = replace(self, values=self.values[:, [place]], value_moments=self.value_moments.column(place))
+        if not np.isnan(own.value_moments.mean[0]):
+            return own
+        own = own.take(~np.isnan(own.values[:, 0]))
+        return Measured.of(own.rows, own.values, own.samples)
 
     @property
     def sampled(self) -> bool:
@@ -88,4 +120,5 @@ class Measured:
             np.vstack([self.values, other.values]),
             self.moments + other.moments,
             self.value_moments.merge(other.value_moments),
+            renumbered(codes := np.r_[self.codes, self.n_samples + other.codes], codes >= 0),
         )

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import stdtrit
 
 from sft_dask.checks.screening import Finding
 from sft_dask.markup import html_table
-from sft_dask.stats.values import ValueMoments
+from sft_dask.stats.values import Measured
 from sft_dask.verdict.transfer import OUTLOOK, Verdict
 
 ENOUGH_LABELLED = 20
@@ -48,6 +49,9 @@ class ValueVerdict:
     no_transfer_error, no_transfer_bias
         As `error` and `bias`, for the source's calibration applied straight to the target's rows.
         They are None unless both spaces hold the same features.
+    slope_bias_error, pds_error
+        As `no_transfer_error`, after a correction of its slope and bias, and after piecewise direct
+        standardisation of the rows. Both are fitted on the pairs.
     deviation
         The standard deviation of the labelled values, which is the error of always predicting their mean.
     degrees_of_freedom
@@ -57,6 +61,7 @@ class ValueVerdict:
     names : tuple of str
         The columns of y.
     n_pairs, n_labeled_target : int
+        The scans of one sample count once.
     map : Verdict
         The verdict on the map alone.
     warnings : tuple of str
@@ -76,6 +81,8 @@ class ValueVerdict:
     n_labeled_target: int
     map: Verdict
     warnings: tuple[str, ...] = ()
+    slope_bias_error: Any = None
+    pds_error: Any = None
 
     @property
     def counts_source_error(self) -> bool:
@@ -112,8 +119,12 @@ class ValueVerdict:
             lines.append(
                 ("No transfer", each("{:.3g} (bias {:+.2g})", self.no_transfer_error, self.no_transfer_bias))
             )
-        if self.source_error is not None:
-            lines.append(("Source error", each("{:.3g}", self.source_error)))
+        figures = {
+            "Slope and bias": self.slope_bias_error,
+            "PDS": self.pds_error,
+            "Source error": self.source_error,
+        }
+        lines += [(label, each("{:.3g}", figure)) for label, figure in figures.items() if figure is not None]
         lines += [
             ("Transfer error", each("{:.3g}", self.transfer_error)),
             ("Spread of y", each("{:.3g}", self.deviation)),
@@ -130,53 +141,62 @@ class ValueVerdict:
 
 @dataclass(frozen=True)
 class Errors:
-    """Held-out predictions less their references, as (rows, k).
+    """Held-out predictions less their references: the mean and the mean square over each sample's scans.
 
-    `pairs` are against the source's calibration, and `labelled` against the true values of target rows.
-    `source` is that calibration's own mean squared error, which was measured on `source_rows` rows.
+    The first `n_pairs` samples are against the source's calibration, and the others against true values, with
+    NaN for a gap. `source` is that calibration's own mean squared error, measured on `source_rows` samples.
     """
 
     source: np.ndarray | None  # (k,)
-    source_rows: float
-    pairs: np.ndarray
-    labelled: np.ndarray
+    source_rows: np.ndarray | float
+    means: np.ndarray  # (samples, k)
+    squares: np.ndarray
+    n_pairs: int
+
+    @property
+    def transfer(self) -> np.ndarray:
+        return self.squares[: self.n_pairs].mean(axis=0)
 
     def expected(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean squared error on the target, and its degrees of freedom by Satterthwaite's rule."""
-        n_pairs, n_labelled = len(self.pairs), len(self.labelled)
-        share = n_labelled / (n_labelled + n_pairs)
-        if n_labelled >= (3 if self.source is None else ENOUGH_LABELLED):
-            share = 1.0
-        parts = [((1 - share) * (self.pairs**2).mean(axis=0), n_pairs - 1.0)]
+        labelled, count = self._of_labelled(self.squares)
+        enough = count >= (3 if self.source is None else ENOUGH_LABELLED)
+        share = np.where(enough, 1.0, count / (count + self.n_pairs))
+        parts = [((1 - share) * self.transfer, self.n_pairs - 1.0), (share * labelled, np.maximum(count, 1))]
         if self.source is not None:
             parts.append(((1 - share) * self.source, self.source_rows - 1.0))
-        if n_labelled:
-            parts.append((share * (self.labelled**2).mean(axis=0), float(n_labelled)))
         total = np.sum([part for part, _ in parts], axis=0)
         doubt = np.sum([(part / np.where(total > 0, total, 1)) ** 2 / count for part, count in parts], axis=0)
         return total, 1 / np.maximum(doubt, 1e-6)
 
     def bias(self) -> np.ndarray:
-        return (self.labelled if len(self.labelled) else self.pairs).mean(axis=0)
+        labelled, count = self._of_labelled(self.means)
+        return np.where(count, labelled, self.means[: self.n_pairs].mean(axis=0))
+
+    def _of_labelled(self, figures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean of each column over the labelled samples, or 0, and how many it has."""
+        count = np.sum(~np.isnan(figures[self.n_pairs :]), axis=0)
+        return np.nansum(figures[self.n_pairs :], axis=0) / np.maximum(count, 1), count
 
 
 def judge_values(
     errors: Errors,
-    untransferred: Errors | None,
+    others: dict[str, Errors],
     deviation: np.ndarray,
     outside: float,
     names: tuple[str, ...],
     is_vector: bool,
     of_map: Verdict,
 ) -> ValueVerdict:
-    """`is_vector` says that y was a vector, whose figures are then plain numbers."""
+    """`others` are the errors of `simple_transfers`. If y `is_vector`, the figures are plain numbers."""
 
     def figure(values: np.ndarray | None) -> Any:
         return float(values[0]) if is_vector and values is not None else values
 
     squares, freedom = errors.expected()
     error, source = np.sqrt(squares), None if errors.source is None else np.sqrt(errors.source)
-    without = np.sqrt(untransferred.expected()[0]) if untransferred else None
+    simple = {name: np.sqrt(other.expected()[0]) for name, other in others.items()}
+    without = simple.get("no_transfer")
     problems = [*of_map.warnings, *_problems(error, source, without, deviation, names)]
     # Where held-out pairs do not speak, a prediction is taken to be unrelated to the true value.
     error = np.sqrt(squares + of_map.unchecked * np.maximum(2 * deviation**2 - squares, 0))
@@ -189,15 +209,17 @@ def judge_values(
         error=figure(error),
         bias=figure(errors.bias()),
         source_error=figure(source),
-        transfer_error=figure(np.sqrt((errors.pairs**2).mean(axis=0))),
+        transfer_error=figure(np.sqrt(errors.transfer)),
         no_transfer_error=figure(without),
-        no_transfer_bias=figure(untransferred.bias() if untransferred else None),
+        no_transfer_bias=figure(others["no_transfer"].bias() if others else None),
+        slope_bias_error=figure(simple.get("slope_bias")),
+        pds_error=figure(simple.get("pds")),
         deviation=figure(deviation),
         degrees_of_freedom=figure(freedom),
         outside=outside,
         names=names,
         n_pairs=of_map.n_pairs,
-        n_labeled_target=len(errors.labelled),
+        n_labeled_target=len(errors.means) - errors.n_pairs,
         map=of_map,
         warnings=tuple(problems),
     )
@@ -239,7 +261,10 @@ def contradictions(
     misses: np.ndarray, shift: np.ndarray, before: Errors, deviation: np.ndarray, names: tuple[str, ...]
 ) -> list[Finding]:
     """Name a column whose labelled target values are far from what was predicted `before` they were seen."""
-    error, scatter = np.sqrt(before.expected()[0]), np.sqrt(((misses - shift) ** 2).mean(axis=0))
+    error, scatter = (
+        np.sqrt(before.expected()[0]),
+        np.sqrt(pd.DataFrame((misses - shift) ** 2).mean().to_numpy()),
+    )
     for column in np.flatnonzero(scatter > np.maximum(CONTRADICTS * error, SCATTERED * deviation)):
         text = (
             f"The labelled target values of {names[column]} contradict the source's calibration: it misses "
@@ -256,10 +281,10 @@ def contradictions(
     return []
 
 
-def odd_pair(errors: np.ndarray, references: np.ndarray, names: tuple[str, ...]) -> list[str]:
+def odd_pair(squares: np.ndarray, references: np.ndarray, names: tuple[str, ...]) -> list[str]:
     """Name a pair that alone makes most of the error, as a mixed-up or spoilt standard does."""
     rounding = (1e-9 * np.abs(references).max(axis=0)) ** 2 + 1e-300
-    ratios = errors**2 / (np.median(errors**2, axis=0) + rounding)
+    ratios = squares / (np.median(squares, axis=0) + rounding)
     sizes = ratios.mean(axis=1)
     worst = int(sizes.argmax())
     if sizes[worst] < max(ODD_PAIR**2, ODD_PAIR_SHARE * sizes.sum()):
@@ -272,14 +297,18 @@ def odd_pair(errors: np.ndarray, references: np.ndarray, names: tuple[str, ...])
     ]
 
 
-def odd_values(values: ValueMoments, names: tuple[str, ...]) -> list[str]:
+def odd_values(measured: Measured, names: tuple[str, ...]) -> list[str]:
     """Name a labelled value that alone makes most of its column's variance, as a slip in typing does."""
+    values = measured.value_moments
     extremes = np.where(
         values.highest - values.mean > values.mean - values.lowest, values.highest, values.lowest
     )
     shares = (extremes - values.mean) ** 2 / np.where(values.squares > 0, values.squares, np.inf)
+    shares *= (
+        np.maximum(np.sum(measured.values == extremes, axis=0), 1) if measured.samples is not None else 1
+    )
     return [
         f"One labelled value of {name}, {extreme:.6g}, makes {share:.0%} of its variance. Check that value"
-        for name, extreme, share in zip(names, extremes, shares, strict=True)
-        if share > ODD_VALUE_SHARE and values.count >= ENOUGH_LABELLED
+        for name, extreme, share in zip(names, extremes, shares, strict=False)
+        if share > ODD_VALUE_SHARE and measured.n_samples >= ENOUGH_LABELLED
     ]

@@ -242,7 +242,7 @@ def test_derivatives_along_opposite_axes_are_named():
 
 def test_values_of_another_name_are_not_scored_in_silence():
     model = ONE.fit(TransferRegressor(), pd.Series(ONE.y, name="protein"))
-    with pytest.warns(DataWarning, match="holds 'oil', which is taken for 'protein'"):
+    with pytest.raises(InputError, match="holds 'oil', but"):
         model.score(ONE.target, pd.Series(ONE.truth, name="oil"))
 
 
@@ -294,9 +294,9 @@ def with_value(value, dtype=float):
 @pytest.mark.parametrize(
     ("model", "given", "message"),
     [
-        ({}, {"y": with_value(np.nan)}, "row 7, column 'water' .* is missing"),
+        ({}, {"y": with_value(1.0).assign(oil=np.nan)}, "values of oil for 0 sample"),
         ({}, {"y": with_value(np.inf)}, "row 7, column 'water' .* is infinite"),
-        ({}, {"y": with_value("<0.1", object)["water"].astype(str)}, "'<0.1' in row 7 .* is not a number"),
+        ({}, {"y": with_value("<0.1", object)["water"].astype(str)}, "'<0.1' in row 7 .* is a limit"),
         ({}, {"y": LAB.y[1:]}, "100 rows, but y has 99"),
         ({}, {"paired": tuple(side[:3] for side in LAB.paired)}, "needs at least 4 pairs"),
         ({}, {"labeled_target": (LAB.target, LAB.truth[:, 0])}, "1 column.* but y has 2"),

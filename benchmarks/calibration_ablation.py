@@ -1,0 +1,85 @@
+"""What each part of `TransferRegressor` gains: the error without it, over the error with it.
+
+A part stays if it gains 1% on average, or 5% on some suite. The suites and the seeds are those that chose the
+defaults. The band changes no value that the regressor predicts, so its path is judged by the error of a PLS
+model on spectra that the map has moved back.
+"""
+
+import argparse
+import warnings
+from contextlib import ExitStack
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from calibration_peers import Pls
+from calibration_suites import SUITES, UNTOUCHED, named
+from measuring import record
+
+from sft_dask import SparseFeatureTransformer, TransferRegressor, TransferWarning
+from sft_dask.mapping import bands
+from sft_dask.pipeline import regressor, stages
+from sft_dask.pipeline.map import fit_map
+from sft_dask.regression import routes, training
+
+
+def without_route(name):
+    return patch.dict(training.ROUTES, {name: lambda given: None})
+
+
+PARTS = {
+    **{f"route {name}": without_route(name) for name in training.ROUTES},
+    **{
+        f"power {power}": patch.object(routes, "POWERS", tuple(p for p in routes.POWERS if p != power))
+        for power in routes.POWERS
+    },
+    "correction": patch.object(routes, "CORRECTION_ODDS", np.where(routes.CORRECTION_ODDS > 1, 1, 1e-300)),
+    "own noise": patch.object(routes, "OWN_NOISE", 0.0),
+    "local noise": patch.object(routes, "LOCAL_NOISE", 0.0),
+    "limit on that noise": patch.object(routes, "MAX_UNSEEN", 1e30),
+    "band path": patch.object(bands, "BAND_PATH", bands.BAND_PATH[:1]),
+}
+
+
+def log_ratios(task, parts, gone):
+    """The parts in `gone` are left out on both sides. The passes and the map are made once."""
+    paired = named(task, task.paired_source, 0), named(task, task.paired_target, 1)
+    inputs, settings = TransferRegressor()._open(
+        named(task, task.source, 0), task.y, named(task, task.target, 1), paired, None, None
+    )
+    statistics = stages.gather_statistics(inputs, settings.needs, 0)
+    judged = fit_map(statistics, settings.map)
+    source_model = regressor.pseudo_label(statistics, judged, settings)
+    model = Pls(task.source, task.y) if task.alike and "band path" in parts else None
+
+    def errors(of_map, *names):
+        with ExitStack() as stack:
+            for name in (*gone, *names):
+                stack.enter_context(PARTS[name])
+            if not of_map:
+                head = regressor.fit_head(statistics, source_model, judged, settings).head
+                return task.log_errors(head(task.target))
+            backwards = SparseFeatureTransformer().fit(*paired[::-1])
+            return task.log_errors(model.predict(backwards.transform(named(task, task.target, 1))))
+
+    whole = errors(False)
+    ratios = {name: errors(False, name) - whole for name in parts if name != "band path"}
+    return ratios | ({"band path": errors(True, "band path") - errors(True)} if model else {})
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="The folder with the data of calibration.py.")
+    parser.add_argument(
+        "--suites", nargs="*", choices=SUITES, default=[s for s in SUITES if s not in UNTOUCHED]
+    )
+    parser.add_argument("--parts", nargs="*", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--gone", nargs="*", choices=PARTS, default=[], help="Parts to leave out throughout.")
+    parser.add_argument("--seeds", type=int, default=2)
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore", TransferWarning)
+    for suite in arguments.suites:
+        tasks = [task for seed in range(arguments.seeds) for task in SUITES[suite](arguments.data, 10 + seed)]
+        found = [log_ratios(task, arguments.parts, arguments.gone) for task in tasks]
+        means = {name: np.exp(np.concatenate([each[name] for each in found]).mean()) for name in found[0]}
+        record("calibration_ablation", {suite: means})
