@@ -37,5 +37,5 @@ def test_analytes_go_by_name(lab):
 @pytest.mark.parametrize("member", [":lead", ""])
 def test_a_limit_of_detection_is_named_with_a_remedy(lab, member):
     assert holds_fractions(open_values(f"{lab}:lead", "y"))
-    with pytest.raises(InputError, match=r"'<LOD'.*is a limit.*Empty the cell"):
+    with pytest.raises(InputError, match=r"'<LOD'.*but a limit.*Empty the cell"):
         open_values(lab + member, "y").read(0, 3)

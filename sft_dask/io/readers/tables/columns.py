@@ -200,10 +200,7 @@ def is_censored(cell: str) -> bool:
     return bool(_CENSORED.fullmatch(cell.strip()))
 
 
-CENSORED = (
-    "is a limit, not a measured value. Empty the cell to leave it out, or write a number such as half "
-    "the limit"
-)
+CENSORED = "is not a number but a limit. Empty the cell to leave it out, or write one, such as half the limit"
 
 
 def not_numbers(column: str, detail: str, cell: str = "") -> InputError:

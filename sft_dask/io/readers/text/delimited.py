@@ -95,10 +95,12 @@ class _Table:
         opened.reader.may_have_header = self.layout.may_have_header
         if not (n_rows := opened.reader.shape[0]):
             raise InputError("it has no rows below its header")
-        if (ids := opened.ids or opened.held_ids) and str(
-            ids.read(n_rows - 1, n_rows)[0]
-        ).lower() in _SUMMARIES:
-            raise InputError("its last row is a total or a mean, not a row of data. Delete that row")
+        ids = opened.ids or opened.held_ids
+        for name in map(str, ids.read(max(0, n_rows - 4), n_rows) if ids else ()):
+            if name.lower() in _SUMMARIES:
+                raise InputError(
+                    f"its row {name!r} is a total or a mean, not a row of data. Delete such rows"
+                )
         return opened
 
     def _add_features(self, stretch: str, line: int) -> list[Any]:

@@ -327,7 +327,8 @@ def _is_header(body: Body, request: Request) -> bool:
     if not cells[0].strip() and len(rest) > 2 and (_has_row_names(rest) or _has_row_names(rest, 0)):
         return True  # an index, as pandas writes it
     places = [at for at in numeric if is_number(cells[at])][:5000]
-    below = [row.cells for row in rest[:20] if row.cells != cells and is_number(row.cells[places[-1]])]
+    below = [row.cells for row in rest[:20] if is_number(row.cells[places[-1]])]
+    below = [row for row in below if any(row[at] != cells[at] for at in places)]  # a header may recur
     table = np.array([[_value(row[at]) for at in places] for row in (cells, *(below or [rest[0].cells]))])
     if len(table) > 2 and is_second_axis(table[1], table[3:] if len(table) > 3 else table[2:]):
         table = np.delete(table, 1, axis=0)

@@ -33,6 +33,8 @@ def open_turned(url: str, head: str, text: IO[str], request: Request) -> Opened 
         next_line(text)
     separator = "\t" if body.separator == " " else body.separator  # spaces cannot hold an empty cell
     top = body.cells[: body.width]
+    if len(top) % 2 == 0 and all(top[::2]) and not any(top[1::2]):  # one name above an axis and its values
+        body = replace(body, cells=(top := ["", *(top[at - at % 2] for at in range(1, len(top)))]))
     # Text among the samples' names or in the corner shows that the first line names the samples.
     corner = top[0].strip()
     names_axis = not corner or bool(NAMES_AN_AXIS.fullmatch(corner))

@@ -34,6 +34,10 @@ def open_workbook(url: str, member: str, request: Request) -> Opened:
     sheet, text = book.get_sheet_by_name(names[0]), io.StringIO(newline="")
     margin, decimal = (sheet.start or (0, 0))[1], request.options.decimal or "."
     rows = sheet.to_python(skip_empty_area=False)  # so that a line's number is its row's
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        if left == right < len(rows[0]):  # such as one id beside the scans of its sample
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
     csv.writer(text, "excel-tab").writerows([_spelt(cell, decimal) for cell in row[margin:]] for row in rows)
     head, request = head_of(text), with_member(request, column).with_options(separator="\t")
     try:

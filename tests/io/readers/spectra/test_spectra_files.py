@@ -39,6 +39,11 @@ TABLES = {
     "in columns": TURNED,
     "in columns with notes": [["Export"], [], *TURNED, *NOTES],
     "in columns after row numbers": [[n - 1 if n else "", *line] for n, line in enumerate(TURNED)],
+    "in pairs of columns under names": [
+        [cell for name in IDS for cell in (name, "")],
+        ["Wavelength (nm)", "Abs"] * len(IDS),
+        *([cell for value in line[1:] for cell in (line[0], value)] for line in TURNED[1:]),
+    ],
     "in pairs of columns": [[cell for value in line[1:] for cell in (line[0], value)] for line in TURNED],
 }
 
@@ -122,6 +127,17 @@ def test_sheets_and_their_columns(tmp_path):
         [1, 2],
         [str(DAY)] * 2,
     ]
+
+
+def test_a_sample_with_empty_cells_is_no_note(tmp_path):
+    assert open_rows(save(tmp_path / "a.csv", [HEADER, *BODY, ["S 13", *[""] * 20]]), "X").n_rows == 7
+
+
+def test_an_id_merged_over_the_scans_of_its_sample(tmp_path):
+    book = openpyxl.load_workbook(save(tmp_path / "a.xlsx", TABLES["clean"]))
+    book["Run 0"].merge_cells("A2:A4")
+    book.save(tmp_path / "a.xlsx")
+    check(open_rows(tmp_path / "a.xlsx", "X"), ["S1"] * 3 + IDS[3:])
 
 
 def jcamp(row, title="scan"):

@@ -151,8 +151,8 @@ def test_faults_name_their_place(table, content, message):
 
 
 def test_rows_that_are_not_data(table):
-    with pytest.raises(InputError, match="last row is a total"):
-        open_rows(table("key,a\nx,1\ny,2\nTotal,3\n", id_column="key"), "X")
+    with pytest.raises(InputError, match="row 'Total' is a total"):
+        open_rows(table("key,a\nx,1\ny,2\nTotal,3\nSD,1\n", id_column="key"), "X")
     with pytest.raises(InputError, match="line 2 opens a quote"):
         open_rows(table('a,b,kind\n1,2,"cat\n3,4,dog\n5,6,cat\n', label_column="kind"), "X")
 
