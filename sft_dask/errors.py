@@ -69,3 +69,12 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(f"this needs the package {module}: pip install 'sft-dask[{extra}]'") from error
+
+
+def failed_check(*texts: str) -> InputError:
+    """Return the refusal of data whose answers are known to be wrong."""
+    return InputError(
+        ". ".join(
+            (*texts, "To go on all the same, pass --on-failed-check warn (in Python, on_failed_check='warn')")
+        )
+    )

@@ -1,4 +1,4 @@
-"""Whether some rows differ from those of an extent, and how: in scale, by an offset, or in which columns."""
+"""Whether some rows differ from a reference distribution, and how: in scale, offset or columns."""
 
 from __future__ import annotations
 
@@ -29,8 +29,12 @@ PROJECTED = Bars(np.array([2.2, 2.2, 1e3]), 8.0, 20.0, patterns=False)
 """For rows after a fitted projection. It follows the noise of its own rows, so all others are smaller."""
 PROJECTIONS_OWN = Bars(np.array([60, 60, 1e3]), 480.0, 20.0, patterns=False)
 """For the rows that a projection was fitted on, against others."""
-SOME = 0.25
-"""The share of rows, each out on its own, from which a part of the batch is reported."""
+SOME, FEWEST = 0.04, 4
+"""The share and the number of rows, each outside on its own, from which a part of the batch is reported."""
+OUTSIDE, FAR = 2.0, 5.0
+"""Times a reference's `rare` ratios: where one row gets no answer, and where rows are no data of its kind."""
+GROSS_SCALE, GROSS_COLUMN, GROSS_OFFSET = 3.0, 30.0, 4.0
+"""The scale of all columns or of one, and the offset in deviations, that nothing but a mistake explains."""
 ALONE = 12
 """How much further out than a batch one row must be from an `ColumnMoments`, in squares."""
 NAMED_COLUMNS = 5
@@ -43,10 +47,14 @@ Names = Sequence[str] | None
 
 @dataclass(frozen=True)
 class Difference:
-    """The share of the rows that differ, and a clause on them, followed by what to check."""
+    """The share of the rows that differ, and a clause on them, followed by what to check.
+
+    A `gross` difference, such as other units, is one that no batch effect or odd class could make.
+    """
 
     share: float
     text: str
+    gross: bool
 
 
 def find_difference(
@@ -57,46 +65,49 @@ def find_difference(
 ) -> Difference | None:
     with np.errstate(all="ignore"):
         if isinstance(reference, ColumnMoments):
-            column_moments, (out, columns) = reference, _outside_moments(rows, reference, bars)
+            moments, (most, columns) = reference, _outside_moments(rows, reference, bars)
         else:
-            column_moments, (out, columns) = (
-                reference.column_moments,
-                _outside_reference(rows, reference, bars),
-            )
-        if len(columns) or out.all():
-            return Difference(1.0, _Comparison(rows, column_moments).describe(columns, names))
-        if len(rows) >= SEVERAL and out.sum() >= max(SOME * len(rows), SEVERAL):
-            return Difference(
-                float(out.mean()), _Comparison(rows[out], column_moments).describe(columns, names)
-            )
-        if bars.patterns and len(rows) >= MIN_FOR_PATTERN:
-            pattern = _Comparison(rows, column_moments).pattern()
-            return Difference(1.0, pattern) if pattern else None
-    return None
+            moments, (most, columns) = reference.column_moments, _outside_reference(rows, reference, bars)
+        excess = row_excess(rows, reference, bars)
+        out = excess > OUTSIDE
+        if len(columns) or most or out.all():
+            out[:] = True
+        elif out.sum() < max(SOME * len(rows), FEWEST):
+            pattern = bars.patterns and len(rows) >= MIN_FOR_PATTERN and _Comparison(rows, moments).pattern()
+            return Difference(1.0, pattern, True) if pattern else None
+        text, gross = _Comparison(rows[out], moments).describe(columns, names)
+        return Difference(float(out.mean()), text, bool(gross or np.median(excess[out]) > FAR))
+
+
+def row_excess(rows: np.ndarray, reference: ReferenceDistribution | ColumnMoments, bars: Bars) -> np.ndarray:
+    """Return how far out each row lies, where sound rows seldom pass 1. Beyond `OUTSIDE` it gets no label."""
+    with np.errstate(all="ignore"):
+        if isinstance(reference, ColumnMoments):
+            bar = bars.mean_square * (1 + 20 / reference.count) * (1 + ALONE) / OUTSIDE
+            excess = (((rows - reference.mean) / reference.unit) ** 2).mean(axis=1) / bar
+        else:
+            ratios = reference.ratios(reference.fence.scaled(rows))
+            excess = (ratios / np.maximum(reference.rare, bars.ratios)).max(axis=1)
+    return np.nan_to_num(excess, nan=np.inf)
 
 
 def _outside_reference(
     rows: np.ndarray, reference: ReferenceDistribution, bars: Bars
-) -> tuple[np.ndarray, np.ndarray]:
-    """Say which rows are out, which is all if most are, and list the columns that are."""
+) -> tuple[bool, np.ndarray]:
+    """Say whether most rows are out, and list the columns that are."""
     scaled, rare = reference.fence.scaled(rows), np.maximum(reference.rare, bars.ratios)
-    ratios = reference.ratios(scaled)
-    out = ~(ratios <= rare).all(axis=1)
-    if len(rows) > 1:
-        # The fewer the rows, the nearer the bar is to that for one row.
-        passed = ~(ratios <= bars.ratios * (rare / bars.ratios) ** len(rows) ** -0.75)
-        out |= passed.sum(axis=0).max() > MAJORITY * len(rows)
-    return out, reference.stray_columns(scaled)
+    if len(rows) == 1:
+        return False, reference.stray_columns(scaled)
+    # The fewer the rows, the nearer the bar is to that for one row.
+    passed = ~(reference.ratios(scaled) <= bars.ratios * (rare / bars.ratios) ** len(rows) ** -0.75)
+    return passed.sum(axis=0).max() > MAJORITY * len(rows), reference.stray_columns(scaled)
 
 
-def _outside_moments(
-    rows: np.ndarray, column_moments: ColumnMoments, bars: Bars
-) -> tuple[np.ndarray, np.ndarray]:
+def _outside_moments(rows: np.ndarray, column_moments: ColumnMoments, bars: Bars) -> tuple[bool, np.ndarray]:
     """The same from moments alone, which show only gross faults."""
     count, squares = len(rows), ((rows - column_moments.mean) / column_moments.unit) ** 2
     lengths, bar = squares.sum(axis=1) / squares.shape[1], bars.mean_square * (1 + 20 / column_moments.count)
-    out = lengths > bar * (1 + ALONE)
-    out |= np.count_nonzero(lengths > bar * (1 + ALONE / count**1.5)) > MAJORITY * count
+    out = np.count_nonzero(lengths > bar * (1 + ALONE / count**1.5)) > MAJORITY * count
     columns = (squares > 8 * bar * (1 + 200 / count**2)).sum(axis=0) > MAJORITY * count
     if count >= SEVERAL and len(np.unique(lengths)) >= SEVERAL and column_moments.varies.any():
         ratios = rows.std(axis=0, dtype=float) / column_moments.unit
@@ -104,7 +115,7 @@ def _outside_moments(
         out |= moving.any() and np.median(ratios[moving]) < 1 / bars.shrinkage
         # A column that is often 0 may all but vanish in a class.
         columns |= moving & (ratios < bars.shrinkage**-2) & (rows != 0).all(axis=0)
-    return out, columns.nonzero()[0]
+    return bool(out), columns.nonzero()[0]
 
 
 def describe_outliers(outliers: Outliers, name: str, names: Names) -> str:
@@ -123,7 +134,7 @@ def _column_name(column: int, names: Names) -> str:
 
 
 class _Comparison:
-    """`ours` and `theirs` hold each column's mean and deviation, in the rows and in the outline."""
+    """`ours` and `theirs` hold each column's mean and deviation, in the rows and in the reference."""
 
     def __init__(self, rows: np.ndarray, column_moments: ColumnMoments) -> None:
         self.count, self.varies, self.unit = len(rows), column_moments.varies, column_moments.unit
@@ -131,6 +142,7 @@ class _Comparison:
         self.theirs = np.stack([column_moments.mean, column_moments.deviation])
         self.gaps = np.abs(self.ours[0] - column_moments.mean) / self.unit
         self.ratios = np.where(self.varies & (self.count >= MIN_FOR_SPREAD), self.ours[1] / self.unit, 1)
+        self.filled = (rows != 0).all(axis=0)
         self.noise = np.sqrt(1 / self.count + 1 / column_moments.count)
         """About the size that chance gives to each gap, and to the logarithm of each ratio."""
 
@@ -148,8 +160,8 @@ class _Comparison:
             return f"their scale is about {_times(ratio)} as large. Check the units"
         return None
 
-    def describe(self, columns: np.ndarray, names: Names) -> str:
-        """`columns` are known to be out."""
+    def describe(self, columns: np.ndarray, names: Names) -> tuple[str, bool]:
+        """Return the likeliest cause, and whether it is gross. `columns` are known to be out."""
         width = len(self.unit)
         sizes = np.nan_to_num(np.maximum(self.gaps, np.abs(np.log(np.maximum(self.ratios, 1e-3)))))
         differing = np.union1d(columns, np.flatnonzero(sizes > 1 + 4 * self.noise))
@@ -158,11 +170,14 @@ class _Comparison:
         if 0 < len(worst) <= max(width // 2, 2) and others_agree:
             return self._columns(worst, names)
         if self.count >= SEVERAL and (pattern := self.pattern()):
-            return pattern
+            return pattern, True
         if self.count >= SEVERAL and self._is_reordered():
-            return "their columns look to be in another order. Give both the same order, or name the columns"
+            text = "their columns look to be in another order. Give both the same order, or name the columns"
+            return text, True
+        offset_is_gross = bool(np.median(self.gaps) > GROSS_OFFSET)
         if _is_scaled(ratio := self._ratio()):
-            return f"their scale is about {_times(ratio)} as large. Check the units"
+            gross = offset_is_gross or not 1 / GROSS_SCALE**2 < ratio < GROSS_SCALE  # one class is narrower
+            return f"their scale is about {_times(ratio)} as large. Check the units", gross
         if 0 < len(columns) <= width // 4 and np.median(self.gaps) < 1 + self.noise:
             return self._columns(worst[np.isin(worst, columns)], names)
         if np.median(self.gaps) > SHIFTED + self.noise:
@@ -171,16 +186,19 @@ class _Comparison:
                 f"they have an offset of typically {_number(offset)}, or {np.median(self.gaps):.1f} standard "
                 f"deviations, and most in {_column_name(int(self.gaps.argmax()), names)}. "
                 "Check the baseline, the centring and the order of the columns"
-            )
+            ), offset_is_gross
         return (
             "their columns vary together in another way. Check the order and the signs of the columns, "
             "and that the same model or instrument made both"
-        )
+        ), False
 
-    def _columns(self, worst: np.ndarray, names: Names) -> str:
+    def _columns(self, worst: np.ndarray, names: Names) -> tuple[str, bool]:
         more = f"; and {len(worst) - NAMED_COLUMNS:,} more differ" * (len(worst) > NAMED_COLUMNS)
         listed = "; ".join(self._column(column, names) for column in worst[:NAMED_COLUMNS])
-        return f"{listed}{more}. Check the units and the order of the columns"
+        ratios = self.ratios[worst]  # a column that is 0 all through may be a sparse one
+        shrunk = (ratios > 0) & (ratios < 1 / GROSS_COLUMN) & self.filled[worst]
+        gross = bool(((np.maximum(self.gaps[worst], ratios) > GROSS_COLUMN) | shrunk).any())
+        return f"{listed}{more}. Check the units and the order of the columns", gross
 
     def _column(self, column: int, names: Names) -> str:
         (mean, deviation), usual = self.ours[:, column], _number(self.theirs[0, column])

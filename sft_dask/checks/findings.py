@@ -14,10 +14,11 @@ from sft_dask.stats.summary import Pairs, Summary
 
 @dataclass(frozen=True)
 class Finding:
-    """A warning, and the share of the target for which held-out pairs therefore do not speak."""
+    """A fault, and the share of the target for which held-out pairs therefore do not speak."""
 
     text: str
     unchecked: float = 0.0
+    fatal: bool = False  # the answers are known to be wrong, so the fit is refused
 
 
 Reference = ReferenceDistribution | ColumnMoments

@@ -22,10 +22,10 @@ def ids_as_features(given: CheckInputs) -> list[Finding]:
     names = source.feature_names
     text = (
         f"Column {names[column] if names else column!r} of {source.name} looks like ids: it "
-        f"gives each pair a whole number of its own, and {target.name} has the same numbers. It is used "
-        "as a feature. Name it with --id-column (in Python, Input(data, id_column=...)), or leave it out"
+        f"gives each pair a whole number of its own, and {target.name} has the same numbers. As a feature "
+        "it spoils the fit. Name it with --id-column (in Python, Input(data, id_column=...)), or leave it out"
     )
-    return [Finding(text, 1.0)]
+    return [Finding(text, 1.0, fatal=True)]
 
 
 def shared_id_column(source: np.ndarray, target: np.ndarray, n_rows: int) -> int | None:

@@ -33,6 +33,8 @@ SAMPLE_HOLDS = 0.7
 """If a sample of the pairs has a copy of this share of them, it stands in for them all."""
 MUCH_UNCOVERED = 0.45
 """The share of the target with no pair near, from which the user is told. Skewed classes give less."""
+MIN_REFERENCE = 30
+"""Fewer rows beside the labelled ones, such as those that lack a value, show no distribution."""
 NAMED_CLASSES = 20
 
 
@@ -84,6 +86,10 @@ def screen(
     """
     kept = {role: sifted.kept for role, sifted in read.items() if role != "labelled_target"}
     references = {role: _reference(summary, thorough) for role, summary in kept.items()}
+    if {"labelled", "source"} <= set(kept) and kept["source"].moments.count < min(
+        MIN_REFERENCE, kept["labelled"].moments.count
+    ):
+        del references["source"]
     distinct, repeats = (
         _distinct_pairs(pairs.kept, paired, kept, references) if thorough else (pairs.kept, [])
     )
@@ -158,7 +164,7 @@ def _distinct_pairs(
         f"{len(repeats):,} of {len(first):,} pairs are repeats, exactly or nearly{example}. A repeat cannot "
         f"test its own copy, so the verdict counts {len(kept):,} pairs. Only new objects would add to them"
     )
-    distinct = Pairs(pairs.source[kept], pairs.target[kept], joint)
+    distinct = pairs.take(kept, joint)
     return distinct, [Finding(text)] * (len(repeats) >= MANY_REPEATS * len(first))
 
 

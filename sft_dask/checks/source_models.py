@@ -66,7 +66,7 @@ def check_model_input(model: Any, rows: np.ndarray, feature_names: tuple[str, ..
         f"The source rows lie about {distance:,.0f} standard deviations from those that source_model was "
         "trained on, so its answers may be wrong. Check their units, preparation and order of columns"
     )
-    return [Finding(text, 1.0)]
+    return [Finding(text, 1.0, fatal=True)]
 
 
 def _standard_scores(step: Any, rows: Any) -> np.ndarray:

@@ -57,4 +57,4 @@ def _compare(given: CheckInputs, role: str) -> list[Finding]:
 def _unlike(difference: Difference, which: tuple[str, ...], unchecked: float) -> Finding:
     rows_of = "The rows" if difference.share == 1 else f"About {difference.share:.0%} of the rows"
     text = f"{rows_of} of {which[0]} are unlike those of {which[1]}, so the answers may be wrong"
-    return Finding(f"{text}: {difference.text}", unchecked)
+    return Finding(f"{text}: {difference.text}", unchecked, fatal=difference.gross)

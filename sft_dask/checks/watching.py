@@ -5,61 +5,89 @@ from __future__ import annotations
 import secrets
 import sys
 import warnings
-from collections import deque
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
 from sft_dask.callers import users_level
-from sft_dask.checks.differences import ANY_PART, PROJECTED, describe_outliers, find_difference
+from sft_dask.checks.differences import (
+    ANY_PART,
+    FEWEST,
+    OUTSIDE,
+    PROJECTED,
+    SOME,
+    describe_outliers,
+    find_difference,
+    row_excess,
+)
 from sft_dask.checks.reference_distribution import ColumnMoments, ReferenceDistribution
-from sft_dask.errors import DataWarning
+from sft_dask.errors import DataWarning, failed_check
+from sft_dask.execution.context import current_resources
 from sft_dask.io.rows import Rows
+from sft_dask.numerics.resampling import PROBE_ROWS
 from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.preprocessing.external import is_projected
+from sft_dask.settings.allowed import Allowed
 from sft_dask.stats.outliers import Fence
 
-WATCHED_ROWS = 64
-"""The rows of each block that are compared. Every row is looked at for outliers."""
+STEP_ROWS = 4096
 
-_told: deque[tuple[int, str]] = deque(maxlen=1000)
-"""The calls and kinds of fault that this process has warned of, since tasks each copy the rows."""
+
+@dataclass
+class _Seen:
+    """What one process has met in one call: the kinds of fault told, and each block's grossly wrong rows."""
+
+    told: set[str] = field(default_factory=set)
+    gross: dict[int, float] = field(default_factory=dict)
+
+
+@lru_cache(maxsize=1000)
+def _seen(call: int) -> _Seen:
+    """Tasks each copy the rows, so this cannot be kept with them."""
+    return _Seen()
 
 
 @dataclass(frozen=True, kw_only=True)
 class WatchedRows(Rows):
-    """Rows that warn, wherever they are read, if they leave `reference`."""
+    """Rows that warn, wherever they are read, if they leave `reference`.
+
+    If a clear part of them is grossly wrong they are refused, unless `on_failed_check` is "warn".
+    """
 
     reference: ReferenceDistribution | ColumnMoments
     count: int  # of the rows, which a task's copy has no reader to tell
+    on_failed_check: str = "raise"
+    n_readers: int = 1  # the processes among which the rows are shared out
     call: int = field(default_factory=lambda: secrets.randbits(64))
 
     def finish(self, raw: Any, start: int) -> Block:
         block = super().finish(raw, start)
-        if (self.call, "difference") not in _told and not self._differs(block, start) and block.shape[0] > 1:
+        if not self._differs(block, start) and block.shape[0] > 1:
             self._look_for_outliers(block, start)
         return block
 
     def _differs(self, block: Block, start: int) -> bool:
-        count = block.shape[0]
-        probe = dense(block if count <= WATCHED_ROWS else block[_probed(count)])
+        count, seen = block.shape[0], _seen(self.call)
+        probe = dense(block if count <= PROBE_ROWS else block[_probed(count)])
         bars = PROJECTED if is_projected(self) else ANY_PART
         if not (difference := find_difference(probe, self.reference, self.feature_names, bars)):
             return False
         which = f"rows {start} to {start + count - 1}" if count < self.count else "the rows"
         some = f"about {difference.share:.0%} of " * (difference.share < 1)
-        self._tell(
-            "difference",
-            f"{self.name} may get wrong answers, whatever the verdict says, as {some}{which} are unlike "
-            f"those that the model was fitted on: {difference.text}",
-        )
+        text = f"{some}{which} are unlike those that the model was fitted on: {difference.text}"
+        seen.gross[start] = difference.gross * difference.share * count
+        if self.on_failed_check == "raise" and sum(seen.gross.values()) >= max(
+            SOME * self.count / self.n_readers, FEWEST
+        ):
+            raise failed_check(f"{self.name} would get wrong answers, as {text}")
+        self._tell("difference", f"{self.name} may get wrong answers, whatever the verdict says, as {text}")
         return True
 
     def _look_for_outliers(self, block: Block, start: int) -> None:
         fence = self.reference.fence
-        if (self.call, "outliers") in _told or not fence.outside(block[[_wildest(block, fence)]])[0]:
+        if "outliers" in _seen(self.call).told or not fence.outside(block[[_wildest(block, fence)]])[0]:
             return
         found = describe_outliers(
             fence.outliers(block, fence.outside(block), start), self.name, self.feature_names
@@ -69,16 +97,41 @@ class WatchedRows(Rows):
         )
 
     def _tell(self, kind: str, text: str) -> None:
-        _told.append((self.call, kind))
+        if kind in (told := _seen(self.call).told):
+            return
+        told.add(kind)
         if _on_worker():
             sys.modules["distributed"].warn(text, DataWarning)
         else:
             warnings.warn(text, DataWarning, users_level())
 
 
+def under_policy(rows: Rows, on_failed_check: str) -> Rows:
+    """Return new rows that are refused, or only warned of, when the current cluster reads them."""
+    Allowed(("raise", "warn")).check("on_failed_check", on_failed_check)
+    if not isinstance(rows, WatchedRows):
+        return rows
+    shared = current_resources().n_workers if rows.n_rows > PROBE_ROWS else 1
+    return replace(rows, on_failed_check=on_failed_check, n_readers=max(shared, 1))
+
+
+def lies_outside(
+    reference: ReferenceDistribution | ColumnMoments | None, projected: bool, block: Block
+) -> np.ndarray:
+    """Say whether each prepared row is far from every row of the fit."""
+    outside, bars = np.zeros(block.shape[0], bool), PROJECTED if projected else ANY_PART
+    if reference is None:
+        return outside
+    for start in range(0, len(outside), STEP_ROWS):
+        outside[start : start + STEP_ROWS] = (
+            row_excess(dense(block[start : start + STEP_ROWS]), reference, bars) > OUTSIDE
+        )
+    return outside
+
+
 def _probed(count: int) -> np.ndarray:
     """Return positions all through a block, at golden-ratio steps, which share no period with its rows."""
-    return (np.arange(WATCHED_ROWS) * 0.6180339887 % 1 * count).astype(int)
+    return (np.arange(PROBE_ROWS) * 0.6180339887 % 1 * count).astype(int)
 
 
 def _wildest(block: Block, fence: Fence) -> int:

@@ -67,11 +67,12 @@ class Discriminant:
     def __init__(self, precision: Precision, means: np.ndarray, counts: np.ndarray) -> None:
         self._precision, self._means, self._counts = precision, means, counts
         # The within-class covariance is the total less the scatter of the means: a low-rank update.
-        root = np.sqrt((1 - precision.shrinkage) * counts / counts.sum())[:, None]
-        solved = precision(means)
-        values, vectors = np.linalg.eigh(np.eye(len(means)) - (root * solved) @ (root * means).T)
+        between = np.sqrt((1 - precision.shrinkage) * counts / counts.sum())[:, None] * means
+        between = np.linalg.qr(between, mode="r") if len(means) > means.shape[1] else between
+        solved, inverted = np.split(precision(np.vstack([means, between])), [len(means)])
+        values, vectors = np.linalg.eigh(np.eye(len(between)) - inverted @ between.T)
         # Means from a sample can claim more scatter than the exact total has.
-        self._update = (vectors / np.sqrt(np.maximum(values, 0.01))).T @ (root * solved)
+        self._update = (vectors / np.sqrt(np.maximum(values, 0.01))).T @ inverted
         self.weights = (solved + means @ self._update.T @ self._update).T
         self.bias = -np.einsum("kd,dk->k", means, self.weights) / 2
 
@@ -81,11 +82,11 @@ class Discriminant:
     def left_out_scores(self, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """Score training rows as if each had shaped neither its class's mean nor the covariance."""
         own = np.arange(len(rows)), codes
-        dots, between = product(rows, self.weights), self._means @ self.weights
+        dots, between = product(rows, self.weights), self._means[codes] @ self.weights
         lengths = self._precision.squared_lengths(rows) + (product(rows, self._update.T) ** 2).sum(axis=1)
         distances = lengths[:, None] - 2 * dots - 2 * self.bias
         # Sherman-Morrison, with the inner products of (row - own mean) and (row - each mean).
-        cross = (lengths - dots[own])[:, None] - dots + between[codes]
+        cross = (lengths - dots[own])[:, None] - dots + between
         counts = self._counts[codes]
         growth = counts / np.maximum(counts - 1, 1)
         share = (1 - self._precision.shrinkage) * growth / max(self._counts.sum() - 1, 1)

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
 
 from sft_dask.classification.heads import STEP_VALUES
+from sft_dask.classification.novelty import ISOLATED, Novelty
 from sft_dask.classification.target_labels import TargetLabels
-from sft_dask.numerics.clustering import MIN_GROUP, group_means
+from sft_dask.numerics.clustering import MIN_GROUP, group_means, means_of, microaggregate
 from sft_dask.numerics.duplicates import distinct_rows
 from sft_dask.numerics.neighbours import unit_rows
 from sft_dask.numerics.pca import principal_axes
-from sft_dask.numerics.resampling import some_rows, subsample
-from sft_dask.numerics.ridge import RidgePath
+from sft_dask.numerics.resampling import some_rows
 from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.stats.scaling import AffineMap, Scale
-from sft_dask.stats.summary import Labelled, Pairs
+from sft_dask.stats.summary import Labelled
 
 PROTOTYPES, PER_CLASS, GROUP_ROWS = 512, 8, 8
 """A class of enough rows is split into groups, so that each of its modes has a prototype."""
 CROWD_SIZE = 256
-TREND_PAIRS = 500
+ISOLATION_WEIGHT = 1.0
+"""Isolation and cosines vary about as much among rows of known classes."""
 WIDEST_UNIT = 30.0
 """No feature's unit exceeds so many of its own deviations, so that one which hardly varied is watched too."""
 AXES, REFERENCE_ROWS = 32, 1200
@@ -38,20 +40,24 @@ class PrototypeSimilarity:
     """A scaled row's largest cosine with the prototypes, with two corrections.
 
     A row that is far closer to other target rows than to any prototype lies in a cluster of its own. And the
-    pairs show in which direction rows are unlike the labelled ones in the source, where no map blurs them.
+    pairs show which groups of rows are unlike the labelled ones in the source, where no map blurs them.
     """
 
     prototypes: np.ndarray  # (p, d_t), the directions of groups of labelled rows
     crowd: np.ndarray  # (m, d_t), those of groups of target rows
     least_crowding: float  # so that a row which is near to nothing gains nothing by it
-    trend: np.ndarray  # (d_t,)
+    trend: np.ndarray  # (d_t,), a linear term, which a new fit leaves at 0
     crowd_weight: float = 0.5
     nearest: int = 2
+    isolation: np.ndarray | None = None  # (m,), of each group of the crowd, times its weight
+    unknown: np.ndarray | None = None  # (m,), whether each is of an unknown class, if the fit found any
 
     def __call__(self, scaled: np.ndarray) -> np.ndarray:
         rows = unit_rows(scaled)
-        crowding = np.maximum(_crowding(rows, self.crowd, self.nearest), self.least_crowding)
-        return (rows @ self.prototypes.T).max(axis=1) - self.crowd_weight * crowding + rows @ self.trend
+        cosines = rows @ self.crowd.T
+        crowding = np.maximum(_crowding(cosines, self.nearest), self.least_crowding)
+        similarity = (rows @ self.prototypes.T).max(axis=1) - self.crowd_weight * crowding + rows @ self.trend
+        return similarity if self.isolation is None else similarity - self.isolation[cosines.argmax(axis=1)]
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class Familiarity:
     """Of a scaled row z:
 
     nearness = min(1, 1 / (|z|^2 outside + (z @ axes)^2 @ along)), which is 1 for an ordinary row;
-    familiarity = nearness^power expit(slope likeness + intercept).
+    familiarity = nearness^power expit(slope similarity + intercept).
     """
 
     scale: Scale
@@ -75,11 +81,18 @@ class Familiarity:
 
     def __call__(self, block: Block) -> np.ndarray:
         def measure(scaled: np.ndarray) -> np.ndarray:
-            return self._nearness(scaled) ** self.power * expit(
-                self.slope * self.similarity(scaled) + self.intercept
-            )
+            similar = expit(self.slope * self.similarity(scaled) + self.intercept)
+            return self._nearness(scaled) ** self.power * similar
 
         return self._by_steps(measure, block)
+
+    def is_unknown(self, block: Block) -> np.ndarray:
+        """Say whether each row's nearest group is of a class that the source lacks."""
+        if (unknown := self.similarity.unknown) is None:
+            return np.zeros(block.shape[0], bool)
+        return self._by_steps(
+            lambda scaled: unknown[(unit_rows(scaled) @ self.similarity.crowd.T).argmax(1)], block
+        )
 
     def damping(self, block: Block) -> np.ndarray:
         """Return a factor on each row's scores, which flattens them for rows far from the fit's."""
@@ -104,9 +117,14 @@ class Familiarity:
 
 
 def fit_familiarity(
-    labelled: Labelled, given: TargetLabels, affine: AffineMap, target: np.ndarray, pairs: Pairs
+    labelled: Labelled,
+    given: TargetLabels,
+    affine: AffineMap,
+    target: np.ndarray,
+    paired: np.ndarray,
+    novelty: Novelty | None,
 ) -> Familiarity:
-    """`target` holds sampled target rows, against which the levels are set."""
+    """`target` holds sampled target rows, against which the levels are set, and `paired` the pairs' own."""
     target = some_rows(target, REFERENCE_ROWS)
     mean, deviation = target.mean(axis=0, dtype=np.float64), target.std(axis=0, dtype=np.float64)
     widest = np.where(deviation > 1e-14 * np.abs(mean), WIDEST_UNIT * deviation, np.inf)
@@ -120,26 +138,37 @@ def fit_familiarity(
     of_target, few_of_target = _centres(scale.apply(given.rows), given.codes)
     mapped = scale.apply(affine.target.undo(centres @ affine.mapping))
     prototypes = unit_rows(np.vstack([mapped, of_target]))
-    crowd = unit_rows(group_means(unit_rows(scaled), CROWD_SIZE))
+    crowd, isolation, unknown = _crowd(unit_rows(scaled), unit_rows(scale.apply(paired)), novelty)
     # The mean of a small class would give its rows away, so the nearest group of target rows stands for it.
     small = np.concatenate([few, few_of_target])
     prototypes[small] = crowd[(prototypes[small] @ crowd.T).argmax(axis=1)] if len(crowd) else 0.0
-    trend, probe = np.zeros(len(mean)), subsample(len(pairs.source), TREND_PAIRS)
-    if not given.new.any():  # the source would call the new classes unfamiliar
-        in_source = (unit_rows(affine.source.apply(pairs.source[probe])) @ unit_rows(centres).T).max(axis=1)
-        trend = RidgePath(unit_rows(scale.apply(pairs.target[probe]))).fit(in_source[:, None]).weights[:, 0]
-    least = float(np.quantile(_crowding(unit_rows(unseen), crowd, PrototypeSimilarity.nearest), 0.25))
-    similarity = PrototypeSimilarity(prototypes.astype(np.float32), crowd.astype(np.float32), least, trend)
-
+    least = float(np.quantile(_crowding(unit_rows(unseen) @ crowd.T, PrototypeSimilarity.nearest), 0.25))
+    directions = prototypes.astype(np.float32), crowd.astype(np.float32)
+    similarity = PrototypeSimilarity(
+        *directions, least, np.zeros(len(mean)), isolation=isolation, unknown=unknown
+    )
+    if unknown is not None and (known := ~unknown[(unseen @ crowd.T).argmax(axis=1)]).any():
+        unseen = unseen[known]
     levels, (low, high) = np.quantile(similarity(unseen), list(LEVELS)), logit(list(LEVELS.values()))
     slope = float((high - low) / max(levels[1] - levels[0], 1e-3))
     intercept = float(low - slope * levels[0])
     return Familiarity(scale, axes, along / ordinary, float(outside / ordinary), similarity, slope, intercept)
 
 
-def _crowding(rows: np.ndarray, crowd: np.ndarray, nearest: int) -> np.ndarray:
+def _crowd(rows: np.ndarray, paired: np.ndarray, novelty: Novelty | None) -> tuple[np.ndarray, Any, Any]:
+    """Return the directions of small groups of rows, their isolation, and which are of unknown classes."""
+    if novelty is None or len(distinct_rows(rows)) < 2 * MIN_GROUP:
+        return unit_rows(group_means(rows, CROWD_SIZE)), None, None
+    isolation = novelty.of_targets(rows, paired)
+    groups = microaggregate(rows, CROWD_SIZE, strata=isolation > ISOLATED)
+    isolation = means_of(isolation, groups)
+    unknown = isolation > ISOLATED if novelty.shows_classes(paired) else None
+    return unit_rows(means_of(rows, groups)), ISOLATION_WEIGHT * isolation, unknown
+
+
+def _crowding(cosines: np.ndarray, nearest: int) -> np.ndarray:
     """Average the cosines with the nearest of the crowd but the first, which may hold the row itself."""
-    return np.sort(rows @ crowd.T, axis=1)[:, -nearest - 1 : -1].sum(axis=1) / nearest
+    return np.sort(cosines, axis=1)[:, -nearest - 1 : -1].sum(axis=1) / nearest
 
 
 def _centres(scaled: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,9 +1,9 @@
-"""The source classifier. It labels the source half of each pair, and so teaches and tests the target's."""
+"""The source model. Its pseudo-labels of the pairs' source rows train and test the target's classifier."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,9 +12,10 @@ from scipy.special import softmax
 
 from sft_dask.classification.discriminant import Discriminant, Precision
 from sft_dask.numerics.kernels import KernelFeatures
+from sft_dask.numerics.linalg import one_hot
 from sft_dask.numerics.logistic import logistic
 from sft_dask.numerics.precision import product, working
-from sft_dask.numerics.resampling import some_rows
+from sft_dask.numerics.resampling import ESTIMATE_ROWS, some_rows, subsample
 from sft_dask.numerics.ridge import RidgePath
 from sft_dask.numerics.stacking import stacking_weights, weighted
 from sft_dask.stats.moments import Moments
@@ -22,6 +23,8 @@ from sft_dask.stats.scaling import Scale
 from sft_dask.stats.summary import Labelled
 
 SCALINGS = ("global", "standard")
+MAX_REFINED_CLASSES = 500
+"""Past this, stacks outgrow the driver, so both classifiers are discriminant analysis alone."""
 ALIKE = 0.2
 """The spread of the features' log deviations under which the two scalings are as good as one."""
 SHRINKAGES = (0.1, 0.6)
@@ -70,7 +73,7 @@ def distinct_scalings(moments: Moments, scalings: tuple[str, ...]) -> tuple[str,
 
 @dataclass(frozen=True)
 class SourceClassifier:
-    """A blend of discriminant analysis and kernel ridge regression, under each scaling."""
+    """A stack of discriminant analysis and kernel ridge regression, under each scaling."""
 
     labelled: Labelled
     paired_source: np.ndarray
@@ -80,13 +83,19 @@ class SourceClassifier:
     def of(
         cls, labelled: Labelled, paired_source: np.ndarray, scalings: tuple[str, ...] = SCALINGS
     ) -> SourceClassifier:
+        scalings = distinct_scalings(labelled.moments, scalings)
+        if len(labelled.classes.labels) <= MAX_REFINED_CLASSES:
+            return cls(labelled.thinned(MAX_LABELLED_ROWS), paired_source, scalings)
+        kept = subsample(len(labelled.rows), ESTIMATE_ROWS)  # the means and the covariance are still of all
         return cls(
-            labelled.thinned(MAX_LABELLED_ROWS), paired_source, distinct_scalings(labelled.moments, scalings)
+            replace(labelled, rows=labelled.rows[kept], labels=labelled.labels[kept]), paired_source, scalings
         )
 
     def parts(self) -> list[Callable[[], Any]]:
         """Return calls that are independent of each other. `pseudo_labels` takes their results."""
         scales = [Scale.of(self.labelled.moments, scaling) for scaling in self.scalings]
+        if len(self.labelled.classes.labels) > MAX_REFINED_CLASSES:
+            return [partial(_discriminants, self.labelled, self.paired_source, scales[-1])]
         return [partial(_boundaries, self.labelled, scale) for scale in scales] + [
             partial(method, self.labelled, self.paired_source, scale)
             for scale in scales
@@ -94,9 +103,13 @@ class SourceClassifier:
         ]
 
     def pseudo_labels(self, *results: Any) -> PseudoLabels:
-        classes, codes, count = self.labelled.classes, self.labelled.codes, len(self.scalings)
+        classes, codes, count = (
+            self.labelled.classes,
+            self.labelled.codes,
+            sum(isinstance(r, Boundaries) for r in results),
+        )
         left_out, on_pairs = zip(*(learner for part in results[count:] for learner in part), strict=True)
-        truth, prior = np.eye(len(classes.labels))[codes], np.log(classes.counts)
+        truth, prior = one_hot(codes, len(classes.labels)), np.log(classes.counts)
         checkable = classes.counts[codes] > 1
         if checkable.any():
             weights = stacking_weights(
@@ -108,7 +121,7 @@ class SourceClassifier:
         found = (weighted(weights, left_out) + prior).argmax(axis=1)
         return PseudoLabels(
             softmax(weighted(weights, on_pairs) + prior, axis=1),
-            dict(zip(self.scalings, results[:count], strict=True)),
+            dict(zip(self.scalings, results[:count], strict=False)),
             _check(found, truth, (found == codes) & checkable),
         )
 
@@ -121,7 +134,7 @@ def pseudo_label_pairs(labelled: Labelled, paired_source: np.ndarray) -> PseudoL
 def _discriminants(
     labelled: Labelled, pairs: np.ndarray, scale: Scale
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return each member's left-out scores of the labelled rows, and its scores of the pairs."""
+    """Return each learner's left-out scores of the labelled rows, and its scores of the pairs."""
     rows, means = working(scale.apply(labelled.rows)), scale.apply(labelled.classes.means)
     models = (
         Discriminant(Precision(labelled.summary, scale, shrinkage), means, labelled.classes.counts)
@@ -133,7 +146,7 @@ def _discriminants(
 
 
 def _kernel_ridge(labelled: Labelled, pairs: np.ndarray, scale: Scale) -> list[tuple[np.ndarray, np.ndarray]]:
-    rows, truth = scale.apply(labelled.rows), np.eye(len(labelled.classes.labels))[labelled.codes]
+    rows, truth = scale.apply(labelled.rows), one_hot(labelled.codes, len(labelled.classes.labels))
     # Rounded first, the landmarks do not depend on the last digits of the scale, which vary with the chunks.
     rows = working(rows, min(len(rows), LANDMARKS))
     features = KernelFeatures(some_rows(rows, LANDMARKS).astype(np.float64))
@@ -156,4 +169,6 @@ def _check(found: np.ndarray, truth: np.ndarray, right: np.ndarray) -> SourceVal
     chance = true @ given
     variance = (chance + chance**2 - (true * given) @ (true + given)) / len(found)  # as for Cohen's kappa
     skill = float((right.mean() - chance) / np.sqrt(max(variance, 0) + 1e-12))
-    return SourceValidation(float(right.mean()), skill, right @ truth / truth.sum(axis=0))
+    return SourceValidation(
+        float(right.mean()), skill, right @ truth / np.where(true > 0, truth.sum(axis=0), np.nan)
+    )

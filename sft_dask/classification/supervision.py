@@ -7,11 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from sft_dask.checks.duplicate_labels import repeated_target_labels
-from sft_dask.checks.screening import Finding
+from sft_dask.checks.findings import Finding
 from sft_dask.checks.source_models import as_model_input, check_model_input, model_classes
 from sft_dask.classification.feature_space import unseen_rows
+from sft_dask.classification.novelty import Novelty, find_novelty
 from sft_dask.classification.self_training import Smoothers, prepare_smoothers
-from sft_dask.classification.source_classifier import SCALINGS, PseudoLabels, SourceClassifier
+from sft_dask.classification.source_classifier import (
+    MAX_REFINED_CLASSES,
+    SCALINGS,
+    PseudoLabels,
+    SourceClassifier,
+)
 from sft_dask.classification.sqrt_transform import View, with_sqrt_source, with_sqrt_target
 from sft_dask.classification.target_labels import TargetLabels
 from sft_dask.classification.user_classifiers import ranking_scores
@@ -29,8 +35,6 @@ from sft_dask.mapping.folds import MIN_PAIRS
 from sft_dask.settings.fit import ClassifierSettings
 from sft_dask.stats.summary import Labelled, with_few_pairs
 
-MAX_CLASSES = 500
-"""Past this the blends, which hold several scores for each row and class, outgrow the driver."""
 MAX_TARGET_LABELS = 2000
 ROWS_PER_CLASS = 3
 """With fewer unpaired source rows for a `source_model` to label, the pairs' source halves join them."""
@@ -39,7 +43,7 @@ STAGE = "Training the classifier"
 
 @dataclass(frozen=True)
 class Supervision:
-    """`pseudo_labels` is None with too few pairs or too many classes, and `smoothers` unless refining.
+    """`pseudo_labels` is None with too few pairs, and `smoothers` unless refining.
 
     `labelled` has one copy of each row. A classifier of the mapped rows trains on them `as_given`, since
     users repeat rows to weigh them. `pair_scores` are a `source_model`'s, if `labelled` is only the pairs
@@ -54,6 +58,7 @@ class Supervision:
     scalings: tuple[str, ...]
     pseudo_labels: Task[PseudoLabels] | None
     smoothers: Task[Smoothers] | None
+    novelty: Task[Novelty | None] | None
     pair_scores: np.ndarray | None
     findings: list[Finding]
 
@@ -88,8 +93,8 @@ def begin_supervision(statistics: Statistics, settings: ClassifierSettings) -> S
     given = _target_labels(statistics, labelled.classes.labels)
     findings += _respelt_classes(given)
 
-    view, pseudo_labels, smoothers = View(sufficient, labelled), None, None
-    if sufficient.pairs.count >= MIN_PAIRS and len(given.classes) <= MAX_CLASSES:
+    view, pseudo_labels, smoothers, novelty = View(sufficient, labelled), None, None, None
+    if sufficient.pairs.count >= MIN_PAIRS:
         automatic = settings.map.scaling == "auto"
         if settings.source_model is None:
             view = with_sqrt_source(view) if automatic else view
@@ -97,11 +102,13 @@ def begin_supervision(statistics: Statistics, settings: ClassifierSettings) -> S
             pseudo_labels = Task(
                 STAGE, classifier.pseudo_labels, *(Task(STAGE, part) for part in classifier.parts())
             )
+            if not given.new.any():  # the source would call the labelled target's new classes unknown
+                novelty = Task(STAGE, find_novelty, view.labelled, view.sufficient.pairs.source)
         else:
             pseudo_labels = Task(
                 STAGE, user_pseudo_labels, rows, scores, count, sufficient.source.moments, scalings
             )
-        if settings.refines:
+        if settings.refines and len(given.classes) <= MAX_REFINED_CLASSES:
             view = with_sqrt_target(view) if automatic else view
             target, pairs = view.sufficient.target, view.sufficient.pairs.target
             smoothers = Task(
@@ -116,6 +123,7 @@ def begin_supervision(statistics: Statistics, settings: ClassifierSettings) -> S
         scalings,
         pseudo_labels,
         smoothers,
+        novelty,
         pair_scores,
         findings,
     )
@@ -164,8 +172,9 @@ def _respelt_classes(given: TargetLabels) -> list[Finding]:
     return [
         Finding(
             f"The target's label {new!a} differs from the source's class {old!a} only in case or spaces, "
-            "or in invisible characters. It is taken for a new class. If it is none, spell all labels alike",
+            "or in invisible characters. Spell all labels alike",
             len(twins) / len(known),
+            fatal=True,
         )
         for new, old in twins[:1]
     ]

@@ -10,6 +10,7 @@ import numpy as np
 from sft_dask.classification.discriminant import Discriminant, Precision
 from sft_dask.classification.feature_space import FeatureSpace, Learner, combine
 from sft_dask.classification.self_training import SelfTraining, guess, with_truth
+from sft_dask.numerics.linalg import one_hot
 from sft_dask.numerics.precision import product
 from sft_dask.numerics.resampling import split_folds
 from sft_dask.numerics.ridge import RidgePath
@@ -41,7 +42,7 @@ class TargetLabels:
 
     @property
     def truth(self) -> np.ndarray:
-        return np.eye(len(self.classes))[self.codes]
+        return one_hot(self.codes, len(self.classes))
 
     @property
     def source_places(self) -> np.ndarray:

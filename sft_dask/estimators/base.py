@@ -10,11 +10,13 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from sft_dask.checks.watching import under_policy
 from sft_dask.execution.context import current_resources
 from sft_dask.execution.plan import Plan
 from sft_dask.inputs.domain import Domain
 from sft_dask.io.migrations.estimators import STORED_FORM, take_model
 from sft_dask.io.packing import pack
+from sft_dask.io.rows import Rows
 from sft_dask.io.schema import FORMAT_VERSION
 from sft_dask.markup import html_table
 from sft_dask.models.persistence import entries_of, model_of, save_model
@@ -54,6 +56,10 @@ class BaseTransferEstimator(BaseEstimator):
         super().__setstate__(state)
         if entries is not None:
             self._adopt(model_of(entries))
+
+    def _watched(self, rows: Rows) -> Rows:
+        inner = getattr(getattr(self, "transformer", None), "on_failed_check", "raise")
+        return under_policy(rows, "warn" if inner == "warn" else getattr(self, "on_failed_check", "raise"))
 
     def _result(self) -> Any:
         if "result_" not in vars(self):  # the check takes as long as labelling a row

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from sklearn.base import ClassifierMixin
 
+from sft_dask.checks.watching import under_policy
 from sft_dask.estimators.target_base import TargetEstimator
 from sft_dask.estimators.transformer import SparseFeatureTransformer, map_settings
 from sft_dask.inputs.opening import ARGUMENTS, Inputs, labelled_roles, labelled_target_roles, open_inputs
@@ -188,6 +189,21 @@ class TransferClassifier(ClassifierMixin, TargetEstimator):
             A Dask array if `X` is Dask or Zarr.
         """
         return self._result().familiarity_map()(self._target_rows(X))
+
+    def status(self, X: Any) -> Any:
+        """Say of each target row whether its label can be used.
+
+        Parameters
+        ----------
+        X : data of shape (n, d_t)
+
+        Returns
+        -------
+        ndarray of shape (n,), or a Dask array when X is Dask or Zarr
+            "ok", "unknown" for a row that is probably of a class that the source lacks, or "outside" for one
+            far from every row of the fit. For those two, `predict` only guesses and `predict_set` is empty.
+        """
+        return self._result().status_map()(under_policy(self._target_rows(X), "warn"))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy on labelled target rows, in one streamed pass.

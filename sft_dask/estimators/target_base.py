@@ -69,7 +69,7 @@ class TargetEstimator(TwoSpaces, ModelEstimator):
 
     def _target_rows(self, data: Any) -> Rows:
         self._warn_if_cross_validated()
-        return self._result().map.target_rows(data, "X", type(self).__name__)
+        return self._watched(self._result().map.target_rows(data, "X", type(self).__name__))
 
     def _attributes(self, result: Any) -> dict[str, Any]:
         return {

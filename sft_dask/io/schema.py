@@ -47,6 +47,7 @@ RECORDS = {
     "Embedding": "baselines.methods.Embedding",
     "BaselineLabeller": "baselines.methods.BaselineLabeller",
     "Accuracy": "verdict.accuracy.Accuracy",
+    "UnknownShare": "verdict.accuracy.UnknownShare",
     "ClassFacts": "verdict.classes.ClassFacts",
     "Agreement": "verdict.transfer.Agreement",
     "Verdict": "verdict.transfer.Verdict",

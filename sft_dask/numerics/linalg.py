@@ -156,3 +156,7 @@ def ridge_map(gram: np.ndarray, cross: np.ndarray, penalty: float, rank: int | N
     if factored.thin:
         return Inverse.of(factored, shift).times(cross)
     return np.linalg.solve(gram + np.diag(shift), cross)
+
+
+def one_hot(codes: np.ndarray, count: int) -> np.ndarray:
+    return (codes[:, None] == np.arange(count)).astype(np.float64)

@@ -12,7 +12,7 @@ from sft_dask.classification.heads import Head, Trained
 from sft_dask.classification.mapped_rows import MappedTraining
 from sft_dask.classification.refinement import refine
 from sft_dask.classification.source_classifier import PseudoLabels
-from sft_dask.classification.supervision import MAX_CLASSES, STAGE, Supervision, begin_supervision
+from sft_dask.classification.supervision import STAGE, Supervision, begin_supervision
 from sft_dask.classification.target_labels import TargetLabels
 from sft_dask.execution.tasks import Task
 from sft_dask.inputs.statistics import LabelledStatistics, Statistics
@@ -24,6 +24,7 @@ from sft_dask.pipeline.map import JudgedMap
 from sft_dask.progress import report
 from sft_dask.settings.fit import ClassifierSettings
 from sft_dask.stats.summary import with_few_pairs
+from sft_dask.verdict.accuracy import unknown_share
 from sft_dask.verdict.confidence import with_confidence
 from sft_dask.verdict.transfer import SKILLED, Verdict, judge_labels, measure_agreement
 
@@ -58,7 +59,7 @@ def fit_head(
     )
     sample, paired = sufficient.target_sample.rows, with_few_pairs(sufficient).pairs.target
     known = supervision.labelled.thinned(JUDGED_ROWS), given
-    familiarity = Task(STAGE, fit_familiarity, *known, judged.map.affine, sample, sufficient.pairs)
+    familiarity = Task(STAGE, fit_familiarity, *known, judged.map.affine, sample, paired, supervision.novelty)
     if supervision.pseudo_labels is None or not judged.folds:
         return ClassifierHead(training.head(), familiarity)
     probe = some_rows(sample, JUDGED_ROWS)
@@ -90,10 +91,11 @@ def assess(
         labels = supervision.pseudo_labels.result()
         plain = _plain_codes(statistics, supervision, judged, settings)
         verdict = _with_agreement(verdict, statistics, supervision, labels, fitted.trained, plain)
-        verdict, calibration = with_confidence(verdict, fitted.trained, labels, given, fitted.checked)
-    if (count := len(given.classes)) > MAX_CLASSES:
-        text = f"There are {count:,} classes. Over {MAX_CLASSES}, labels are neither refined nor checked"
-        verdict = replace(verdict, warnings=(*verdict.warnings, text))
+        sample = some_rows(statistics.sufficient.target_sample.rows, JUDGED_ROWS)
+        marked = float(fitted.familiarity.result().is_unknown(sample).mean())
+        if novelty := supervision.novelty and supervision.novelty.result():
+            verdict = replace(verdict, unknown=unknown_share(*novelty.share(), marked))
+        verdict, calibration = with_confidence(verdict, fitted.trained, labels, given, fitted.checked, marked)
     projection = project(statistics.sufficient, judged.map.affine, supervision.labelled, fitted.head.codes)
     projection = replace(projection, source_codes=given.source_places[projection.source_codes])
     parts = given.classes, fitted.head, verdict, calibration, fitted.familiarity.result()
@@ -143,7 +145,9 @@ def _with_agreement(
         verdict = replace(verdict.with_findings(findings), missed_classes=missed)
     found = trained.held_out[: len(expected)].argmax(axis=1)
     agreement = measure_agreement(supervision.given.source_places[expected], found, source_accuracy, *plain)
-    return judge_labels(replace(verdict, refinement=trained.kept), agreement, skill)
+    return judge_labels(
+        replace(verdict, refinement=trained.kept), agreement, skill, len(supervision.labelled.rows)
+    )
 
 
 def _fold_scores(

@@ -45,7 +45,9 @@ def parameters_of(settings: FitSettings) -> Point:
         if name not in vars(settings.map) and hasattr(value, "get_params"):
             found |= {f"{name}__{inner}": item for inner, item in value.get_params().items()}
     return {
-        name: value for name, value in found.items() if name not in ("checkpoint", "device", "transformer")
+        name: value
+        for name, value in found.items()
+        if name not in ("checkpoint", "device", "on_failed_check", "transformer")
     }
 
 

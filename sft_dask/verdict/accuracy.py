@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import softmax
 
+from sft_dask.numerics.linalg import one_hot
 from sft_dask.numerics.stacking import stacking_weights
 
 Z_90 = 1.645
-# The next two groups were fitted by least squares and likelihood on the benchmark's tuning suites.
-CRISP, SHARED_NOISE, SHARED_VARIANCE = 1.18, 0.35, 0.42
-FLATTERY, SHIFT = 0.55, 0.55
-BASE_ERROR, PAIR_ERROR, BRACKET_ERROR, GAIN_ERROR, SHIFT_ERROR = 0.03, 1.1, 0.08, 0.4, 0.5
-MIDDLING_ERROR = 0.34
-"""A middling classifier's accuracy moves most when the target's mix of rows is not that of the pairs."""
+CONSTANTS = {
+    "crisp": 1.18, "shared_noise": -0.35, "shared_variance": -0.42,
+    "gain": -0.55, "shift": 0.55, "level": 0.0, "source_noise": 0.0, "unknown": 0.0,
+    "base_error": 0.03, "pair_error": 1.1, "bracket_error": 0.08, "gain_error": 0.4, "shift_error": 0.5,
+    "middling_error": 0.34, "unknown_error": 0.5,
+}  # fmt: skip
+"""The weights of `Signs`. `benchmarks/accuracy_estimate.py` fits them, on the development suites alone."""
+SURE_UNKNOWN = (1.0, 2.5)
+"""Over this range of standard errors, an estimate of the unknown share goes from ignored to believed."""
 FOLD_ERROR = 0.04
 """Labelled target rows are scored by classifiers that lack some of them, and are not quite the final one."""
 SURPRISE = 2.5
@@ -84,43 +89,97 @@ def angle(share: float) -> float:
     return float(np.arcsin(np.sqrt(np.clip(share, 0, 1))))
 
 
-def posterior_from_pairs(
-    labels: np.ndarray, scores: np.ndarray, before: np.ndarray, on_target: np.ndarray, r2: float
-) -> AccuracyPosterior:
-    """Judge a classifier's held-out `scores` of the pairs by the source classifier's probabilities, `labels`.
+@dataclass(frozen=True)
+class UnknownShare:
+    """The share of the target in classes that the source lacks, as far as the pairs show them.
+
+    Attributes
+    ----------
+    estimate : float
+    low, high : float
+        A 90% interval. A class that the source's features do not set apart is missed.
+    """
+
+    estimate: float
+    low: float
+    high: float
+
+
+def unknown_share(share: float, error: float, marked: float) -> UnknownShare:
+    """`share` is Storey's estimate, with its standard `error`. The share `marked` unknown is a floor."""
+    estimate = max(share * float(np.interp(share / error, SURE_UNKNOWN, (0, 1))), marked, 0.0)
+    low, high = min(max(share - Z_90 * error, marked / 2), estimate), max(share, estimate) + Z_90 * error
+    return UnknownShare(estimate, low, min(high, 1.0))
+
+
+@dataclass(frozen=True)
+class Signs:
+    """What held-out pairs show of a classifier's accuracy. The first six are on the arcsine scale.
 
     The accuracy lies between two ends. If the target's features show nothing that the source's do not, it is
-    the probability that `labels` give the classes found. If the two err independently, it is that figure
-    over what a perfect classifier would get. `before` are the scores before self-training, `on_target` those
-    of sampled target rows, and `r2` is the share of the target's variance that a map explains.
+    `low`: the probability that the pseudo-labels give the classes found. If the two err independently, it is
+    that figure over what a perfect classifier would get, which is `bracket` higher.
     """
-    found, rows = scores.argmax(axis=1), np.arange(len(labels))
-    agreed, chance = labels[rows, found].mean(), labels.mean(axis=0)[found].mean()
-    skill = (agreed - chance) / max((labels**2).sum(axis=1).mean() - chance, 1e-3)
-    low = angle(agreed)
-    bracket = max(angle(chance + (1 - chance) * np.clip(skill, 0, 1)) - low, 0)
 
-    factor = stacking_weights([scores], labels)[0]
-    on_pairs, on_target = factor * scores, factor * on_target
-    probabilities = softmax(on_pairs, axis=1)
-    # Classes that form clusters of their own speak for independence. Noise that both sides share does not.
-    independence = CRISP * _crispness(on_target) ** 0.5 - SHARED_VARIANCE * max(r2, 0)
-    independence -= SHARED_NOISE * _correlation_within(labels, probabilities, found)
-    # A pair's label comes back to it through the target rows, so self-training flatters itself.
-    gain = low - angle(labels[rows, before.argmax(axis=1)].mean())
-    shift = angle(softmax(on_target, axis=1).max(axis=1).mean()) - angle(probabilities.max(axis=1).mean())
+    low: float
+    bracket: float
+    chance: float
+    gain: float  # of self-training, which flatters itself: a pair's label comes back through the target rows
+    shift: float  # of the confidence, from the pairs to the target
+    source_noise: float
+    crisp: float  # classes that form clusters of their own speak for independence
+    shared_noise: float  # and noise or variance that both sides share speaks against it
+    shared_variance: float
+    n_pairs: int
 
-    mean = low + np.clip(independence, 0, 1) * bracket - FLATTERY * gain + SHIFT * shift
-    errors = [
-        PAIR_ERROR / np.sqrt(4 * len(rows)),
-        BRACKET_ERROR * bracket,
-        GAIN_ERROR * gain,
-        SHIFT_ERROR * shift,
-        MIDDLING_ERROR * agreed * (1 - agreed),
-    ]
-    return AccuracyPosterior(
-        float(np.clip(mean, angle(chance / 2), angle(0.995))), float(np.linalg.norm([BASE_ERROR, *errors]))
-    )
+    @classmethod
+    def of(
+        cls, labels: np.ndarray, scores: np.ndarray, before: np.ndarray, on_target: np.ndarray, r2: float
+    ) -> Signs:
+        """Judge held-out `scores` of the pairs by their pseudo-labels, `labels`, both (pairs, classes).
+
+        `before` are the scores before self-training, `on_target` those of sampled target rows, and `r2` is
+        the share of the target's variance that a map explains.
+        """
+        found, rows = scores.argmax(axis=1), np.arange(len(labels))
+        agreed, chance, best = (
+            labels[rows, found].mean(),
+            labels.mean(axis=0)[found].mean(),
+            np.vecdot(labels, labels).mean(),
+        )
+        skill, factor = (agreed - chance) / max(best - chance, 1e-3), stacking_weights([scores], labels)[0]
+        on_pairs, confidence = (
+            softmax(factor * scores, axis=1),
+            softmax(factor * on_target, axis=1).max(axis=1),
+        )
+        return cls(
+            low=angle(agreed),
+            bracket=max(angle(chance + (1 - chance) * np.clip(skill, 0, 1)) - angle(agreed), 0),
+            chance=angle(chance / 2),
+            gain=angle(agreed) - angle(labels[rows, before.argmax(axis=1)].mean()),
+            shift=angle(confidence.mean()) - angle(on_pairs.max(axis=1).mean()),
+            source_noise=angle(1 - best),
+            crisp=_crispness(on_target) ** 0.5,
+            shared_noise=_correlation_within(labels, on_pairs, found),
+            shared_variance=max(r2, 0),
+            n_pairs=len(rows),
+        )
+
+    def posterior(self, unknown: float, constants: Mapping[str, float] = CONSTANTS) -> AccuracyPosterior:
+        """Return the accuracy on a target of which the share `unknown` cannot be right."""
+        terms = vars(self) | {"unknown": unknown, "level": 1.0}
+        independence = sum(
+            constants[name] * terms[name] for name in ("crisp", "shared_noise", "shared_variance")
+        )
+        mean = self.low + np.clip(independence, 0, 1) * self.bracket
+        mean += sum(
+            constants[name] * terms[name] for name in ("gain", "shift", "level", "source_noise", "unknown")
+        )
+        mean = angle(np.sin(np.clip(mean, self.chance, angle(0.995))) ** 2 * (1 - unknown))
+        # A middling classifier's accuracy moves most when the target's mix of rows is not that of the pairs.
+        terms |= {"base": 1.0, "pair": (4 * self.n_pairs) ** -0.5, "middling": np.sin(2 * self.low) ** 2 / 4}
+        errors = [weight * terms[name[:-6]] for name, weight in constants.items() if name.endswith("_error")]
+        return AccuracyPosterior(mean, float(np.linalg.norm(errors)))
 
 
 def _crispness(scores: np.ndarray) -> float:
@@ -131,7 +190,8 @@ def _crispness(scores: np.ndarray) -> float:
 
 
 def _correlation_within(first: np.ndarray, second: np.ndarray, codes: np.ndarray) -> float:
-    members = np.eye(first.shape[1])[codes]
+    present, codes = np.unique(codes, return_inverse=True)
+    members = one_hot(codes, len(present))
     means = members.T / np.maximum(members.sum(axis=0), 1)[:, None]
     first, second = (values - (means @ values)[codes] for values in (first, second))
     return float(np.vdot(first, second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
@@ -139,11 +199,11 @@ def _correlation_within(first: np.ndarray, second: np.ndarray, codes: np.ndarray
 
 def likely_labels(labels: np.ndarray, found: np.ndarray, accuracy: float) -> np.ndarray:
     """Tilt the source classifier's probabilities until the classes `found` are right as often as believed."""
-    chosen, logs = np.eye(labels.shape[1])[found], np.log(labels + 1e-4 / labels.shape[1])
+    chosen, logs = one_hot(found, labels.shape[1]), np.log(labels + 1e-4 / labels.shape[1])
 
     def excess(tilt: float) -> float:
         return float(np.vdot(softmax(logs + tilt * chosen, axis=1), chosen)) / len(found) - np.clip(
             accuracy, 1e-3, 1 - 1e-3
         )
 
-    return softmax(logs + brentq(excess, -40, 40, xtol=1e-9) * chosen, axis=1)
+    return softmax(logs + brentq(excess, -40, 40, xtol=1e-6) * chosen, axis=1)

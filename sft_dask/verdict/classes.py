@@ -7,12 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sft_dask.verdict.accuracy import Accuracy
+from sft_dask.verdict.accuracy import Accuracy, UnknownShare
 
-GOOD = 0.95
+GOOD, NOTABLE_UNKNOWN = 0.95, 0.02
 PLENTY_OF_PAIRS = 20
 """To a class. More pairs than these gain little."""
 LOST_IN_TRANSFER = 0.03
+MAX_CONFUSED = 50
+"""A table of more classes could not be read."""
 
 
 @dataclass(frozen=True)
@@ -56,17 +58,43 @@ def class_facts(
     )
 
 
+def macro_f1(probabilities: np.ndarray) -> float:
+    """Return the mean F1 that calibrated probabilities of target rows imply, over the classes in them."""
+    width, predicted = probabilities.shape[1], probabilities.argmax(axis=1)
+    right, said = (np.bincount(predicted, weights, width) for weights in (probabilities.max(axis=1), None))
+    true = probabilities.sum(axis=0)
+    return float(np.mean((2 * right / (said + true + 1e-12))[true >= min(1, true.max())]))
+
+
+def confusion_counts(expected: np.ndarray, found: np.ndarray, width: int) -> tuple[tuple[int, ...], ...]:
+    """Count the held-out pairs of each pseudo-label, a row each, that got each label."""
+    if width > MAX_CONFUSED:
+        return ()
+    return tuple(
+        map(tuple, np.bincount(expected * width + found, minlength=width**2).reshape(width, -1).tolist())
+    )
+
+
 def class_table(facts: tuple[ClassFacts, ...]) -> pd.DataFrame:
     table = pd.DataFrame(map(vars, facts)).set_index("label")
     return table.astype(dict.fromkeys(["confidence", "agreement", "source_accuracy"], float))
 
 
 def outlook(
-    accuracy: Accuracy, source_accuracy: float | None, facts: tuple[ClassFacts, ...], warned: bool
+    accuracy: Accuracy,
+    unknown: UnknownShare | None,
+    source_accuracy: float | None,
+    facts: tuple[ClassFacts, ...],
+    warned: bool,
 ) -> str:
     """Say how good the labels probably are, and what would improve them most."""
     pairs = sum(fact.pairs for fact in facts)
-    if warned:
+    if unknown and unknown.estimate >= NOTABLE_UNKNOWN:
+        advice = (
+            f"about {unknown.estimate:.0%} of its rows seem to be of unknown classes, "
+            "which the source lacks, so labelling some of those would help most"
+        )
+    elif warned:
         advice = "settling the warnings would help most"
     elif source_accuracy is None:
         advice = "nothing checks the source model itself, so labelling some target rows would help most"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -11,26 +12,36 @@ from sft_dask.classification.calibration import Calibration, calibrate, factor_f
 from sft_dask.classification.heads import Trained
 from sft_dask.classification.source_classifier import PseudoLabels
 from sft_dask.classification.target_labels import TargetLabels
-from sft_dask.verdict.accuracy import likely_labels, posterior_from_pairs
-from sft_dask.verdict.classes import class_facts
+from sft_dask.numerics.linalg import one_hot
+from sft_dask.verdict.accuracy import Signs, likely_labels
+from sft_dask.verdict.classes import class_facts, confusion_counts, macro_f1
 from sft_dask.verdict.transfer import Verdict
 
 
 def with_confidence(
-    verdict: Verdict, trained: Trained, pseudo_labels: PseudoLabels, given: TargetLabels, checked: np.ndarray
+    verdict: Verdict,
+    trained: Trained,
+    pseudo_labels: PseudoLabels,
+    given: TargetLabels,
+    checked: np.ndarray,
+    marked: float,
 ) -> tuple[Verdict, Calibration]:
-    """`checked` marks the labelled target rows that `trained` really held out."""
-    count, one_hot = len(pseudo_labels.probabilities), np.eye(len(given.classes))
+    """`checked` marks the labelled target rows that `trained` really held out.
+
+    `marked` is the share of the target that gets the status "unknown".
+    """
+    count, width = len(pseudo_labels.probabilities), len(given.classes)
     on_pairs, on_labelled, codes = (
         trained.held_out[:count],
         trained.held_out[count:][checked],
         given.codes[checked],
     )
     found = on_pairs.argmax(axis=1)
-    labels = given.amended(pseudo_labels.probabilities, one_hot[found])
+    labels = given.amended(pseudo_labels.probabilities, one_hot(found, width))
 
     r2 = verdict.ridge.r2 if verdict.ridge else 0.0
-    posterior = posterior_from_pairs(labels, on_pairs, trained.before[:count], trained.on_target, r2)
+    signs = Signs.of(labels, on_pairs, trained.before[:count], trained.on_target, r2)
+    posterior = signs.posterior(unknown := verdict.unknown.estimate if verdict.unknown else 0.0)
     posterior = posterior if pseudo_labels.check else posterior.of_unchecked_source()
     # The source classifier cannot tell when a pair of a new class is taken for an old one.
     new = max(given.new.mean(), given.new[trained.on_target.argmax(axis=1)].mean())
@@ -42,16 +53,20 @@ def with_confidence(
         )
     accuracy = posterior.accuracy()
 
-    factor = factor_for(trained.on_target, accuracy.estimate)
-    truth = np.vstack([likely_labels(labels, found, accuracy.estimate), one_hot[codes]])
+    # Probabilities and sets are of the known classes, and rows that are marked unknown get none.
+    among_known = min(accuracy.estimate / (1 - min(marked, unknown, 0.9)), 0.995)
+    factor = factor_for(trained.on_target, among_known)
+    truth = np.vstack([likely_labels(labels, found, among_known), one_hot(codes, width)])
     calibration = calibrate(factor, np.vstack([on_pairs, on_labelled]), truth)
 
     recalls = (
-        given.widened(pseudo_labels.check.recalls, np.nan)
-        if pseudo_labels.check
-        else np.full(len(one_hot), np.nan)
+        given.widened(pseudo_labels.check.recalls, np.nan) if pseudo_labels.check else np.full(width, np.nan)
     )
     expected = given.source_places[pseudo_labels.probabilities.argmax(axis=1)]
     probabilities = softmax(factor * trained.on_target, axis=1)
     facts = class_facts(given.classes, probabilities, expected, found, recalls, given.codes)
-    return replace(verdict, accuracy=accuracy, class_facts=facts), calibration
+    shown: dict[str, Any] = {
+        "macro_f1": macro_f1(probabilities),
+        "confusion": confusion_counts(expected, found, width),
+    }
+    return replace(verdict, accuracy=accuracy, class_facts=facts, **shown), calibration

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
+from sft_dask.checks.dependence import dependence
 from sft_dask.checks.findings import Finding
 from sft_dask.checks.screening import NAMED_CLASSES
 from sft_dask.io.readers.base import some
@@ -17,7 +18,7 @@ from sft_dask.mapping.recall import Recall
 from sft_dask.mapping.validation import MapScore, alignment, score_map
 from sft_dask.markup import html_table
 from sft_dask.matching.trial import Matching
-from sft_dask.verdict.accuracy import Accuracy
+from sft_dask.verdict.accuracy import Accuracy, UnknownShare
 from sft_dask.verdict.classes import ClassFacts, class_table, outlook
 from sft_dask.verdict.search import search_lines
 
@@ -25,11 +26,12 @@ ENOUGH_PAIRS, PAIRS_PER_CLASS = 20, 2
 ENOUGH_WITH_PRIOR = 8
 ALIGNED = 4.5
 """Folds share their training pairs, so shuffled pairs scatter up to 1.4 times wider than the formula says."""
-ALIGNED_PER_ROOT_PAIR = 0.15
-"""A real link scores in proportion to the root of the pairs, so many pairs can afford a higher bar."""
+DEPENDENT, SURE_PAIRS = 2.5, 80
+"""Shuffled pairs pass this many standard deviations of the second test about once in a hundred."""
 CLEARLY_MAPPED = 0.5
 """An R2 that clears the pairs, as the folds of a few pairs are too small to reach `ALIGNED`."""
-SKILLED = 3.0
+SKILLED, GUESSING, SURE_LABELLED = 3.0, 2.0, 150
+"""Standard errors above chance under which the source classifier is doubted, or with enough rows refused."""
 OUTLOOK = "Verdict"
 """The label of the sentence that leads a summary."""
 
@@ -87,6 +89,14 @@ class Verdict:
         The share of the target for which the pairs do not speak, as a check of the inputs failed.
     missed_classes : tuple
         The classes of which there is no pair, or next to none.
+    unknown : UnknownShare
+        The share of the target in classes that the source lacks. `accuracy` counts those rows as wrong.
+    macro_f1 : float
+        The probable mean of the classes' F1 scores on the target.
+    confusion : tuple of tuples
+        The held-out pairs of each pseudo-label that got each label. Empty with over 50 classes.
+    failures : tuple of str
+        The warnings for which a fit is refused, unless `on_failed_check` is "warn".
     """
 
     n_pairs: int
@@ -105,6 +115,10 @@ class Verdict:
     class_facts: tuple[ClassFacts, ...] = field(default=(), repr=False)
     recall: Recall | None = None
     matching: Matching | None = None
+    unknown: UnknownShare | None = None
+    macro_f1: float | None = None
+    confusion: tuple[tuple[int, ...], ...] = field(default=(), repr=False)
+    failures: tuple[str, ...] = ()
 
     @property
     def classes(self) -> pd.DataFrame | None:
@@ -113,16 +127,20 @@ class Verdict:
     def with_findings(self, findings: Sequence[Finding]) -> Verdict:
         """Return the verdict with these failed checks. It is for this package's use."""
         unchecked = max([self.unchecked, *(finding.unchecked for finding in findings)])
-        return replace(
-            self, warnings=(*self.warnings, *(finding.text for finding in findings)), unchecked=unchecked
-        )
+        warnings = (*self.warnings, *(finding.text for finding in findings))
+        failures = (*self.failures, *(finding.text for finding in findings if finding.fatal))
+        return replace(self, warnings=warnings, failures=failures, unchecked=unchecked)
 
     def lines(self) -> list[tuple[str, str]]:
         """Return the verdict as labelled sentences."""
         lines = [("Pairs", f"{self.n_pairs:,}, of which {self.n_held_out:,} were held out in turn")]
         if self.accuracy and self.agreement:
             sentence = outlook(
-                self.accuracy, self.agreement.source_accuracy, self.class_facts, bool(self.warnings)
+                self.accuracy,
+                self.unknown,
+                self.agreement.source_accuracy,
+                self.class_facts,
+                bool(self.warnings),
             )
             lines.insert(0, (OUTLOOK, sentence))
         if self.sparse and self.ridge and self.procrustes and self.retrieval_chance:
@@ -142,6 +160,10 @@ class Verdict:
             lines.append(("Agreement", text))
             if agreed.source_accuracy is not None:
                 lines.append(("Source accuracy", f"{agreed.source_accuracy:.0%}, held out"))
+        if self.macro_f1 is not None:
+            lines.append(("Macro-F1", f"about {self.macro_f1:.0%}"))
+            if never := [fact.label for fact in self.class_facts if not fact.share]:
+                lines.append(("Never predicted", some(never, 10 * NAMED_CLASSES)))
         if self.refinement is not None:
             kept = f"{self.refinement:.0%} kept, as it lowered the agreement"
             lines.append(("Self-training", "kept" if self.refinement == 1 else kept))
@@ -164,10 +186,11 @@ def judge_map(
     verdict, problems = Verdict(n_pairs), []
     least = ENOUGH_WITH_PRIOR if has_prior else ENOUGH_PAIRS
     if n_pairs < (enough := max(least, PAIRS_PER_CLASS * n_classes)):
-        problems.append(
+        text = (
             f"Too few pairs to trust or to check: paired_source and paired_target have {n_pairs} rows "
             f"without repeats. Give at least {enough}" + f" for {n_classes} classes" * (enough > least)
         )
+        problems.append(Finding(text))
     if held.folds:
         groups, count = held.line_ups(), len(held.target)
         mapped = [held.predicted(kind) for kind in ("sparse", "ridge", "procrustes")]
@@ -175,17 +198,25 @@ def judge_map(
         # Ridge speaks for the pairs, so that a poor setting of the user's is not blamed on them.
         aligned = alignment(mapped[1], held.target, groups)
         verdict = Verdict(n_pairs, count, maps[0], maps[1], maps[2], len(groups) / count, aligned)
-        bar = max(ALIGNED, ALIGNED_PER_ROOT_PAIR * count**0.5)
         # Scales that were taken from rows unlike the pairs would hide any link between them.
         fair = all(finding.unchecked < 1 for finding in findings) and n_pairs >= ENOUGH_PAIRS
-        if aligned < bar and maps[1].r2 < CLEARLY_MAPPED and fair and not has_prior:
-            problems.append(
-                f"The {n_pairs:,} pairs are no better than shuffled ones. Check that each row of "
-                "paired_source is the same object as that row of paired_target, or name an id column "
-                "to match them by. If they do match, the two spaces share too little for this many pairs"
-            )
-    verdict = verdict.with_findings(findings)
-    return replace(verdict, warnings=(*verdict.warnings, *problems))
+        if aligned < ALIGNED and maps[1].r2 < CLEARLY_MAPPED and fair and not has_prior:
+            problems += _shuffled(n_pairs, held)
+    return verdict.with_findings([*findings, *problems])
+
+
+def _shuffled(n_pairs: int, held: HeldOut) -> list[Finding]:
+    if dependence(held.source, held.target) > DEPENDENT:
+        return []
+    text = (
+        f"The {n_pairs:,} pairs are no better than shuffled ones. Check that each row of "
+        "paired_source is the same object as that row of paired_target, or name an id column "
+        "to match them by. If they do match, the two spaces share too little for this many pairs"
+    )
+    # With few pairs, or hardly any features, a weak link that is real fails both tests too.
+    return [
+        Finding(text, fatal=n_pairs >= SURE_PAIRS and min(held.source.shape[1], held.target.shape[1]) > 2)
+    ]
 
 
 def measure_agreement(
@@ -203,18 +234,22 @@ def measure_agreement(
     return Agreement(rate, low, high, chance, source_accuracy, ridge_rate, procrustes_rate)
 
 
-def judge_labels(verdict: Verdict, agreement: Agreement, source_skill: float) -> Verdict:
+def judge_labels(verdict: Verdict, agreement: Agreement, source_skill: float, n_labelled: int) -> Verdict:
     """Add the agreement, and a warning if it shows a fault that no earlier warning explains."""
-    problems = list(verdict.warnings)
+    verdict = replace(verdict, agreement=agreement)
     if source_skill < SKILLED:
-        problems.append(
+        text = (
             f"The source classifier is right on {agreement.source_accuracy:.0%} of held-out labelled rows, "
             "no better than guessing. Check that the labels are in the order of the source's rows, "
             "and that each class has several"
         )
-    elif not problems and agreement.rate < agreement.chance + 0.1 * (1 - agreement.chance):
-        problems.append(
+        return verdict.with_findings(
+            [Finding(text, fatal=source_skill < GUESSING and n_labelled >= SURE_LABELLED)]
+        )
+    if not verdict.warnings and agreement.rate < agreement.chance + 0.1 * (1 - agreement.chance):
+        text = (
             f"The source and target classifiers agree on {agreement.rate:.0%} of held-out pairs, and would "
             f"on {agreement.chance:.0%} by chance. Give more pairs, from every class"
         )
-    return replace(verdict, agreement=agreement, warnings=tuple(problems))
+        return verdict.with_findings([Finding(text)])
+    return verdict

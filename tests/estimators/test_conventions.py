@@ -23,7 +23,6 @@ from sft_dask import (
     TransferClassifier,
     TransferRegressor,
 )
-from sft_dask.classification import user_classifiers as given_classifiers
 
 TASK = synthetic(n=150, target_width=12)
 DATA = {"X_target": TASK["target"], "paired": (TASK["paired_source"], TASK["paired_target"])}
@@ -122,9 +121,10 @@ def test_logistic_regression_where_alpha_has_replaced_c(monkeypatch):
             self.alpha, self.max_iter = alpha, max_iter
 
         def fit(self, X, y):
-            return LogisticRegression(C=1 / self.alpha, max_iter=self.max_iter).fit(X, y)
+            fitted = LogisticRegression(C=1 / self.alpha, max_iter=self.max_iter).fit(X, y)
+            self.coef_, self.intercept_ = fitted.coef_, fitted.intercept_
 
     model = TransferClassifier(MAP, "logistic")
     expected = fit_classifier(clone(model), TASK).predict_proba(TASK["target"])
-    monkeypatch.setattr(given_classifiers, "LogisticRegression", WithAlpha)
+    monkeypatch.setattr("sft_dask.numerics.logistic.LogisticRegression", WithAlpha)
     np.testing.assert_allclose(fit_classifier(model, TASK).predict_proba(TASK["target"]), expected, atol=1e-6)

@@ -100,10 +100,6 @@ def test_any_range_of_the_kept_rows(monkeypatch, wrap, share):
 @pytest.mark.parametrize(
     ("classes", "message"),
     [
-        ([-1, 0, 1, 2], "the class -1"),
-        ([-1.0, 1.0, 2.0], "the class -1"),
-        (["-1", "cat", "dog"], "the class -1"),
-        (["cat", "nan"], "the class 'nan'"),
         (["red fox", "red\u00a0fox"], r"'red\\xa0fox'.*invisible"),
         (["fox", "f\u200box"], "invisible"),
         (["fox", "\ufefffox"], "invisible"),

@@ -148,5 +148,5 @@ def test_a_model_of_the_first_release_says_what_it_cannot_do():
     model, rows = load(folder / "classifier.zarr"), np.load(folder / "rows.npz")["target"]
     assert model.verdict_.accuracy is None and model.verdict_.classes is None
     for method in (model.predict_set, model.familiarity):
-        with pytest.raises(InputError, match="fit it again"):
+        with pytest.raises(InputError, match="Fit it again"):
             method(rows)
