@@ -1,7 +1,7 @@
-"""Batch correction by mutual nearest neighbours, with one shift for each batch.
+"""Batch correction by mutual nearest neighbours, with one stored shift for each batch.
 
 Only cells that have a counterpart in the other data set decide the shift, so types that one lacks keep
-their distance. All cells of a batch move alike, so nothing within it is erased.
+their distance. The cells of a named batch all move alike. Only the pairs are moved cell by cell.
 
 References
 ----------
@@ -29,6 +29,8 @@ from sft_dask.preprocessing.sums import collected, drawn
 
 NEIGHBOURS, ROUNDS = 20, 4
 """Mutual neighbours lie on the facing edges of two clouds, so one round finds only a part of the shift."""
+SMOOTHING = 100
+"""The pairs of mutual neighbours that move one cell. A few cells lend about so many."""
 MIXED = 1.05
 """Cells whose local outlier factor is within this of the others' own lie among them. Moving them further
 would only drag a sorted population towards the dense middle."""
@@ -72,9 +74,9 @@ class Mnn(Step):
         bridge, names = _stacked(collected(pairs, "Batches of the pairs")), _batches_of(pairs)
         # The bridge has every type that can be labelled, so even sorted batches find their place on it.
         step, home = self._onto(own, bridge)
-        shift = mnn_shift(bridge, home)
-        shifts = {name: mnn_shift(bridge[names == name], home) for name in _large(names)}
-        moved = bridge + np.array([shifts.get(name, shift) for name in names])
+        moved = mnn_corrected(bridge, home)
+        for name in _large(names):
+            moved[names == name] = mnn_corrected(bridge[names == name], home)
         return step, Rows(pairs.name, ArrayReader(step(moved)), pairs.feature_names)
 
     def _onto(self, inputs: Sequence[Rows], anchor: np.ndarray | None) -> tuple[Mnn, np.ndarray]:
@@ -115,6 +117,22 @@ class Mnn(Step):
         return "mnn" + f" ({len(self.batches)} batches)" * bool(len(self.batches))
 
 
+def mnn_corrected(rows: np.ndarray, home: np.ndarray) -> np.ndarray:
+    """Shift `rows` onto `home`, and then move each by the mean gap of the mutual neighbours nearest to it.
+
+    That second move takes out what a batch does to one type alone. A second round would merge types.
+    """
+    if not (shift := mnn_shift(rows, home)).any():
+        return rows.copy()
+    rows = rows + shift
+    ours, theirs = (part[drawn(len(part), MAX_CELLS)] for part in (rows, home))
+    forth, _, mutual = _mutual_neighbours(ours, theirs)
+    anchors = ours[mutual.nonzero()[0]]
+    gaps = theirs[forth[mutual]] - anchors
+    near = nearest_neighbours(rows, anchors, SMOOTHING)[0]
+    return rows + sum(gaps[places] for places in near.T) / near.shape[1]
+
+
 def mnn_shift(rows: np.ndarray, home: np.ndarray) -> np.ndarray:
     """Return the vector that moves `rows` onto `home`, or 0 if either has too few cells to tell.
 
@@ -144,15 +162,12 @@ def _likeness(first: np.ndarray, second: np.ndarray) -> float:
 
 def _placed(rows: np.ndarray, wide: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, int]:
     """Move the rows until they lie among `wide`. Return the shift, and the count of mutual neighbours."""
-    count, directions = min(NEIGHBOURS, len(rows) // 5, len(wide) // 5), unit_rows(wide)
+    count, directions = _neighbour_count(rows, wide), unit_rows(wide)
     near, squares = (part[:, 1:] for part in nearest_neighbours(directions, directions, count // 2 + 1))
     reach = np.sqrt(squares).mean(axis=1) + 1e-12
     usual = np.median(reach / reach[near].mean(axis=1))
     for number in range(ROUNDS):
-        moved = unit_rows(rows + shift)
-        forth, squares = nearest_neighbours(moved, directions, count)
-        back = nearest_neighbours(directions, moved, count)[0]
-        mutual = (back[forth] == np.arange(len(rows))[:, None, None]).any(axis=2)
+        forth, squares, mutual = _mutual_neighbours(unit_rows(rows + shift), directions)
         near, distances, anchors = (
             forth[:, : count // 2],
             np.sqrt(squares[:, : count // 2]),
@@ -165,6 +180,17 @@ def _placed(rows: np.ndarray, wide: np.ndarray, shift: np.ndarray) -> tuple[np.n
         if is_mixed:
             break
     return shift, int(mutual.sum())
+
+
+def _neighbour_count(rows: np.ndarray, others: np.ndarray) -> int:
+    return min(NEIGHBOURS, len(rows) // 5, len(others) // 5)
+
+
+def _mutual_neighbours(rows: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each row's nearest `others`, their squared distances, and whether it is among theirs."""
+    forth, squares = nearest_neighbours(rows, others, _neighbour_count(rows, others))
+    back = nearest_neighbours(others, rows, forth.shape[1])[0]
+    return forth, squares, (back[forth] == np.arange(len(rows))[:, None, None]).any(axis=2)
 
 
 def _batches_of(rows: Rows) -> np.ndarray:
