@@ -11,7 +11,7 @@ nearest neighbors", Nature Biotechnology 36.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,9 +31,9 @@ NEIGHBOURS, ROUNDS = 20, 4
 """Mutual neighbours lie on the facing edges of two clouds, so one round finds only a part of the shift."""
 SMOOTHING = 100
 """The pairs of mutual neighbours that move one cell. A few cells lend about so many."""
-MIXED = 1.05
-"""Cells whose local outlier factor is within this of the others' own lie among them. Moving them further
-would only drag a sorted population towards the dense middle."""
+MIXED_BY_ANGLE, MIXED_BY_DISTANCE = 1.05, 1.4
+"""Cells whose local outlier factor is under these lie among the others. Moving them further would only drag
+a sorted population towards the dense middle. By distance, depth gives up to 1.2 and a laboratory 1.8."""
 ALIKE = 0.7
 """Sets whose covariances agree so well are not sorted, so equal means are tried as a start too."""
 MIN_CELLS, MAX_CELLS, MAX_SAMPLED = 20, 2000, 50_000
@@ -162,24 +162,31 @@ def _likeness(first: np.ndarray, second: np.ndarray) -> float:
 
 def _placed(rows: np.ndarray, wide: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, int]:
     """Move the rows until they lie among `wide`. Return the shift, and the count of mutual neighbours."""
-    count, directions = _neighbour_count(rows, wide), unit_rows(wide)
-    near, squares = (part[:, 1:] for part in nearest_neighbours(directions, directions, count // 2 + 1))
-    reach = np.sqrt(squares).mean(axis=1) + 1e-12
-    usual = np.median(reach / reach[near].mean(axis=1))
+    count, directions = _neighbour_count(rows, wide) // 2, unit_rows(wide)
+    by_angle, by_distance = _outlier_factor(directions, count), _outlier_factor(wide, count)
     for number in range(ROUNDS):
-        forth, squares, mutual = _mutual_neighbours(unit_rows(rows + shift), directions)
-        near, distances, anchors = (
-            forth[:, : count // 2],
-            np.sqrt(squares[:, : count // 2]),
-            mutual.any(axis=1),
-        )
-        is_mixed = np.median(distances.mean(axis=1) / reach[near].mean(axis=1)) < MIXED * usual
+        moved = unit_rows(rows + shift)
+        forth, _, mutual = _mutual_neighbours(moved, directions)
+        is_mixed = by_angle(moved) < MIXED_BY_ANGLE and by_distance(rows + shift) < MIXED_BY_DISTANCE
         # Rows that have only just come to touch are moved once more.
-        if anchors.any() and (number or not is_mixed):
-            shift = wide[near[anchors]].mean(axis=(0, 1)) - rows[anchors].mean(axis=0)
+        if (anchors := mutual.any(axis=1)).any() and (number or not is_mixed):
+            shift = wide[forth[anchors, :count]].mean(axis=(0, 1)) - rows[anchors].mean(axis=0)
         if is_mixed:
             break
     return shift, int(mutual.sum())
+
+
+def _outlier_factor(home: np.ndarray, count: int) -> Callable[[np.ndarray], float]:
+    """Return a function that gives the median local outlier factor of rows, over that of `home` itself."""
+    near, squares = (part[:, 1:] for part in nearest_neighbours(home, home, count + 1))
+    reach = np.sqrt(squares).mean(axis=1) + 1e-12
+    usual = np.median(reach / reach[near].mean(axis=1))
+
+    def factor(rows: np.ndarray) -> float:
+        near, squares = nearest_neighbours(rows, home, count)
+        return float(np.median(np.sqrt(squares).mean(axis=1) / reach[near].mean(axis=1)) / usual)
+
+    return factor
 
 
 def _neighbour_count(rows: np.ndarray, others: np.ndarray) -> int:
