@@ -51,7 +51,13 @@ LABELED_TARGET = {
     "labeled_target": flag(str, "DATA", "Target rows with true labels, to train on.", "Data"),
     "labeled_target_labels": flag(str, "DATA", "Their labels, unless --label-column names them.", "Data"),
 }
+CHECKS = {
+    "on_failed_check": flag(
+        str, "raise|warn", "Whether to refuse data that would get wrong answers.", "Model"
+    ),
+}
 TRANSFORMER = {
+    **CHECKS,
     "penalty": flag(str, "l1|l12|none", "The sparsity penalty. Default: l1.", "Model"),
     "gamma": flag(str, "X|auto", "The weight of the penalty. Default: auto.", "Model"),
     "alpha": flag(float, "X", "The weight of the pairs. Default: 1.", "Model"),

@@ -73,6 +73,8 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
     match_rows : int or "auto", default="auto"
         The most unpaired rows of each domain that are matched to each other and added to the pairs, if
         `gamma` is "auto" and held-out pairs gain by it. "auto" is a million, and 0 turns matching off.
+    on_failed_check : {"raise", "warn"}, default="raise"
+        Whether data whose answers are known to be wrong, such as rows in other units, is refused.
 
     Attributes
     ----------
@@ -147,8 +149,10 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
         target_prepare: Any = "auto",
         random_state: int = 0,
         match_rows: int | str = "auto",
+        on_failed_check: str = "raise",
     ) -> None:
         self.penalty = penalty
+        self.on_failed_check = on_failed_check
         self.gamma = gamma
         self.alpha = alpha
         self.covariance_weight = covariance_weight
@@ -197,7 +201,7 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
             A Dask array if `X` is Dask or Zarr.
         """
         fitted: FittedMap = self._result()
-        return fitted.row_map()(fitted.source_rows(X, "X", type(self).__name__))
+        return fitted.row_map()(self._watched(fitted.source_rows(X, "X", type(self).__name__)))
 
     def inverse_transform(self, X: Any) -> Any:
         """Map target rows into the source's units, after any preparation.
@@ -213,7 +217,9 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
             A Dask array if `X` is Dask or Zarr.
         """
         fitted: FittedMap = self._result()
-        return fitted.inverse_row_map()(fitted.target_rows(_as_matrix(X), "X", type(self).__name__))
+        return fitted.inverse_row_map()(
+            self._watched(fitted.target_rows(_as_matrix(X), "X", type(self).__name__))
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of variance in paired target rows that the map explains.
@@ -233,7 +239,10 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
             R^2 over all target features together.
         """
         fitted, owner = self._result(), type(self).__name__
-        pairs = fitted.source_rows(X, "X", owner), fitted.target_rows(_as_matrix(y), "y", owner)
+        pairs = (
+            self._watched(fitted.source_rows(X, "X", owner)),
+            self._watched(fitted.target_rows(_as_matrix(y), "y", owner)),
+        )
         return explained_variance(fitted.affine, *pairs, sample_weight)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sft_dask.errors import InputError
-from sft_dask.io.aligning import match_domain, match_labels, match_pairs
+from sft_dask.io.aligning import match_domain, match_labels, match_pairs, without_null_vectors
 from sft_dask.io.archives import archive
 from sft_dask.io.inputs import open_column
 from sft_dask.io.labels import split_by_labels
@@ -168,6 +168,9 @@ def open_inputs(
     }
     for role in ("target", "paired_target", "labelled_target"):
         found[role] = opened(role, prepare[1], role == "target")
+    for role in ("source", "target"):
+        if isinstance(found[role], Rows):
+            found[role] = without_null_vectors(found[role])
     _refuse_crossed_widths(found, name("paired_source"), name("paired_target"))
     paired = match_pairs(found["paired_source"], found["paired_target"])
     as_given = getattr(settings, "source_model", None) is not None  # it was trained on such rows

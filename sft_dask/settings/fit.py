@@ -25,6 +25,7 @@ from sft_dask.solver.penalties import PENALTIES
 from sft_dask.solver.solve import DRIVERS
 from sft_dask.stats.scaling import SCALINGS
 
+ON_FAILED_CHECK = Allowed(("raise", "warn"))
 ALLOWED = {
     "penalty": Allowed((*PENALTIES, None)),
     "gamma": Allowed(("auto",), Real),
@@ -38,10 +39,11 @@ ALLOWED = {
     "max_iter": Allowed((), Integral, 1),
     "column_blocks": Allowed(("auto",), Integral, 1),
     "match_rows": Allowed(("auto",), Integral),
+    "on_failed_check": ON_FAILED_CHECK,
     "random_state": Allowed((), Integral, most=2**32 - 1),
 }
 PREPARATIONS = ("source_prepare", "target_prepare")
-FREE_ON_RESUME = ("checkpoint", "column_blocks", "device", "max_iter", "tol")
+FREE_ON_RESUME = ("checkpoint", "column_blocks", "device", "max_iter", "on_failed_check", "tol")
 """Left out of a checkpoint's identity, as they do not change the problem."""
 MIN_MATCHED, MAX_MATCHED = 200, 1_000_000
 """The fewest unpaired rows of a domain that are worth matching, and the most that "auto" matches."""
@@ -68,6 +70,7 @@ class MapSettings:
     target_prepare: Any = AUTO
     random_state: int = 0
     match_rows: int | str = "auto"
+    on_failed_check: str = "raise"
 
     @property
     def map(self) -> MapSettings:
@@ -131,6 +134,7 @@ class ClassifierSettings:
     classifier: Any = None
     refine: str | bool = "auto"
     source_model: Any = None
+    on_failed_check: str = "raise"
 
     @property
     def map(self) -> MapSettings:
@@ -147,6 +151,7 @@ class ClassifierSettings:
 
     def check(self) -> None:
         self.map.check()
+        ON_FAILED_CHECK.check("on_failed_check", self.on_failed_check)
         check_classifier(self.classifier)
         check_source_model(self.source_model, self.map.source_prepare)
         if not isinstance(self.refine, bool | np.bool_ | None) and self.refine != "auto":
@@ -164,6 +169,7 @@ class RegressorSettings:
     regressor: Any = None
     source_model: Any = None
     source_error: Any = None
+    on_failed_check: str = "raise"
 
     @property
     def map(self) -> MapSettings:
@@ -175,6 +181,7 @@ class RegressorSettings:
 
     def check(self) -> None:
         self.map.check()
+        ON_FAILED_CHECK.check("on_failed_check", self.on_failed_check)
         check_regressor(self.regressor)
         check_source_model(self.source_model, self.map.source_prepare)
         check_fitted_regressor(self.source_model)
@@ -193,6 +200,7 @@ class BaselineSettings:
     scaling: str
     regularization: float
     random_state: int
+    on_failed_check: str = "raise"
 
     @property
     def map(self) -> MapSettings:
@@ -204,6 +212,7 @@ class BaselineSettings:
 
     def check(self) -> None:
         self.map.check()
+        ON_FAILED_CHECK.check("on_failed_check", self.on_failed_check)
         Allowed(SCALINGS).check("scaling", self.scaling)
         Allowed((), Real, strict=True).check("regularization", self.regularization)
 
