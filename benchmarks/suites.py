@@ -148,6 +148,18 @@ def every_direction(data, rng, *, file, views, pairs, labelled=20):
         yield _split(f"{source}>{target}", *rows, rng, pairs=pairs, labelled=labelled)
 
 
+def natural(data, rng, *, file, views, pairs, labelled, rarest=1.0):
+    """The labelled rows are a random sample, so the classes are as unequal there as in the target."""
+    arrays = _arrays(data / file)
+    y = arrays["y"]
+    for source, target in permutations(views):
+        order = rng.permutation(len(y))
+        order = order[rng.random(len(y)) < rarest ** (y[order] / y.max())]
+        known, paired, rest, _ = np.split(order, np.cumsum([labelled, pairs, 2000]))
+        old, new = arrays[source], arrays[target]
+        yield Task(f"{source}>{target}", old[known], y[known], old[paired], new[paired], new[rest], y[rest])
+
+
 @cache
 def _reuters_view(path: Path, width: int) -> np.ndarray:
     weighted = TfidfTransformer(sublinear_tf=False).fit_transform(sparse.load_npz(path))
@@ -219,6 +231,13 @@ DEVELOPMENT: dict[str, Suite] = {
     "reuters en, fr": reuters,
     "banking, 77 pairs": partial(banking, pairs=77),
     "banking, 20 skewed intents": partial(banking, pairs=60, labelled=10, intents=20, rarest=0.2),
+    "cbmc, natural shares": partial(natural, file="cbmc.npz", views=("rna", "adt"), pairs=300, labelled=1500),
+    "digits, natural shares": partial(
+        natural, file="mfeat.npz", views=("fou", "kar"), pairs=100, labelled=300, rarest=0.1
+    ),
+    "wikipedia, natural shares": partial(
+        natural, file="wikipedia.npz", views=("text", "image"), pairs=300, labelled=800, rarest=0.2
+    ),
     "synthetic, 40 classes": partial(
         synthetic, classes=40, latent=20, widths=(50, 80), rows=3000, spread=1.0, noise=0.7,
         pairs=150, labelled=10
