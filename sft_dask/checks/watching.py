@@ -29,7 +29,7 @@ from sft_dask.io.rows import Rows
 from sft_dask.numerics.resampling import PROBE_ROWS
 from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.preprocessing.external import is_projected
-from sft_dask.settings.allowed import Allowed
+from sft_dask.settings.fit import ON_FAILED_CHECK
 from sft_dask.stats.outliers import Fence
 
 STEP_ROWS = 4096
@@ -108,7 +108,7 @@ class WatchedRows(Rows):
 
 def under_policy(rows: Rows, on_failed_check: str) -> Rows:
     """Return new rows that are refused, or only warned of, when the current cluster reads them."""
-    Allowed(("raise", "warn")).check("on_failed_check", on_failed_check)
+    ON_FAILED_CHECK.check("on_failed_check", on_failed_check)
     if not isinstance(rows, WatchedRows):
         return rows
     shared = current_resources().n_workers if rows.n_rows > PROBE_ROWS else 1

@@ -58,8 +58,8 @@ class BaseTransferEstimator(BaseEstimator):
             self._adopt(model_of(entries))
 
     def _watched(self, rows: Rows) -> Rows:
-        inner = getattr(getattr(self, "transformer", None), "on_failed_check", "raise")
-        return under_policy(rows, "warn" if inner == "warn" else getattr(self, "on_failed_check", "raise"))
+        inner = getattr(getattr(self, "transformer", None), "on_failed_check", None)
+        return under_policy(rows, "warn" if inner == "warn" else self.on_failed_check)
 
     def _result(self) -> Any:
         if "result_" not in vars(self):  # the check takes as long as labelling a row

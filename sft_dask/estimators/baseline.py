@@ -35,6 +35,8 @@ class BaselineClassifier(ClassifierMixin, TwoSpaces):
         What either CCA adds to each covariance, as a share of its mean variance.
     random_state : int, default=0
         The seed of samples and of the reduced set.
+    on_failed_check : {"raise", "warn"}, default="raise"
+        Whether data whose answers are known to be wrong, such as rows in other units, is refused.
 
     Attributes
     ----------
@@ -74,11 +76,13 @@ class BaselineClassifier(ClassifierMixin, TwoSpaces):
         scaling: str = "global",
         regularization: float = REGULARIZATION,
         random_state: int = 0,
+        on_failed_check: str = "raise",
     ) -> None:
         self.method = method
         self.scaling = scaling
         self.regularization = regularization
         self.random_state = random_state
+        self.on_failed_check = on_failed_check
 
     def fit(
         self,
@@ -145,7 +149,7 @@ class BaselineClassifier(ClassifierMixin, TwoSpaces):
     def _target_rows(self, data: Any) -> Rows:
         self._warn_if_cross_validated()
         fitted = self._result()
-        return fitted.target.open(data, "X", type(self).__name__, fitted.source, "target")
+        return self._watched(fitted.target.open(data, "X", type(self).__name__, fitted.source, "target"))
 
     def _attributes(self, result: FittedBaseline) -> dict[str, Any]:
         return features_in(result.target) | {"classes_": result.labeller.svm.classes}

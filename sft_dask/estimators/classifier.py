@@ -40,6 +40,8 @@ class TransferClassifier(ClassifierMixin, TargetEstimator):
         and trains a given `classifier` on the target rows so labelled.
     source_model : fitted classifier, default=None
         Labels source rows, in place of `X_source` and `y`. It is neither refitted nor stored.
+    on_failed_check : {"raise", "warn"}, default="raise"
+        Whether data whose answers are known to be wrong, such as rows in other units, is refused.
 
     Attributes
     ----------
@@ -85,11 +87,13 @@ class TransferClassifier(ClassifierMixin, TargetEstimator):
         classifier: Any = None,
         refine: str | bool = "auto",
         source_model: Any = None,
+        on_failed_check: str = "raise",
     ) -> None:
         self.transformer = transformer
         self.classifier = classifier
         self.refine = refine
         self.source_model = source_model
+        self.on_failed_check = on_failed_check
 
     def fit(
         self,
@@ -188,7 +192,7 @@ class TransferClassifier(ClassifierMixin, TargetEstimator):
         familiarity : ndarray of shape (n,)
             A Dask array if `X` is Dask or Zarr.
         """
-        return self._result().familiarity_map()(self._target_rows(X))
+        return self._result().familiarity_map()(under_policy(self._target_rows(X), "warn"))
 
     def status(self, X: Any) -> Any:
         """Say of each target row whether its label can be used.

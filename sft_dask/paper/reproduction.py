@@ -91,7 +91,7 @@ def run_cell(
 ) -> dict[str, Any]:
     split, statistics = shared
     if cell.method in BASELINES:
-        baseline = BaselineSettings(cell.method, settings["scaling"], REGULARIZATION, cell.run)
+        baseline = BaselineSettings(cell.method, settings["scaling"], REGULARIZATION, cell.run, "warn")
         labeller = learn(statistics, baseline).labeller
         return {"accuracy": _percent(labeller(split.target), split.truth)}
     fixed: dict[str, Any] = {

@@ -15,12 +15,13 @@ A map ends at stage 5, and a baseline has its own method in place of stages 5 to
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
 from sft_dask.baselines.methods import fit_baseline
-from sft_dask.errors import DataWarning, TransferWarning
+from sft_dask.errors import DataWarning, TransferWarning, failed_check
 from sft_dask.execution.context import current_resources, one_blas_pool
 from sft_dask.execution.devices import fitting_on
 from sft_dask.execution.tasks import tasks_on_workers
@@ -71,8 +72,24 @@ def gather_statistics(inputs: Inputs, needs: Needs, seed: int, stages: Stages = 
 
 
 def learn(statistics: Statistics, settings: FitSettings | BaselineSettings, stages: Stages = UNKEPT) -> Any:
-    """Stages 5 to 8. They raise no warnings, so that a sweep's trials need not silence any."""
-    statistics = statistics.under(settings.map)
+    """Stages 5 to 8. They refuse what is known to be wrong, but leave warnings to the caller."""
+    refuse_failed_inputs(statistics, settings)
+    fitted = _learnt(statistics.under(settings.map), settings, stages)
+    if verdict := getattr(fitted, "verdict", None):
+        _refuse(getattr(verdict, "map", verdict).failures, settings)
+    return fitted
+
+
+def refuse_failed_inputs(statistics: Statistics, settings: FitSettings | BaselineSettings) -> None:
+    _refuse([finding.text for finding in statistics.findings(settings.map) if finding.fatal], settings)
+
+
+def _refuse(failures: Sequence[str], settings: FitSettings | BaselineSettings) -> None:
+    if failures and "warn" not in (settings.on_failed_check, settings.map.on_failed_check):
+        raise failed_check(*failures)
+
+
+def _learnt(statistics: Statistics, settings: FitSettings | BaselineSettings, stages: Stages) -> Any:
     if isinstance(settings, BaselineSettings):
         labeller = fit_baseline(statistics.sufficient, statistics.with_labels().labelled, settings)
         return FittedBaseline(settings, statistics.source, statistics.target, labeller)

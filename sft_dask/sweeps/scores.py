@@ -17,7 +17,7 @@ from sft_dask.models.map import FittedMap
 from sft_dask.numerics.resampling import split_folds
 from sft_dask.pipeline.classifier import plain_classifier
 from sft_dask.pipeline.map import trial_map
-from sft_dask.pipeline.stages import learn
+from sft_dask.pipeline.stages import learn, refuse_failed_inputs
 from sft_dask.settings.fit import ClassifierSettings, FitSettings, RegressorSettings
 
 MEANINGS = {
@@ -77,6 +77,7 @@ def target_accuracy(fitted: Any, shared: TrialInputs) -> float:
 
 def run_trial(settings: FitSettings, score: str, folds: int, shared: TrialInputs) -> dict[str, Any]:
     settings.check()
+    refuse_failed_inputs(shared.statistics, settings)
     if score == "expected-r2":
         return _regression_trial(settings, shared)
     if len(shared.target_labels):
