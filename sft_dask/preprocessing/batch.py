@@ -56,6 +56,7 @@ class Mnn(Step):
     shifts: Any = None
     column: str | None = None
     centres: bool = True
+    moved_pairs: bool = False
 
     def __call__(self, block: Block) -> Block:
         return dense(block) - self.mean
@@ -77,6 +78,7 @@ class Mnn(Step):
         moved = mnn_corrected(bridge, home)
         for name in _large(names):
             moved[names == name] = mnn_corrected(bridge[names == name], home)
+        step = replace(step, moved_pairs=not np.array_equal(moved, bridge))
         return step, Rows(pairs.name, ArrayReader(step(moved)), pairs.feature_names)
 
     def _onto(self, inputs: Sequence[Rows], anchor: np.ndarray | None) -> tuple[Mnn, np.ndarray]:
@@ -114,7 +116,10 @@ class Mnn(Step):
         return 16 * width * MAX_CELLS
 
     def describe(self) -> str:
-        return "mnn" + f" ({len(self.batches)} batches)" * bool(len(self.batches))
+        notes = [f"{len(self.batches)} batches"] * bool(len(self.batches)) + [
+            "pairs moved"
+        ] * self.moved_pairs
+        return "mnn" + f" ({', '.join(notes)})" * bool(notes)
 
 
 def mnn_corrected(rows: np.ndarray, home: np.ndarray) -> np.ndarray:

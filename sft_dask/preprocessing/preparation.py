@@ -91,6 +91,11 @@ class Preparation:
         """Return about the most that fitting holds in one task, beside its block of rows."""
         return max((step.fit_bytes(given) for step, given in _with_widths(spec, width)), default=0)
 
+    @property
+    def moved_pairs(self) -> bool:
+        """Whether the pairs had a batch effect. What is left of it can look like a class of their own."""
+        return any(isinstance(step, Mnn) and step.moved_pairs for step in self.steps)
+
     def describe(self) -> str:
         return ", ".join(step.describe() for step in self.steps) or "none"
 

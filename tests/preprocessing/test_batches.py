@@ -84,7 +84,7 @@ def test_named_batches_are_lined_up_and_remembered_by_the_command_line(tmp_path,
     ]
     assert run(["plan", *flags]) == 0
     assert run(["fit", *flags, "--gamma=0.1", "--out=model.zarr", "--checkpoint=kept"]) == 0
-    assert "adt (12 antibodies), clr, mnn (3 batches)" in capsys.readouterr().out
+    assert "adt (12 antibodies), clr, mnn (3 batches" in capsys.readouterr().out
     model = load("model.zarr")
     assert model.score(query, query.obs["type"]) > 0.97
 
