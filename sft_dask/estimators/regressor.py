@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from sft_dask.checks.watching import under_policy
 from sft_dask.estimators.target_base import TargetEstimator
 from sft_dask.estimators.transformer import SparseFeatureTransformer, map_settings
 from sft_dask.inputs.opening import ARGUMENTS, Inputs, labelled_roles, labelled_target_roles, open_inputs
@@ -38,6 +39,8 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
     source_error : float or array of shape (k,), default=None
         The root mean squared error of the source's calibration, from its own validation. Without it, or
         labelled rows, `verdict_.error` and the intervals leave out the error of a `source_model`.
+    on_failed_check : {"raise", "warn"}, default="raise"
+        Whether data whose answers are known to be wrong, such as rows in other units, is refused.
 
     Attributes
     ----------
@@ -84,11 +87,13 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
         regressor: Any = None,
         source_model: Any = None,
         source_error: Any = None,
+        on_failed_check: str = "raise",
     ) -> None:
         self.transformer = transformer
         self.regressor = regressor
         self.source_model = source_model
         self.source_error = source_error
+        self.on_failed_check = on_failed_check
 
     def fit(
         self,
@@ -174,7 +179,7 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
         status : ndarray of str, of shape (n,)
             A Dask array if `X` is Dask or Zarr.
         """
-        return self._result().status_map()(self._target_rows(X))
+        return self._result().status_map()(under_policy(self._target_rows(X), "warn"))
 
     def distances(self, X: Any) -> tuple[Any, Any]:
         """Return how far each target row lies along the calibration's principal axes, and from them.
@@ -189,7 +194,7 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
         hotelling, residual : ndarray of shape (n,)
             The roots of T^2 and of Q, each over its limit. Dask arrays if `X` is Dask or Zarr.
         """
-        both = self._result().distance_map()(self._target_rows(X))
+        both = self._result().distance_map()(under_policy(self._target_rows(X), "warn"))
         return both[:, 0], both[:, 1]
 
     def outside_range(self, X: Any) -> Any:
@@ -205,7 +210,7 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
         outside : bool ndarray of shape (n,)
             A Dask array if `X` is Dask or Zarr.
         """
-        return self._result().outside_map()(self._target_rows(X))
+        return self._result().outside_map()(under_policy(self._target_rows(X), "warn"))
 
     def familiarity(self, X: Any) -> Any:
         """Score each target row from 0 to 1, under 0.5 where `outside_range` is true.
@@ -220,7 +225,7 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
         familiarity : ndarray of shape (n,)
             A Dask array if `X` is Dask or Zarr.
         """
-        return self._result().familiarity_map()(self._target_rows(X))
+        return self._result().familiarity_map()(under_policy(self._target_rows(X), "warn"))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R^2 on target rows with true values, in one streamed pass.

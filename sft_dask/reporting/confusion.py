@@ -16,7 +16,8 @@ MAX_COLUMNS, MAX_MISTAKES = 15, 3
 
 def confusion_facts(counts: Confusion) -> dict[str, Any]:
     rows, right = counts.total(), sum(count for (true, found), count in counts.items() if true == found)
-    low, high = binomtest(right, rows).proportion_ci(0.9, "wilson")
+    count = counts.n_samples or rows  # the scans of one sample are no independent trials
+    low, high = binomtest(round(right * count / rows), count).proportion_ci(0.9, "wilson")
     cells = [
         {"true": true, "predicted": found, "rows": counts[true, found]} for true, found in sorted(counts)
     ]

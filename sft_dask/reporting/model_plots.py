@@ -15,6 +15,7 @@ from sft_dask.models.classifier import FittedClassifier
 from sft_dask.models.persistence import Fitted
 from sft_dask.models.projection import Projection
 from sft_dask.models.regressor import FittedRegressor
+from sft_dask.regression.heads import LinearValues
 from sft_dask.reporting import calibration_plots
 from sft_dask.reporting.canvas import SOURCE, TARGET, new_figure
 from sft_dask.solver.state import Iteration
@@ -37,6 +38,10 @@ def model_figures(model: Fitted) -> dict[str, Figure]:
             figures["band"] = calibration_plots.band_weights(fitted.band, fitted.affine)
     if isinstance(model, FittedRegressor):
         figures["predictions"] = calibration_plots.against_reference(model.checks, model.half_width(0.9))
+        if isinstance(model.head, LinearValues):
+            figures["vectors"] = calibration_plots.regression_vectors(
+                model.head.weights, fitted.target.prepared_names
+            )
     return figures
 
 
