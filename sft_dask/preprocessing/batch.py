@@ -31,6 +31,9 @@ NEIGHBOURS, ROUNDS = 20, 4
 """Mutual neighbours lie on the facing edges of two clouds, so one round finds only a part of the shift."""
 SMOOTHING = 100
 """The pairs of mutual neighbours that move one cell. A few cells lend about so many."""
+FAR, MAX_FAR_SHARE = 2, 0.2
+"""If this share of cells lie so many times further out than the nearest quarter, the others lack their
+types. Moving them one by one would pull them into a type that is there."""
 MIXED_BY_ANGLE, MIXED_BY_DISTANCE = 1.05, 1.4
 """Cells whose local outlier factor is under these lie among the others. Moving them further would only drag
 a sorted population towards the dense middle. By distance, depth gives up to 1.2 and a laboratory 1.8."""
@@ -131,7 +134,9 @@ def mnn_corrected(rows: np.ndarray, home: np.ndarray) -> np.ndarray:
         return rows.copy()
     rows = rows + shift
     ours, theirs = (part[drawn(len(part), MAX_CELLS)] for part in (rows, home))
-    forth, _, mutual = _mutual_neighbours(ours, theirs)
+    forth, squares, mutual = _mutual_neighbours(ours, theirs)
+    if np.mean(squares.mean(axis=1) > FAR**2 * np.quantile(squares.mean(axis=1), 0.25)) > MAX_FAR_SHARE:
+        return rows
     anchors = ours[mutual.nonzero()[0]]
     gaps = theirs[forth[mutual]] - anchors
     near = nearest_neighbours(rows, anchors, SMOOTHING)[0]
