@@ -19,6 +19,7 @@ class Finding:
     text: str
     unchecked: float = 0.0
     fatal: bool = False  # the answers are known to be wrong, so the fit is refused
+    shifted: str | None = None  # "source" or "target", if that side of the pairs is unlike its other rows
 
 
 Reference = ReferenceDistribution | ColumnMoments

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from sft_dask.checks.differences import (
     A_SAMPLE,
     ANY_PART,
@@ -50,8 +52,10 @@ def _compare(given: CheckInputs, role: str) -> list[Finding]:
         and sample
         and (reverse := find_difference(some_rows(sample.rows, PROBE_ROWS), of_pairs, names, backward))
     ):
+        reverse = replace(reverse, gross=reverse.gross or bool(difference and difference.gross))
         difference, which, unchecked = reverse, which[::-1], max(unchecked, reverse.share)
-    return [_unlike(difference, which, unchecked)] if difference else []
+    side = "target" if role == "target" else "source"
+    return [replace(_unlike(difference, which, unchecked), shifted=side)] if difference else []
 
 
 def _unlike(difference: Difference, which: tuple[str, ...], unchecked: float) -> Finding:

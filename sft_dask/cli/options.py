@@ -65,6 +65,7 @@ TRANSFORMER = {
     "ridge": flag(str, "X|auto", "The weight of a ridge term. Default: auto.", "Model"),
     "scaling": flag(str, "NAME", "auto, standard, global, center or none. Default: auto.", "Model"),
     "match_rows": flag(str, "N|auto", "The most unpaired rows a side to match. 0 matches none.", "Model"),
+    "metric": flag(str, "cosine|dot", "The search that the verdict speaks of. Default: cosine.", "Model"),
     "source_prepare": flag(
         str,
         "STEPS",

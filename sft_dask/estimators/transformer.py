@@ -73,6 +73,8 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
     match_rows : int or "auto", default="auto"
         The most unpaired rows of each domain that are matched to each other and added to the pairs, if
         `gamma` is "auto" and held-out pairs gain by it. "auto" is a million, and 0 turns matching off.
+    metric : {"cosine", "dot"}, default="cosine"
+        How the target is searched with mapped rows. The verdict's recall speaks of that search.
     on_failed_check : {"raise", "warn"}, default="raise"
         Whether data whose answers are known to be wrong, such as rows in other units, is refused.
 
@@ -149,6 +151,7 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
         target_prepare: Any = "auto",
         random_state: int = 0,
         match_rows: int | str = "auto",
+        metric: str = "cosine",
         on_failed_check: str = "raise",
     ) -> None:
         self.penalty = penalty
@@ -169,6 +172,7 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
         self.target_prepare = target_prepare
         self.random_state = random_state
         self.match_rows = match_rows
+        self.metric = metric
 
     def fit(self, X: Any, y: Any, *, X_source: Any = None, X_target: Any = None) -> Self:
         """Learn the map.

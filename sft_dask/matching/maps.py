@@ -8,7 +8,6 @@ import numpy as np
 
 from sft_dask.matching.coordinates import Coordinates
 from sft_dask.matching.self_learning import PAIR_WEIGHT, CrossProducts, self_learn, unblurred_map
-from sft_dask.numerics.linalg import inner, row_squares
 from sft_dask.numerics.ridge import ridge_weights
 
 COARSE_WIDTH, FINE_WIDTH = 128, 768
@@ -17,8 +16,6 @@ COARSE_ROWS = 2000
 COARSE_ROUNDS, FINE_ROUNDS = 12, 4
 MATCHES_WEIGHT = 1.2
 """In each direction, the matches weigh as much as this many pairs that lie along it."""
-THRESHOLDS = (0.05, 0.5, 1.0, 2.0)
-"""The sizes below which entries may be set to zero, as multiples of their root mean square."""
 
 
 @dataclass(frozen=True)
@@ -65,27 +62,6 @@ def matches_weight(source: Coordinates) -> float:
 def corrected(matched: np.ndarray, source: np.ndarray, target: np.ndarray, weight: float) -> np.ndarray:
     """Minimise |source A - target|^2 + weight |A - matched|^2."""
     return matched + ridge_weights(source, target - source @ matched, weight)
-
-
-def thresholded(mapping: np.ndarray, level: float) -> np.ndarray:
-    threshold = level * np.sqrt(np.mean(mapping**2))
-    return mapping - mapping.clip(-threshold, threshold)
-
-
-def best_threshold(maps: list[np.ndarray], sources: list[np.ndarray], targets: list[np.ndarray]) -> float:
-    """Return the level at which the maps' predictions correlate best with their held-out `targets`."""
-
-    def correlation(level: float) -> float:
-        mapped = np.vstack([rows @ thresholded(A, level) for A, rows in zip(maps, sources, strict=True)])
-        return inner(mapped, np.vstack(targets)) / (float(np.linalg.norm(mapped)) or 1.0)
-
-    return max(THRESHOLDS, key=correlation)
-
-
-def have_one_length(rows: np.ndarray) -> bool:
-    """Say whether nearly all the rows lie on a sphere, as normalised embeddings do."""
-    low, high = np.quantile(np.sqrt(row_squares(rows.astype(np.float64))), [0.05, 0.95])
-    return bool(low > 0.9 * high)
 
 
 def _lifted(sums: CrossProducts, source: Coordinates, target: Coordinates) -> np.ndarray:

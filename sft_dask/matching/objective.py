@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sft_dask.mapping import guided
 from sft_dask.mapping.folds import ROUGH
 from sft_dask.mapping.selection import Choice
 from sft_dask.mapping.solving import solve_here_or_on_workers
@@ -52,13 +53,9 @@ class MatchedObjective:
         if not judge.on_sphere:
             mapped = np.vstack([rows @ mapping for rows, mapping in zip(sources, matched, strict=True)])
             gain = float(np.clip(inner(mapped, np.vstack(targets)) / inner(mapped, mapped), 0.1, 1))
-        level = matched_maps.best_threshold(maps, sources, targets)
-        sparse = matched_maps.thresholded(maps[0], level)
-        regain = float(np.linalg.norm(maps[0]) / np.linalg.norm(sparse))
-        weight = settings.alpha * matched_maps.matches_weight(samples.coordinates[0])
-        gamma = weight * level * gain * regain * float(np.sqrt(np.mean(maps[0] ** 2)))
-        if settings.penalty == "l12":  # its threshold is gamma times the column's sum of magnitudes
-            gamma /= gain * regain * float(np.abs(sparse).sum(axis=0).mean())
+        level = guided.best_threshold(maps, sources, targets)
+        regain, weight = guided.regain(maps[0], level), matched_maps.matches_weight(samples.coordinates[0])
+        gamma = guided.gamma_for(gain * regain * maps[0], level, weight, settings)
         choice = replace(choice, gamma=gamma, ridge=0.0 if settings.ridge == "auto" else choice.ridge)
         return cls(sufficient, settings, choice, samples, gain, level, regain)
 
@@ -71,14 +68,8 @@ class MatchedObjective:
             penalty=self.settings.penalty, alpha=self.settings.alpha, **vars(self.choice)
         )
         matched = self.gain * self.regain * matched
-        problem = replace(
-            problem,
-            pair_gram=problem.pair_gram + weight * np.eye(len(matched)),
-            pair_cross=problem.pair_cross + weight * matched,
-            pair_target_squares=problem.pair_target_squares + weight * inner(matched, matched),
-            n_pairs=None,
-        )
-        return problem, matched_maps.thresholded(self.samples.corrected_map(matched, held), self.level)
+        start = guided.thresholded(self.samples.corrected_map(matched, held), self.level)
+        return guided.drawn_towards(problem, matched, weight), start
 
     def rough_map(self, held: np.ndarray, matched: np.ndarray) -> FactoredMap:
         problem, start = self.problem(held, matched)

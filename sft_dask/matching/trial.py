@@ -7,11 +7,9 @@ Each fold learns its own matches without its held-out pairs, so those have no pa
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from sft_dask.execution.passes import fold
 from sft_dask.execution.tasks import Task
 from sft_dask.inputs.statistics import Statistics
 from sft_dask.io.archives.stages import Stages
@@ -19,10 +17,10 @@ from sft_dask.io.memory import ArrayReader
 from sft_dask.io.readers.stretches import at_most
 from sft_dask.io.rows import Rows
 from sft_dask.mapping.folds import HeldOut
-from sft_dask.mapping.recall import MAX_QUERIES, IndexSearch, Recall, standard_error
+from sft_dask.mapping.recall import standard_error
+from sft_dask.mapping.rotation import have_one_length
 from sft_dask.mapping.selection import Choice
 from sft_dask.mapping.solving import solve_here_or_on_workers
-from sft_dask.matching import maps as matched_maps
 from sft_dask.matching.coordinates import Coordinates
 from sft_dask.matching.guard import Comparison, Judge
 from sft_dask.matching.maps import COARSE_ROUNDS, COARSE_ROWS, COARSE_WIDTH, FINE_WIDTH, Samples
@@ -68,14 +66,14 @@ class Matching:
 class Matched:
     """A solution with the matches, and the folds as they are with theirs.
 
-    `recall` is given if all the rows were searched, as the folds then tell less.
+    `lead` is the one fold that went on to match all the rows, if any did. It alone is like the final map.
     """
 
     choice: Choice
     solution: Solution
     inverse: np.ndarray
     held: HeldOut
-    recall: Recall | None
+    lead: int | None
 
 
 def may_match(sufficient: SufficientStatistics, settings: MapSettings) -> bool:
@@ -140,7 +138,7 @@ def _prepare(
     samples = Samples(
         (source, target), (source(rows[0]), target(rows[1])), paired, (held.source, held.target)
     )
-    return samples, Judge(rows[1], target, matched_maps.have_one_length(rows[1][:COARSE_ROWS]), held)
+    return samples, Judge(rows[1], target, have_one_length(rows[1][:COARSE_ROWS]), held)
 
 
 def _principal(sufficient: SufficientStatistics, scaling: str, width: int) -> tuple[Coordinates, ...]:
@@ -231,7 +229,7 @@ class _Trial:
             if change.mean() + standard_error(change) >= 0:
                 matches, maps[lead], matched[lead], found = streamed, mapping, further, after
                 counts = [pool.rows.n_rows for pool in pools]
-        searched = pools[1].rows if pools and matches else None
+        streamed_lead = lead if matches else None
         if matches is None:
             matches = Task(STAGE, samples.fine_matches, NONE_HELD, consensus, settings.device).result()
 
@@ -247,9 +245,8 @@ class _Trial:
         solution = solve_here_or_on_workers(problem, settings, stages, start_map, "Solving with matches")
         folds = tuple(replace(own, sparse=task.result()) for own, task in zip(held.folds, rough, strict=True))
         held = replace(held, folds=folds)
-        recall = self._recall(searched, held, lead) if searched else None
         kept = Matching(True, counts[0], counts[1], *found.means())
-        return kept, Matched(objective.choice, solution, inverse.result(), held, recall)
+        return kept, Matched(objective.choice, solution, inverse.result(), held, streamed_lead)
 
     def _pools(self, statistics: Statistics) -> tuple[Pool, Pool] | None:
         """Return the rows to stream, unless the samples hold all that may be matched."""
@@ -269,10 +266,3 @@ class _Trial:
                 rows = Rows("the sample", ArrayReader(sample))
             pools.append(Pool(rows, coordinates, unmatchable(paired)))
         return (pools[0], pools[1]) if more else None
-
-    def _recall(self, index: Rows, held: HeldOut, lead: int) -> Recall:
-        own = held.folds[lead]
-        out, scale = own.held[:MAX_QUERIES], self.samples.coordinates[1].scale
-        queries = self.sufficient.pairs.target[out], scale.undo(own.sparse(held.source[out]))
-        search = fold([index], partial(IndexSearch, *queries), "Estimating recall")
-        return Recall.of(search.shares()[0], index.n_rows)

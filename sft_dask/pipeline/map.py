@@ -9,17 +9,21 @@ import numpy as np
 from sft_dask.inputs.statistics import Statistics
 from sft_dask.io.archives.stages import UNKEPT, Stages
 from sft_dask.mapping.bands import BandedFit
-from sft_dask.mapping.folds import CrossFittedMap, Fold, hold_out
+from sft_dask.mapping.folds import CrossFittedMap, Fold, HeldOut, hold_out
+from sft_dask.mapping.guided import solve_near
+from sft_dask.mapping.recall import Recall
+from sft_dask.mapping.rotation import Leaning, LeantFolds, are_embeddings
 from sft_dask.mapping.selection import Choice, choose
 from sft_dask.mapping.solving import solve_here_or_on_workers
-from sft_dask.matching.trial import match_unpaired, may_match
-from sft_dask.models.map import FittedMap
+from sft_dask.mapping.validation import score_map
+from sft_dask.matching.trial import Matched, match_unpaired, may_match
+from sft_dask.models.map import FittedMap, damped_inverse
 from sft_dask.models.projection import project
 from sft_dask.settings.fit import MapSettings
 from sft_dask.solver.state import Solution
 from sft_dask.stats.scaling import AffineMap
-from sft_dask.stats.summary import with_few_pairs
-from sft_dask.verdict.search import sampled_recall
+from sft_dask.stats.summary import SufficientStatistics, with_few_pairs
+from sft_dask.verdict.search import estimate_recall, without_shifts_of_text
 from sft_dask.verdict.transfer import Verdict, judge_map
 
 
@@ -54,18 +58,60 @@ def fit_map(
         verdict = judge_map(len(held.source), held, n_classes, statistics.findings(settings), has_prior=True)
         return JudgedMap(replace(fitted, verdict=verdict), verdict, held.folds)
     choice = stages.result("choice", lambda: choose(statistics.sufficient, settings))
-    sufficient, recall = with_few_pairs(statistics.sufficient), None
+    sufficient, findings = with_few_pairs(statistics.sufficient), statistics.findings(settings)
     held = hold_out(sufficient, vars(choice), settings)
     matching, matched = match_unpaired(statistics, settings, choice, held, stages)
     if matched:
         fitted = _fitted(statistics, settings, matched.choice, matched.solution)
-        fitted, held, recall = replace(fitted, inverse=matched.inverse), matched.held, matched.recall
+        fitted, held = replace(fitted, inverse=matched.inverse), matched.held
     else:
         fitted = _solve_on_pairs(statistics, settings, choice, stages)
-    verdict = judge_map(sufficient.pairs.count, held, n_classes, statistics.findings(settings))
-    recall = (recall or sampled_recall(sufficient, fitted.affine.target, held)) if searches else None
+    recall = None
+    if searches and held.folds:
+        if are_embeddings(sufficient):
+            findings = without_shifts_of_text(findings, sufficient)
+        fitted, held, recall = _for_search(statistics, sufficient, fitted, held, matched, stages)
+    verdict = judge_map(sufficient.pairs.count, held, n_classes, findings)
     verdict = replace(verdict, matching=matching, recall=recall)
     return JudgedMap(replace(fitted, verdict=verdict), verdict, held.folds)
+
+
+def _for_search(
+    statistics: Statistics,
+    sufficient: SufficientStatistics,
+    fitted: FittedMap,
+    held: HeldOut,
+    matched: Matched | None,
+    stages: Stages,
+) -> tuple[FittedMap, HeldOut, Recall | None]:
+    """Lean a default map between embeddings towards a rotation, and estimate any map's recall."""
+    settings, pairs, stretch = fitted.settings, sufficient.pairs, 1.0
+    r2 = score_map(held.predicted("sparse"), held.target, held.line_ups()).r2
+    noise, identity = max(1 - max(r2, 0), fitted.least_noise), np.eye(held.source.shape[1])
+    inverses = [damped_inverse(own.sparse(identity), noise) for own in held.folds]
+    if (
+        are_embeddings(sufficient)
+        and settings.selects_gamma
+        and settings.alpha
+        and settings.scaling != "none"
+    ):
+        leaning = Leaning.of(sufficient, fitted.choice.scaling)
+        forwards, backs = zip(
+            *(leaning.rotations(pairs.without(own.held)) for own in held.folds), strict=True
+        )
+        leant = LeantFolds.best(leaning, sufficient, held, forwards, settings.metric)
+        inverses = [leaning.inverse(*both, leant.share) for both in zip(inverses, backs, strict=True)]
+        (forward, back), held, stretch = leaning.rotations(pairs), leant.held, leant.stretch
+        inverse = matched.inverse if matched else damped_inverse(fitted.affine.mapping, noise)
+        guide = stretch * leaning.blended(fitted.affine.mapping, forward, leant.share)
+        solved = solve_near(guide, leant.level, sufficient, fitted.choice, settings, stages)
+        fitted = replace(
+            _fitted(statistics, settings, *solved), inverse=leaning.inverse(inverse, back, leant.share)
+        )
+    recall = estimate_recall(
+        sufficient, statistics.target_rows, held, inverses, matched, fitted.affine, settings.metric
+    )
+    return fitted, held, recall and replace(recall, stretch=stretch)
 
 
 def trial_map(statistics: Statistics, settings: MapSettings) -> FittedMap:

@@ -40,6 +40,7 @@ ALLOWED = {
     "column_blocks": Allowed(("auto",), Integral, 1),
     "match_rows": Allowed(("auto",), Integral),
     "on_failed_check": ON_FAILED_CHECK,
+    "metric": Allowed(("cosine", "dot")),
     "random_state": Allowed((), Integral, most=2**32 - 1),
 }
 PREPARATIONS = ("source_prepare", "target_prepare")
@@ -70,6 +71,7 @@ class MapSettings:
     target_prepare: Any = AUTO
     random_state: int = 0
     match_rows: int | str = "auto"
+    metric: str = "cosine"
     on_failed_check: str = "raise"
 
     @property

@@ -61,4 +61,5 @@ def test_the_covariance_term_is_turned_down_when_the_domains_disagree_with_the_p
     *pairs, source, target = linear_pairs(1, 0.5, n=90)
     unrelated = target[:, :1] * np.random.default_rng(0).standard_normal(30) + 0.1 * target
     fitted = SparseFeatureTransformer(covariance_weight="auto", scaling="global")
+    fitted.set_params(on_failed_check="warn")
     assert fitted.fit(*pairs, X_source=source, X_target=unrelated).covariance_weight_ < 1

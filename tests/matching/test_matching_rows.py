@@ -124,7 +124,7 @@ def test_the_inverse_of_an_exact_map_undoes_it():
 
 def test_match_rows_bounds_the_rows(tmp_path):
     found = fit(**stored(tmp_path, 1000, 12_000), match_rows=8000).verdict_
-    assert (found.matching.source_rows, found.recall.index_rows) == (8000, 8000)
+    assert (found.matching.source_rows, found.recall.index_rows) == (8000, 12000)
 
 
 def test_other_chunks_and_a_killed_worker_give_the_same_map(streamed, tmp_path):
