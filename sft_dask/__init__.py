@@ -15,6 +15,7 @@ register_former_modules()
 _HOMES = {
     "BaselineClassifier": "estimators.baseline",
     "DataWarning": "errors",
+    "IndexMigration": "estimators.migration",
     "Input": "io.options",
     "InputError": "errors",
     "Moments": "stats.moments",
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from sft_dask.estimators.baseline import BaselineClassifier as BaselineClassifier
     from sft_dask.estimators.classifier import TransferClassifier as TransferClassifier
     from sft_dask.estimators.exporting import export as export
+    from sft_dask.estimators.migration import IndexMigration as IndexMigration
     from sft_dask.estimators.regressor import TransferRegressor as TransferRegressor
     from sft_dask.estimators.saving import load as load
     from sft_dask.estimators.saving import save as save

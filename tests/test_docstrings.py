@@ -9,8 +9,8 @@ import pytest
 
 import sft_dask
 
-NAMES = "SparseFeatureTransformer TransferClassifier TransferRegressor BaselineClassifier save load"
-pytestmark = pytest.mark.parametrize("name", NAMES.split())
+NAMES = "SparseFeatureTransformer TransferClassifier TransferRegressor BaselineClassifier IndexMigration"
+pytestmark = pytest.mark.parametrize("name", [*NAMES.split(), "save", "load"])
 
 
 def test_the_example_runs(name, tmp_path, monkeypatch):

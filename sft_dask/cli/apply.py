@@ -23,6 +23,9 @@ FLAGS = (OUTPUT, options.FORMULAS, options.OVERWRITE, options.WHERE, options.REA
 MAPPING = {
     "inverse": switch("--inverse", "Map target rows into the source's space."),
     "float32": switch("--float32", "Write float32, not float64."),
+    "normalize": switch("--normalize", "Scale each mapped row to length 1."),
+    "vector_column": flag(str, "NAME", "In a table, write one column of vectors, as vector stores take."),
+    "keep_columns": switch("--keep-columns", "In a table, keep the input's columns that are not features."),
 }
 ANSWERS = {
     "probabilities": switch("--probabilities", "Write each class's probability, not the label."),
@@ -54,6 +57,8 @@ def predict(settings: Settings, model: Model, data: Data) -> None:
         if is_regressor:
             fitted.warn_of_intervals()
         write(fitted.confidence_map(settings.get("coverage", 0.9)), None, "answers")
+    elif is_regressor and _has_columns(settings):
+        write(fitted.table_map(), None, "predictions")
     elif is_regressor:
         write(fitted.value_map(), fitted.verdict.names, "predictions")
     elif settings.get("probabilities"):
@@ -65,13 +70,26 @@ def predict(settings: Settings, model: Model, data: Data) -> None:
 @command(*FLAGS, MAPPING)
 def transform(settings: Settings, model: Model, data: Data) -> None:
     """Map source rows into the target's space, or target rows back."""
-    fitted = _load(settings, model).map
-    if settings.get("inverse"):
-        opened, row_map, names = fitted.target_rows, fitted.inverse_row_map(), fitted.source.prepared_names
-    else:
-        opened, row_map, names = fitted.source_rows, fitted.row_map(), fitted.target.prepared_names
-    rows = opened(as_input(data, settings), "DATA", "the model")
-    _write(settings, data, rows, row_map.narrowed() if settings.get("float32") else row_map, names, MAPPED)
+    from sft_dask.models.map import FittedMap, moving
+
+    fitted, inverse = _load(settings, model).map, settings.get("inverse")
+    is_table = settings["out"].lower().endswith((".parquet", ".csv", ".tsv"))
+    if not is_table and (settings.get("vector_column") or settings.get("keep_columns")):
+        raise InputError("--vector-column and --keep-columns need an --out of .parquet, .csv or .tsv")
+    start, end = (fitted.target, fitted.source) if inverse else (fitted.source, fitted.target)
+    rows = start.open(as_input(data, settings), "DATA", "the model", end, "target" if inverse else "source")
+    device = fitted.settings.device if isinstance(fitted, FittedMap) else "cpu"
+    form = (bool(settings.get(name)) for name in ("float32", "normalize"))
+    row_map = moving(fitted.backward if inverse else fitted.affine, device, *form)
+    _write(settings, data, rows, row_map, end.prepared_names, MAPPED)
+
+
+def _has_columns(settings: Settings) -> bool:
+    """A bare array has no room for a row's status."""
+    from sft_dask.io.stores.locations import absolute_url
+    from sft_dask.io.writers.outputs import output_format
+
+    return output_format(absolute_url(settings["out"])) not in (".npy", ".zarr")
 
 
 def _load(settings: Settings, path: str) -> Any:
@@ -87,6 +105,7 @@ def _write(
 ) -> None:
     from sft_dask.execution.clusters.starting import running_on
     from sft_dask.execution.writing import write_in_parallel, writes_in_parallel
+    from sft_dask.io.writers.kept_columns import KeptColumns
     from sft_dask.io.writers.outputs import check_output, write_blocks
 
     began, url = time.monotonic(), check_output(settings["out"], bool(settings.get("overwrite")))
@@ -96,7 +115,12 @@ def _write(
         else:
             source: Settings = {"source": as_input(data, settings), "is_mapped": what == MAPPED}
             columns: Settings = {"names": names, "ids": rows.ids, "dtype": row_map.dtype}
+            if settings.get("keep_columns"):
+                columns |= {"ids": None, "kept": KeptColumns(source["source"])}
+            elif "vector_column" in settings and not rows.ids and (held := rows.held_ids):
+                columns |= {"ids": held, "id_name": held.name} if held.name != "index" else {}
+            columns["vector_column"] = settings.get("vector_column")
             write_blocks(
-                url, row_map.blocks(rows), rows.n_rows, **options.writing(settings), **columns, **source
+                url, row_map.blocks(rows), rows.n_rows, **options.writing(settings) | columns | source
             )
     print(printable(f"Wrote {rows.n_rows:,} {what} to {url} in {time.monotonic() - began:.1f} s"))

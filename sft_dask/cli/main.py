@@ -10,7 +10,20 @@ from typing import Annotated, Any
 import typer
 
 from sft_dask import __version__
-from sft_dask.cli import apply, convert, demo, export, fit, jobs, pick, reproduce, score, stored, sweep
+from sft_dask.cli import (
+    apply,
+    convert,
+    demo,
+    export,
+    fit,
+    jobs,
+    migrate,
+    pick,
+    reproduce,
+    score,
+    stored,
+    sweep,
+)
 from sft_dask.cli.console import hide_connection_tracebacks, hide_secrets, tell
 from sft_dask.errors import ClusterError, InputError, PathError
 
@@ -23,6 +36,7 @@ for function in (
     apply.predict,
     score.score,
     apply.transform,
+    migrate.migrate,
     stored.inspect,
     stored.report,
     export.export,

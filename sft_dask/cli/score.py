@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import json
+from typing import Annotated
+
+import typer
 
 from sft_dask.cli import options
-from sft_dask.cli.apply import Data, Model
+from sft_dask.cli.apply import Model
+from sft_dask.cli.migrate import GATE, JUDGED, score_migration
 from sft_dask.cli.options import Settings, command, flag, switch
 from sft_dask.cli.reading import as_input
 from sft_dask.errors import InputError
 
+Target = Annotated[str | None, typer.Argument(metavar="[DATA]", help="Target rows. A migration takes none.")]
 FLAGS = {
     "labels": flag(str, "DATA", "The true label of each row, unless --label-column names it."),
     "json": switch("--json", "Print JSON."),
 }
 
 
-@command(FLAGS, options.WHERE, options.READING)
-def score(settings: Settings, model: Model, data: Data) -> None:
-    """Compare a model's answers for target rows with their true labels."""
+@command(FLAGS, JUDGED, GATE, options.WHERE, options.READING)
+def score(settings: Settings, model: Model, data: Target = None) -> None:
+    """Compare a model's answers for target rows with their true labels, or a migration's with judgements."""
     from sft_dask.execution.clusters.starting import running_on
     from sft_dask.io.inputs import open_column
     from sft_dask.io.values import open_values
@@ -29,8 +34,15 @@ def score(settings: Settings, model: Model, data: Data) -> None:
     from sft_dask.models.scoring import confusion
     from sft_dask.models.value_scores import score_values
     from sft_dask.reporting.confusion import confusion_facts, confusion_text
+    from sft_dask.search.migration import Migration
 
     fitted = load_model(model)
+    if isinstance(fitted, Migration):
+        return score_migration(settings, fitted)
+    if "qrels" in settings or "at_least" in settings:
+        raise InputError(f"--qrels and --at-least are for a model of sft-dask migrate, which {model} is not")
+    if data is None:
+        raise InputError("missing DATA: the target rows to score")
     if isinstance(fitted, FittedMap):
         raise InputError(f"MODEL: {model} is a map with no classifier, so it has no labels to score")
     needed = () if "labels" in settings else ("label_column",)

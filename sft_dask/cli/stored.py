@@ -10,6 +10,7 @@ import typer
 
 from sft_dask.cli import options
 from sft_dask.cli.apply import Model
+from sft_dask.cli.migrate import JUDGED, evaluated
 from sft_dask.cli.options import Settings, command, flag, switch
 from sft_dask.cli.reading import as_input
 from sft_dask.errors import InputError, redacted
@@ -23,14 +24,18 @@ def inspect(settings: Settings, model: Model) -> None:
     from sft_dask.io.archives.archive import header
     from sft_dask.models.persistence import load_model
     from sft_dask.reporting.summary import describe, summary_lines
+    from sft_dask.search.migration import Migration
+    from sft_dask.verdict.migration import MigrationVerdict
 
     found = header(model) or {}
     stored = (as_moments(model) if found.get("sft_dask_kind") == MOMENTS else None) or load_model(model)
-    if settings.get("json"):
-        version = {"format_version": found["format_version"]}
-        print(json.dumps(version | describe(stored), indent=2))
+    if isinstance(stored, Migration):
+        verdict = MigrationVerdict.of(stored)
+        facts, lines = {"kind": "migration", "verdict": vars(verdict)}, verdict.lines()
     else:
-        print(aligned(summary_lines(stored)))
+        facts, lines = describe(stored), summary_lines(stored)
+    version = {"format_version": found["format_version"]}
+    print(json.dumps(version | facts, indent=2) if settings.get("json") else aligned(lines))
 
 
 @command(
@@ -61,7 +66,13 @@ def moments(
     print(aligned([*summary_lines(result), ("Output", url)]))
 
 
-@command({"out": flag(str, "PATH", "The .html file to write.")}, options.OVERWRITE)
+@command(
+    {"out": flag(str, "PATH", "The .html file to write.")},
+    options.OVERWRITE,
+    JUDGED,
+    options.WHERE,
+    options.READING,
+)
 def report(
     settings: Settings,
     model: Annotated[
@@ -75,7 +86,8 @@ def report(
     from sft_dask.io.stores.destinations import check_place, write_file
     from sft_dask.io.stores.locations import absolute_url
     from sft_dask.models.persistence import load_model
-    from sft_dask.reporting.page import render, render_sweep
+    from sft_dask.reporting.page import render, render_migration, render_sweep
+    from sft_dask.search.migration import Migration
     from sft_dask.sweeps.folder import KIND
     from sft_dask.sweeps.results import read_results
 
@@ -84,8 +96,12 @@ def report(
         raise InputError(f"--out: the name {url} must end in .html")
     check_place(url, bool(settings.get("overwrite")))
     title = PurePath(redacted(model)).name
-    page = (
-        render_sweep(read_results(model), title) if holds(model, KIND) else render(load_model(model), title)
-    )
+    if holds(model, KIND):
+        page = render_sweep(read_results(model), title)
+    elif isinstance(fitted := load_model(model), Migration):
+        tables = evaluated(settings, fitted, replays=True) if JUDGED.keys() & settings else {}
+        page = render_migration(fitted, tables, title)
+    else:
+        page = render(fitted, title)
     write_file(url, page.encode())
     print(printable(f"Wrote {url}"))

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sft_dask.estimators.base import ModelEstimator
 from sft_dask.estimators.classifier import TransferClassifier
+from sft_dask.estimators.migration import IndexMigration
 from sft_dask.estimators.regressor import TransferRegressor
 from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.inputs.opening import MOMENTS, as_moments
@@ -17,21 +18,25 @@ from sft_dask.models.classifier import FittedClassifier
 from sft_dask.models.map import FittedMap
 from sft_dask.models.persistence import Fitted, load_model, save_model
 from sft_dask.models.regressor import FittedRegressor
+from sft_dask.search.migration import Migration
 from sft_dask.stats.moments import Moments
 
-ESTIMATORS: dict[type, type[ModelEstimator]] = {
+ESTIMATORS: dict[type, Any] = {
     FittedMap: SparseFeatureTransformer,
     FittedClassifier: TransferClassifier,
     FittedRegressor: TransferRegressor,
+    Migration: IndexMigration,
 }
 
 
-def save(model: ModelEstimator | Moments, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
+def save(
+    model: ModelEstimator | IndexMigration | Moments, path: str | os.PathLike[str], *, overwrite: bool = False
+) -> str:
     """Store a fitted model or moments as Zarr, without pickle.
 
     Parameters
     ----------
-    model : SparseFeatureTransformer, TransferClassifier, TransferRegressor or Moments
+    model : SparseFeatureTransformer, TransferClassifier, TransferRegressor, IndexMigration or Moments
         What to store.
     path : path or URL
         The folder to write.
@@ -74,7 +79,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    model : SparseFeatureTransformer, TransferClassifier, TransferRegressor or Moments
+    model : SparseFeatureTransformer, TransferClassifier, TransferRegressor, IndexMigration or Moments
         What was stored. An estimator is fitted.
 
     See Also

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,11 +32,6 @@ class RowMap:
     def row_bytes(self) -> int:
         return max(self.dtype.itemsize * int(np.prod(self.shape)), self.work_bytes, 1)
 
-    def narrowed(self) -> RowMap:
-        """Return the same map, with its result rounded to float32."""
-        function = partial(_in_float32, self.function)
-        return replace(self, function=function, dtype=np.dtype(np.float32), work_bytes=self.row_bytes)
-
     def bounded(self, block: Block) -> np.ndarray:
         """Apply the function to a block of any length, in slices whose work fits `BLOCK_BYTES`."""
         step = max(1, BLOCK_BYTES // self.row_bytes)
@@ -60,10 +54,6 @@ class RowMap:
         return da.concatenate(
             [da.from_delayed(part, (size, *self.shape), self.dtype) for part, size in pieces]
         )
-
-
-def _in_float32(function: Callable[[Block], np.ndarray], block: Block) -> np.ndarray:
-    return function(block).astype(np.float32)
 
 
 def _is_lazy(reader: Any) -> bool:

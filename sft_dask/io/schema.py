@@ -46,6 +46,7 @@ RECORDS = {
     "GivenValues": "regression.heads.GivenValues",
     "Embedding": "baselines.methods.Embedding",
     "BaselineLabeller": "baselines.methods.BaselineLabeller",
+    "Migration": "search.migration.Migration",
     "Accuracy": "verdict.accuracy.Accuracy",
     "UnknownShare": "verdict.accuracy.UnknownShare",
     "ClassFacts": "verdict.classes.ClassFacts",

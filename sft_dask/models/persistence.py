@@ -16,6 +16,7 @@ from sft_dask.models.map import FittedMap
 from sft_dask.models.regressor import FittedRegressor
 from sft_dask.preprocessing.preparation import Preparation
 from sft_dask.regression.user_regressors import plain_values
+from sft_dask.search.migration import Migration
 from sft_dask.settings.fit import BaselineSettings, ClassifierSettings, MapSettings, RegressorSettings
 from sft_dask.solver.state import Iteration
 from sft_dask.stats.scaling import AffineMap
@@ -25,16 +26,18 @@ MODEL = "model"
 Entries = dict[str, Any]
 
 
-def save_model(fitted: Fitted, path: archive.Path, overwrite: bool = False) -> str:
+def save_model(fitted: Fitted | Migration, path: archive.Path, overwrite: bool = False) -> str:
     """Store a fitted model, and return the absolute path or URL."""
     return archive.save(path, MODEL, entries_of(_without_user_objects(fitted)), overwrite)
 
 
-def load_model(path: archive.Path) -> Fitted:
+def load_model(path: archive.Path) -> Any:
     return model_of(archive.load(path, MODEL))
 
 
-def entries_of(fitted: Fitted | FittedBaseline) -> Entries:
+def entries_of(fitted: Fitted | FittedBaseline | Migration) -> Entries:
+    if isinstance(fitted, Migration):
+        return {"migration": fitted}
     if isinstance(fitted, FittedBaseline):
         return _domain_entries(fitted) | {"parameters": vars(fitted.settings), "baseline": fitted.labeller}
     entries = _map_entries(fitted.map)
@@ -50,6 +53,8 @@ def entries_of(fitted: Fitted | FittedBaseline) -> Entries:
 
 
 def model_of(entries: Entries) -> Any:
+    if "migration" in entries:
+        return entries["migration"]
     domains = _domain_of(**entries["source"]), _domain_of(**entries["target"])
     if "baseline" in entries:
         return FittedBaseline(BaselineSettings(**entries["parameters"]), *domains, entries["baseline"])
@@ -69,8 +74,10 @@ def _fields_among(entries: Entries, kind: Any) -> Entries:
     return {field.name: entries[field.name] for field in fields(kind) if field.name in entries}
 
 
-def _without_user_objects(fitted: Any) -> Fitted:
+def _without_user_objects(fitted: Any) -> Any:
     """An archive keeps only the names of the user's own models, and refuses a model that needs one."""
+    if isinstance(fitted, Migration):
+        return fitted
     if isinstance(fitted, FittedMap):
         for domain in (fitted.source, fitted.target):
             domain.preparation.check_storable()

@@ -12,6 +12,7 @@ from sft_dask.errors import InputError
 from sft_dask.io.stores.destinations import check_place, write_file
 from sft_dask.io.stores.guard import guarding
 from sft_dask.io.stores.locations import absolute_url
+from sft_dask.models.classifier import FittedClassifier
 from sft_dask.models.map import FittedMap
 from sft_dask.models.persistence import Fitted
 from sft_dask.models.regressor import FittedRegressor
@@ -19,14 +20,20 @@ from sft_dask.onnx.graph import Graph
 from sft_dask.onnx.outputs import add_labels, add_map, add_values, labels_of
 from sft_dask.onnx.steps import prepared
 from sft_dask.regression.heads import GivenValues
+from sft_dask.search.migration import Migration
 
 
-def export_model(fitted: Fitted, path: str | os.PathLike[str], overwrite: bool) -> str:
+def export_model(
+    fitted: Fitted | Migration, path: str | os.PathLike[str], overwrite: bool, inverse: bool = False
+) -> str:
     """Write the file, and return its absolute path or URL."""
     url = absolute_url(path)
     if not url.lower().endswith(".onnx"):
         raise InputError(f"out: the name {url} must end in .onnx")
-    graph, description, metadata = _graph_of(fitted)
+    if inverse or isinstance(fitted, FittedMap | Migration):
+        graph, description, metadata = _graph_of_map(fitted.map, inverse)
+    else:
+        graph, description, metadata = _graph_of(fitted)
     entries = {key: json.dumps(value) for key, value in metadata.items() if value is not None}
     content = graph.serialised(description, entries)
     with guarding(url):
@@ -34,15 +41,22 @@ def export_model(fitted: Fitted, path: str | os.PathLike[str], overwrite: bool) 
     return url
 
 
-def _graph_of(fitted: Fitted) -> tuple[Graph, str, dict[str, Any]]:
-    domain = fitted.source if isinstance(fitted, FittedMap) else fitted.map.target
+def _graph_of_map(fitted: FittedMap | Migration, inverse: bool) -> tuple[Graph, str, dict[str, Any]]:
+    names = ("target", "source") if inverse else ("source", "target")
+    start, end = (getattr(fitted, name) for name in names)
+    graph = Graph(start.width)
+    add_map(
+        graph, prepared(graph, start.preparation, start.width), fitted.backward if inverse else fitted.affine
+    )
+    description = "Maps {} rows X to rows Y in the {}'s space.".format(*names)
+    return graph, description, {"feature_names": start.feature_names, "output_names": end.prepared_names}
+
+
+def _graph_of(fitted: FittedClassifier | FittedRegressor) -> tuple[Graph, str, dict[str, Any]]:
+    domain = fitted.map.target
     graph = Graph(domain.width)
     rows = prepared(graph, domain.preparation, domain.width)
     metadata: dict[str, Any] = {"feature_names": domain.feature_names}
-    if isinstance(fitted, FittedMap):
-        add_map(graph, rows, fitted.affine)
-        description = "Maps source rows X to rows Y in the target's space."
-        return graph, description, metadata | {"output_names": fitted.target.prepared_names}
     if isinstance(fitted, FittedRegressor):
         values = fitted.head
         if isinstance(values, GivenValues):

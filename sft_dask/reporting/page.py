@@ -20,9 +20,12 @@ from sft_dask.models.regressor import FittedRegressor
 from sft_dask.reporting import model_plots
 from sft_dask.reporting.calibration_plots import MAX_PANELS
 from sft_dask.reporting.canvas import as_png
+from sft_dask.reporting.migration import quality_by_share, score_cells
 from sft_dask.reporting.summary import model_lines
 from sft_dask.reporting.sweep_plots import score_figures
 from sft_dask.reporting.sweep_tables import cells
+from sft_dask.search.migration import Migration
+from sft_dask.verdict.migration import MigrationVerdict
 from sft_dask.verdict.transfer import OUTLOOK
 
 DRIVERS, MAX_ROWS = 5, 2000
@@ -49,6 +52,18 @@ def render(model: Fitted, title: str) -> str:
         projection=fitted.projection,
         pooled=max(fitted.affine.mapping.shape) > model_plots.CELLS,
         drivers=drivers(fitted),
+    )
+
+
+def render_migration(migration: Migration, tables: Mapping[float, pd.DataFrame], title: str) -> str:
+    """`tables` has any scores on judged queries, by the share of the documents that are finished."""
+    return _filled(
+        "migration.html",
+        {"quality": quality_by_share(tables)} if tables else {},
+        kind="Migration",
+        title=title,
+        verdict=MigrationVerdict.of(migration),
+        scores=tables and score_cells(tables[max(tables)]),
     )
 
 

@@ -27,7 +27,7 @@ debian() {
 (debian) &
 installing=$!
 micromamba create -q -y -p "$tools" --override-channels -c conda-forge \
-    seaweedfs etcd kubernetes-server kubernetes-client docker-compose
+    seaweedfs etcd kubernetes-server kubernetes-client docker-compose postgresql pgvector
 # Only the operator's CRD files are needed, not its dependencies.
 "${PYTHON:-python3}" -m pip install -q --no-deps --upgrade --target "$tools/operator" dask-kubernetes
 wait $installing

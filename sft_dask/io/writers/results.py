@@ -36,6 +36,10 @@ class Results:
         What the results were computed from, for a format that holds a copy of it.
     is_mapped : bool
         The blocks are the source's rows in another space.
+    vector_column : str, optional
+        In a table, features are one column of this name.
+    kept : KeptColumns, optional
+        In a table, these columns of the source come first. One with a result's name gets a number added.
     """
 
     blocks: Iterable[Any]
@@ -47,6 +51,8 @@ class Results:
     escape_formulas: bool = True
     source: Input | None = None
     is_mapped: bool = False
+    vector_column: str | None = None
+    kept: Any = None
 
     def batches(self) -> Iterator[dict[str, Any]]:
         """Yield arrays by role or column. The first is made at once, so a bad input starts no output."""
@@ -76,12 +82,19 @@ class Results:
         names, columns = list(batch), list(batch.values())
         if names == ["labels"]:
             names = [str(name) for name in self.names or ["label"]]
+        elif names == ["features"] and self.vector_column:
+            vectors = pa.FixedSizeListArray.from_arrays(dense(columns[0]).ravel(), columns[0].shape[1])
+            names, columns = [self.vector_column], [vectors]
         elif names == ["features"]:
             columns = list(np.ascontiguousarray(dense(columns[0]).T))
             names = [str(name) for name in (range(len(columns)) if self.names is None else self.names)]
         if ids is not None:
             columns, names = [ids, *columns], [unused_name(self.id_name, names), *names]
-        return pa.table([pa.array(column) for column in columns], names=names)
+        if self.kept is not None:
+            kept = self.kept.take(len(columns[0]))
+            columns = [*kept.columns, *columns]
+            names = [*(unused_name(name, names) for name in kept.column_names), *names]
+        return pa.table(columns, names=names)
 
 
 def unused_name(name: str, taken: Container[str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import json
 import warnings
 from collections.abc import Iterable, Sequence
 from itertools import chain
@@ -27,6 +28,7 @@ def write_text(url: str, results: Results, separator: str = ",") -> None:
     tables, is_altered = results.tables(), False
     with whole_file(url) as file:
         for number, table in enumerate(tables):
+            table = pa.table([*map(_flat, table.columns)], names=table.column_names)
             if results.escape_formulas:
                 exact = [pa.chunked_array([table.column_names]), *table.columns]
                 inert = [_escaped(column) for column in exact]
@@ -57,6 +59,18 @@ def unescaped(cells: Any) -> Any:
     text = pa.array(cells)
     rest = pc.utf8_slice_codeunits(text, 1)
     return pc.if_else(pc.and_(pc.starts_with(text, "'"), _is_formula(rest)), rest, text).to_numpy(False)
+
+
+def _flat(column: Any) -> Any:
+    """Spell lists as pgvector and JSON do: [1,2,3]."""
+    if not pa.types.is_nested(column.type):
+        return column
+    if not pa.types.is_floating(getattr(column.type, "value_type", column.type)):
+        return pa.array(
+            [None if cell is None else json.dumps(cell, default=str) for cell in column.to_pylist()],
+            pa.string(),
+        )
+    return pc.binary_join_element_wise("[", pc.binary_join(column.cast(pa.list_(pa.string())), ","), "]", "")
 
 
 def _is_formula(text: Any) -> Any:

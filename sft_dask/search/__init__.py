@@ -1,0 +1,1 @@
+"""Searching a vector index while its documents are embedded again with a new model."""
