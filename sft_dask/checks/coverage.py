@@ -17,8 +17,9 @@ REACH = 4.0
 """A row is uncovered if its neighbours include no pair, where random pairs would give this many."""
 UNCOVERED = 0.06
 """Random pairs seldom leave this share uncovered, beyond what `REACH` leads one to expect."""
-FEW = 0.3
-"""A class with under this share of its expected pairs may owe them all to the source classifier's errors."""
+FEW, ENOUGH = 0.3, 8
+"""A class with under this share of its expected pairs may owe them all to the source classifier's errors,
+unless it has enough of them to be learnt."""
 SURPRISING = 0.01
 SKEWED = 2.5
 """Counts of pairs that scatter this much more than chance do not follow the labelled rows' classes."""
@@ -65,10 +66,10 @@ class MissedClasses:
         """`found` has the source classifier's class for each pair, and `counts` the labelled rows of each."""
         shares = counts / counts.sum()
         seen, expected = np.bincount(found, minlength=len(counts)), shares * len(found)
-        missed = (seen == 0) | ((seen <= FEW * expected) & (pdtr(seen, expected) < 0.02))
+        missed = (seen == 0) | ((seen <= FEW * expected) & (pdtr(seen, expected) < 0.02) & (seen < ENOUGH))
         uncovered = coverage.uncovered if coverage else 0.0
         if uncovered >= UNCOVERED and chdtrc(len(counts) - 1, _scatter(seen, expected)) < SURPRISING / 100:
-            missed |= (seen <= expected / 2) & (pdtr(seen, expected) < 0.1)
+            missed |= (seen <= expected / 2) & (pdtr(seen, expected) < 0.1) & (seen < ENOUGH)
             return cls(np.flatnonzero(missed), max(float(shares[missed].sum()), uncovered) * missed.any())
         codes, share, others = np.flatnonzero(missed), float(shares[missed].sum()), ~missed
         if not len(codes):

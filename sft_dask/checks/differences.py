@@ -19,11 +19,12 @@ class Bars:
     mean_square: float  # of a row's distances from an `ColumnMoments`'s means, in deviations
     shrinkage: float  # an `ColumnMoments`'s deviations over the rows' own
     patterns: bool = True  # whether a change of the whole data counts without any row being out
+    offset: float = 4.0  # the typical column's, in deviations, from which it is a mistake
 
 
 ANY_PART = Bars(np.array([2.2, 2.2, 1.8]), 8.0, 20.0)
 """For rows that may be as odd as one rare class."""
-A_SAMPLE = Bars(np.array([1.6, 1.7, 1.5]), 4.0, 8.0)
+A_SAMPLE = Bars(np.array([1.6, 1.7, 1.5]), 4.0, 8.0, offset=2.0)
 """For rows that are meant to stand for all the data, as the pairs are."""
 PROJECTED = Bars(np.array([2.2, 2.2, 1e3]), 8.0, 20.0, patterns=False)
 """For rows after a fitted projection. It follows the noise of its own rows, so all others are smaller."""
@@ -33,8 +34,8 @@ SOME, FEWEST = 0.04, 4
 """The share and the number of rows, each outside on its own, from which a part of the batch is reported."""
 OUTSIDE, FAR = 2.0, 5.0
 """Times a reference's `rare` ratios: where one row gets no answer, and where rows are no data of its kind."""
-GROSS_SCALE, GROSS_COLUMN, GROSS_OFFSET = 3.0, 30.0, 4.0
-"""The scale of all columns or of one, and the offset in deviations, that nothing but a mistake explains."""
+GROSS_SCALE, GROSS_COLUMN = 3.0, 30.0
+"""The scale, of all columns or of one, that nothing but a mistake explains."""
 ALONE = 12
 """How much further out than a batch one row must be from an `ColumnMoments`, in squares."""
 NAMED_COLUMNS = 5
@@ -75,7 +76,7 @@ def find_difference(
         elif out.sum() < max(SOME * len(rows), FEWEST):
             pattern = bars.patterns and len(rows) >= MIN_FOR_PATTERN and _Comparison(rows, moments).pattern()
             return Difference(1.0, pattern, True) if pattern else None
-        text, gross = _Comparison(rows[out], moments).describe(columns, names)
+        text, gross = _Comparison(rows[out], moments).describe(columns, names, bars)
         return Difference(float(out.mean()), text, bool(gross or np.median(excess[out]) > FAR))
 
 
@@ -160,7 +161,7 @@ class _Comparison:
             return f"their scale is about {_times(ratio)} as large. Check the units"
         return None
 
-    def describe(self, columns: np.ndarray, names: Names) -> tuple[str, bool]:
+    def describe(self, columns: np.ndarray, names: Names, bars: Bars) -> tuple[str, bool]:
         """Return the likeliest cause, and whether it is gross. `columns` are known to be out."""
         width = len(self.unit)
         sizes = np.nan_to_num(np.maximum(self.gaps, np.abs(np.log(np.maximum(self.ratios, 1e-3)))))
@@ -174,7 +175,7 @@ class _Comparison:
         if self.count >= SEVERAL and self._is_reordered():
             text = "their columns look to be in another order. Give both the same order, or name the columns"
             return text, True
-        offset_is_gross = bool(np.median(self.gaps) > GROSS_OFFSET)
+        offset_is_gross = bool(np.median(self.gaps) > bars.offset)
         if _is_scaled(ratio := self._ratio()):
             gross = offset_is_gross or not 1 / GROSS_SCALE**2 < ratio < GROSS_SCALE  # one class is narrower
             return f"their scale is about {_times(ratio)} as large. Check the units", gross

@@ -45,12 +45,13 @@ class Novelty:
     isolation: np.ndarray
     n_labelled: int
     batch_effect: bool
+    corrected: bool  # what is left of a batch effect that was corrected still lowers every p-value
 
     def share(self) -> tuple[float, float]:
         """Return Storey's estimate of the share of pairs in unknown classes, and its standard error."""
         known = np.mean(self.p_values > STOREY_CUT) / (1 - STOREY_CUT)
         variance = STOREY_CUT / (1 - STOREY_CUT) * (1 / len(self.p_values) + 1 / self.n_labelled)
-        return 0.0 if self.batch_effect else float(1 - known), float(np.sqrt(variance))
+        return 0.0 if self.batch_effect or self.corrected else float(1 - known), float(np.sqrt(variance))
 
     def of_targets(self, rows: np.ndarray, paired: np.ndarray) -> np.ndarray:
         """Carry the isolation to target `rows`, from the pairs' target rows."""
@@ -63,7 +64,7 @@ class Novelty:
         return bool(count >= max(MIN_NOVEL, MIN_NOVEL_SHARE * len(paired))) and not self.batch_effect
 
 
-def find_novelty(labelled: Labelled, pairs: np.ndarray) -> Novelty | None:
+def find_novelty(labelled: Labelled, pairs: np.ndarray, corrected: bool) -> Novelty | None:
     """Compare the pairs' source rows with the labelled ones. None if either are too few."""
     kept = subsample(len(labelled.rows), 2 * ESTIMATE_ROWS)
     codes = np.unique(labelled.labels[kept], return_inverse=True)[1]
@@ -80,7 +81,9 @@ def find_novelty(labelled: Labelled, pairs: np.ndarray) -> Novelty | None:
     lowest = [
         np.quantile(own, 0.25) for code in np.unique(nearest) if len(own := isolation[nearest == code]) > 1
     ]
-    return Novelty(p_values, isolation, len(codes), bool(lowest and np.median(lowest) > BATCH_EFFECT))
+    return Novelty(
+        p_values, isolation, len(codes), bool(lowest and np.median(lowest) > BATCH_EFFECT), corrected
+    )
 
 
 def _whitened(rows: np.ndarray, codes: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -103,7 +103,8 @@ def begin_supervision(statistics: Statistics, settings: ClassifierSettings) -> S
                 STAGE, classifier.pseudo_labels, *(Task(STAGE, part) for part in classifier.parts())
             )
             if not given.new.any():  # the source would call the labelled target's new classes unknown
-                novelty = Task(STAGE, find_novelty, view.labelled, view.sufficient.pairs.source)
+                corrected = statistics.source.preparation.moved_pairs
+                novelty = Task(STAGE, find_novelty, view.labelled, view.sufficient.pairs.source, corrected)
         else:
             pseudo_labels = Task(
                 STAGE, user_pseudo_labels, rows, scores, count, sufficient.source.moments, scalings

@@ -11,6 +11,7 @@ from sklearn.decomposition import PCA
 
 from sft_dask import (
     DataWarning,
+    InputError,
     SparseFeatureTransformer,
     TransferClassifier,
     TransferRegressor,
@@ -25,7 +26,7 @@ EXPLICIT = {"gamma": 0.5, "scaling": "global"}
 
 def judged(task, classify=False, **settings):
     """Return the fitted model, and all that its fit warned of."""
-    transformer = SparseFeatureTransformer(**settings)
+    transformer = SparseFeatureTransformer(on_failed_check="warn", **settings)
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
         model = (
@@ -62,12 +63,16 @@ def with_pairs(task, places, noise=0.0):
         (lambda rows: changed(rows, np.s_[::3], lambda part: part * 20), r"About [23]\d% of the rows"),
     ],
 )
-def test_rows_unlike_the_pairs_are_described(side, change, named):
+def test_rows_unlike_the_pairs_are_described_and_refused(side, change, named):
+    task = TASK | {side: change(TASK[side])}
     with pytest.warns(TransferWarning, match=f"X_{side} are unlike those of paired_{side}") as seen:
-        verdict = fit_map(SparseFeatureTransformer(), TASK | {side: change(TASK[side])}).verdict_
+        verdict = fit_map(SparseFeatureTransformer(on_failed_check="warn"), task).verdict_
     (warning,) = seen
     assert re.search(named, str(warning.message))
     assert verdict.unchecked > 0.25
+    if "always 0" not in named:  # a sparse feature can be absent from a batch
+        with pytest.raises(InputError, match=f"{named}.*on_failed_check"):
+            fit_map(SparseFeatureTransformer(), task)
 
 
 @pytest.mark.parametrize("given", [lambda rows: rows, moments])

@@ -73,7 +73,9 @@ def test_two_classifiers_that_share_their_errors_do_not_pass_for_good():
 
 def test_a_failed_check_opens_the_interval_downwards():
     with pytest.warns(TransferWarning):
-        model = fit_classifier(TransferClassifier(), TASK | {"target": 1000 * TASK["target"] + 5000})
+        model = fit_classifier(
+            TransferClassifier(on_failed_check="warn"), TASK | {"target": 1000 * TASK["target"] + 5000}
+        )
     assert model.verdict_.accuracy.low < 0.01 and "settling the warnings" in str(model.verdict_)
 
 
@@ -103,7 +105,10 @@ def test_noise_and_a_class_that_the_source_lacks_are_unfamiliar(digits):
 def test_a_feature_that_hardly_varied_cannot_make_a_row_certain():
     rng = np.random.default_rng(0)
     task = TASK | {n: np.c_[TASK[n], rng.normal(0, 1e-9, len(TASK[n]))] for n in ("target", "paired_target")}
-    model, rows = fit_classifier(TransferClassifier(), task), np.c_[TASK["target"], rng.normal(size=400)]
+    model, rows = (
+        fit_classifier(TransferClassifier(on_failed_check="warn"), task),
+        np.c_[TASK["target"], rng.normal(size=400)],
+    )
     with pytest.warns(Warning):
         assert np.median(model.predict_proba(rows).max(axis=1)) < 0.4 > np.median(model.familiarity(rows))
 

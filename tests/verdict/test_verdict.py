@@ -4,7 +4,7 @@ from problems import digits_task, fit_classifier, fit_map, synthetic
 from scipy.stats import binomtest
 from sklearn.linear_model import Ridge
 
-from sft_dask import SparseFeatureTransformer, TransferClassifier, TransferWarning, load
+from sft_dask import InputError, SparseFeatureTransformer, TransferClassifier, TransferWarning, load
 from sft_dask.mapping.validation import MapScore, alignment, cosines, score_map
 from sft_dask.numerics.linalg import ridge_map
 from sft_dask.verdict.transfer import measure_agreement
@@ -27,7 +27,10 @@ def test_shuffled_pairs_draw_a_warning_that_names_them(n_pairs, width):
         task = synthetic(seed, n_pairs=n_pairs, target_width=width)
         task["paired_target"] = np.roll(task["paired_target"], 1, axis=0)
         with pytest.warns(TransferWarning, match="no better than shuffled.*paired_source.*paired_target"):
-            fit_map(SparseFeatureTransformer(), task)
+            fit_map(SparseFeatureTransformer(on_failed_check="warn"), task)
+        if n_pairs >= 100:
+            with pytest.raises(InputError, match="no better than shuffled"):
+                fit_map(SparseFeatureTransformer(), task)
 
 
 @pytest.mark.parametrize("target", ["apart", "with the pairs", "absent"])
@@ -38,7 +41,9 @@ def test_agreement_on_shuffled_pairs_is_near_chance_however_flexible_the_fit(tar
     task["paired_target"] = rng.permutation(task["paired_target"])
     rows = {"apart": task["target"], "with the pairs": np.vstack([task["target"], task["paired_target"]])}
     with pytest.warns(TransferWarning, match="shuffled"):
-        model = fit_classifier(TransferClassifier(refine=refine), task | {"target": rows.get(target)})
+        model = fit_classifier(
+            TransferClassifier(refine=refine, on_failed_check="warn"), task | {"target": rows.get(target)}
+        )
     assert model.verdict_.agreement.rate < 0.5
 
 
@@ -53,9 +58,12 @@ def test_few_pairs_fit_with_a_warning(n_pairs):
 
 def test_labels_out_of_order_are_blamed_on_the_labels():
     task = synthetic(n=200)
+    task["labels"] = task["labels"][::-1]
     with pytest.warns(TransferWarning, match="no better than guessing") as caught:
-        fit_classifier(TransferClassifier(), task | {"labels": task["labels"][::-1]})
+        fit_classifier(TransferClassifier(on_failed_check="warn"), task)
     assert len(caught) == 1
+    with pytest.raises(InputError, match="no better than guessing"):
+        fit_classifier(TransferClassifier(), task)
 
 
 def test_a_map_that_the_users_settings_ruin_is_not_blamed_on_the_pairs():
@@ -95,12 +103,13 @@ def test_alignment_is_the_score_of_a_permutation_test():
     assert score_map(actual, actual, [rows]) == MapScore(1.0, 1.0)
 
 
-def test_very_many_classes_get_the_plain_method_and_are_told_so():
+def test_very_many_classes_have_a_verdict_and_calibrated_probabilities():
     task = synthetic(n=4000, n_pairs=1300, n_classes=600)
-    with pytest.warns(TransferWarning, match="neither refined nor checked"):
-        model = fit_classifier(TransferClassifier(), task)
-    assert model.verdict_.agreement is None
-    assert model.score(task["target"], task["truth"]) > 0.3
+    model = fit_classifier(TransferClassifier(), task)
+    truth, accuracy = model.score(task["target"], task["truth"]), model.verdict_.accuracy
+    assert accuracy.low - 0.05 < truth < accuracy.high + 0.05
+    assert model.predict_proba(task["target"]).max(axis=1).mean() == pytest.approx(truth, abs=0.1)
+    assert truth > 0.3
 
 
 @pytest.mark.parametrize("seed", range(4))
