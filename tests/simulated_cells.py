@@ -38,5 +38,5 @@ def renamed(cells, names):
 
 def changed(cells, function):
     cells = cells.copy()
-    cells.X = function(cells.X.toarray())
+    cells.X = function(cells.X.toarray().astype(float)).astype(np.float32)
     return cells

@@ -98,10 +98,15 @@ class Span:
                 for data, held in zip(self.inputs, self.held, strict=True)
             ]
             for offset in range(0, count, self.block_size):
-                rows = slice(offset, offset + self.block_size)
-                pieces = zip(self.inputs, raw, strict=True)
-                yield first + offset, [data.finish(values[rows], first + offset) for data, values in pieces]
-            del raw, pieces
+                # Even the whole of a sparse block is copied when it is sliced.
+                cut = (
+                    raw
+                    if count <= self.block_size
+                    else [part[offset : offset + self.block_size] for part in raw]
+                )
+                pieces = zip(self.inputs, cut, strict=True)
+                yield first + offset, [data.finish(values, first + offset) for data, values in pieces]
+            del raw, cut, pieces
 
 
 def fold(inputs: Sequence[Input], make: Callable[[], A], stage: str = "Reading", size: int = 0) -> A:

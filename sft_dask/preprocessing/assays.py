@@ -16,12 +16,13 @@ from sft_dask.io.rows import Rows
 from sft_dask.preprocessing.batch import Mnn
 from sft_dask.preprocessing.counts import Clr, LogNormalize
 from sft_dask.preprocessing.features import FEATURE_TYPES, LOGGED, SCALED, Features, form_of, of_assay, probe
-from sft_dask.preprocessing.names import intervals, look_like_antibodies
+from sft_dask.preprocessing.names import look_like_antibodies, look_like_peaks
 from sft_dask.preprocessing.spec import ASSAYS, parse_steps, recipe_of
 from sft_dask.preprocessing.steps import Step
 
 MAX_PANEL, MAX_GENES = 400, 70_000
 """No panel of antibodies is larger than the first, and no annotation of genes than the second."""
+MIN_PEAKS = 5000
 NARROW_PANEL = 60
 """More antibodies than this are reduced, as genes are."""
 MAX_SPARSE_WIDTH, SPARSE_RANK = 10_000, 200
@@ -39,7 +40,9 @@ def choose_steps(spec: Any, inputs: Sequence[Rows], is_source: bool) -> tuple[An
     matched = None
     if recipe in ASSAYS or (any(rows.var for rows in inputs) and not any(rows.steps for rows in inputs)):
         assay = recipe if recipe in ASSAYS else _assay(inputs, is_source)
-        are_counts = recipe in ASSAYS or ((recipe or steps) and _are_counts(inputs[0], assay))
+        are_counts = recipe in ASSAYS or (
+            (recipe or steps) and any(_are_counts(rows, assay) for rows in inputs)
+        )
         if recipe and are_counts:
             features, matched = Features.shared(inputs, assay, form_of(_narrowed(inputs[0], assay), assay))
             return (features, *_recipe(features)), matched
@@ -83,13 +86,14 @@ def _assay(inputs: Sequence[Rows], is_source: bool) -> str:
         # Of several that every input has, the reference is taken to be RNA, and the query not.
         common = [assay for assay in stated[0] if all(assay in found for found in stated)] or stated[0]
         return common[0 if is_source else -1]
-    names = first.feature_names or ()
-    if (names and intervals(names) is not None) or first.n_columns > MAX_GENES:
+    names, block = first.feature_names or (), probe(first)
+    # A cell has two copies of each peak, but some genes have dozens of transcripts.
+    is_flat = not names and first.n_columns > MIN_PEAKS and block.max() < 10 and _are_whole(block.data)
+    if is_flat or first.n_columns > MAX_GENES or (names and look_like_peaks(names)):
         return "atac"
     if first.n_columns > MAX_PANEL:
         return "rna"
     # Antibodies stick to every cell a little, and genes are mostly unseen.
-    block = probe(first)
     is_full = block.count_nonzero() > 0.6 * np.prod(block.shape)
     return "adt" if is_full or (names and look_like_antibodies(names)) else "rna"
 

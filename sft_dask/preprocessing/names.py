@@ -94,6 +94,11 @@ def places_by_name(ours: Sequence[Names], theirs: Sequence[Names], assay: str) -
     return places
 
 
+def look_like_peaks(names: Names) -> bool:
+    some = names[:: 1 + len(names) // 1000]
+    return all(name.lower().startswith("peak") for name in some) or intervals(some) is not None
+
+
 def look_like_antibodies(names: Names) -> bool:
     return 2 * sum(bool(_ANTIBODY.search(name)) for name in names) >= len(names)
 

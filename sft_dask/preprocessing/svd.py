@@ -1,7 +1,7 @@
 """Truncated SVD and PCA of streamed rows, from products with X'X.
 
 Narrow rows give X'X whole. For wide ones, block Lanczos iteration runs on a sample in memory, and then, if
-the sample is not all of them, for a few passes over the rows.
+the sample is not all of them, for one or two passes over the rows.
 
 References
 ----------
@@ -31,6 +31,8 @@ SAMPLE_VALUES = 2**24
 """The stored values of the sample, which take 128 MiB."""
 SAMPLE_ITERATIONS, PASSES = 8, 2
 """Cell types in shallow peaks stand a tenth above the noise, and six iterations do not yet find them."""
+LARGE_SAMPLE = 1 / 8
+"""A sample of over this share of the rows leaves so little to find that one pass follows it."""
 OVERSAMPLING = 10
 TILE_ROWS = 4096
 """The rows of a sparse product. Its dense factor on their side then stays in the cache."""
@@ -121,7 +123,7 @@ class Svd(Step):
         energies, vectors = _lanczos(on_sample, start, SAMPLE_ITERATIONS)
         if share < 1:
             sample.clear()
-            energies, vectors = _lanczos(on_all, vectors, PASSES)
+            energies, vectors = _lanczos(on_all, vectors, 1 if share > LARGE_SAMPLE else PASSES)
         return energies[: self.rank] * size**2, vectors[:, : self.rank]
 
     def passes(self, width: int) -> int:

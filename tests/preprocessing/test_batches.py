@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 from simulated_cells import TYPES, changed, kinds, measured, renamed
 
-from sft_dask import Input, SparseFeatureTransformer, TransferClassifier, export, load
+from sft_dask import Input, SparseFeatureTransformer, TransferClassifier, export, load, sweep
 from sft_dask.cli.main import run
 from sft_dask.preprocessing.batch import mnn_shift
 
@@ -120,3 +120,16 @@ def test_workers_stream_the_same_answers(tmp_path, client):
         for data in (query, tmp_path / "query.h5ad")
     ]
     np.testing.assert_allclose(*found, atol=1e-4)
+
+
+def test_a_sweep_tells_auto_from_none_and_a_stored_model_knows_ensembl_ids(tmp_path):
+    reference, ids = REFERENCE[:, :60].copy(), [f"ENSG{number:011}" for number in range(60)]
+    reference.var["gene_ids"] = ids
+    paired = renamed(measured("rna", BRIDGE)[:, :60], ids), measured("adt", BRIDGE)
+    grid = {"target_prepare": ["auto", None]}
+    result = sweep(SparseFeatureTransformer(**QUICK), grid, reference, paired=paired, out=tmp_path, folds=2)
+    assert result.trials["score"].nunique() == 2
+    model = load(tmp_path / "best.zarr")
+    np.testing.assert_allclose(
+        model.transform(renamed(reference.copy(), ids)[:, ::-1]), model.transform(reference)
+    )

@@ -44,10 +44,11 @@ def logged(counts):
         (changed(RNA, logged), "rna (450 genes, already logged)"),
         (ATAC, "atac (600 peaks), binarize, sqrt_tfidf, lsi:30, mnn, normalize"),
         (changed(ATAC, normalize), "atac (600 peaks)"),
+        (anndata.AnnData(sparse.hstack([ATAC.X.sign()] * 10, "csr")), "atac (6,000 peaks)"),
         (ADT, "adt (12 antibodies), clr, mnn"),
         (renamed(ADT, "abcdefghijkl"), "adt (12 antibodies)"),
         (changed(ADT, scale), "adt (12 antibodies, already logged)"),
-        (together(Peaks=renamed(ATAC, range(1, 601))), "atac (600 peaks)"),
+        (together(Peaks=renamed(ATAC, map("x{}".format, range(600)))), "atac (600 peaks)"),
         (sparse.hstack([RNA.X] * 30), "tfidf, svd:200"),
     ],
 )
@@ -95,6 +96,8 @@ def test_normalised_data_is_not_normalised_twice(cells, normalised, order):
 
 
 def test_scaled_genes_beside_counts_are_refused():
+    with pytest.raises(InputError, match="input 0 has negative values"):
+        chosen(changed(RNA, scale), RNA)
     with pytest.raises(InputError, match=r"input 1 has negative values.*layers/counts"):
         chosen(RNA, changed(RNA, scale))
 

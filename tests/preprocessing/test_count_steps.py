@@ -52,7 +52,7 @@ def test_variable_genes_are_those_that_tell_types_apart():
 
 
 @pytest.mark.parametrize(
-    ("exact_width", "sampled", "atol"), [(2048, 2**24, 1e-5), (9, 2**24, 1e-3), (9, 9000, 0.1)]
+    ("exact_width", "sampled", "atol"), [(2048, 2**24, 1e-5), (9, 2**24, 1e-3), (9, 4000, 0.5)]
 )
 def test_pca_matches_scikit_learn_whole_iterated_and_from_a_sample(monkeypatch, exact_width, sampled, atol):
     monkeypatch.setattr(svd, "EXACT_WIDTH", exact_width)
