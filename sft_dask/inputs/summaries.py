@@ -20,7 +20,8 @@ from sft_dask.io.memory import ArrayReader
 from sft_dask.io.readers.spool import Spool
 from sft_dask.io.rows import Column, Reader, Rows
 from sft_dask.numerics.row_blocks import dense
-from sft_dask.preprocessing.external import External, already_transformed, is_projected
+from sft_dask.preprocessing.external import External, already_transformed, is_projected, lined_up
+from sft_dask.preprocessing.features import Features
 from sft_dask.preprocessing.preparation import Preparation
 from sft_dask.preprocessing.spec import is_guided, parse_steps
 from sft_dask.preprocessing.spectra import Savgol, wavelengths
@@ -100,6 +101,8 @@ def _domain(side: Side, name: str, stages: Stages, other: Rows | None = None) ->
     paired = preparation.apply(side.paired)
     if "pairs" in arrays:
         paired = _already_prepared(paired, _PreparedPairs(arrays["pairs"]))
+        if isinstance(steps[0], Features) and steps[0].form:
+            paired = paired.then(lined_up, paired.n_columns, paired.feature_names)
     names = side.paired.feature_names or getattr(side.unpaired, "feature_names", None)
     return Domain(side.paired.n_columns, names, preparation, paired.feature_names if steps else names), paired
 

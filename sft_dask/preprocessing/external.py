@@ -72,6 +72,11 @@ def already_transformed(block: Block) -> Block:
     return block
 
 
+def lined_up(block: Block) -> Block:
+    """The step that marks pairs of cells whose depth and batch effect are gone. Only their types differ."""
+    return block
+
+
 def is_projected(rows: Rows) -> bool:
     """Say whether a fitted step has made new columns of the rows' own, as an SVD or a transformer does."""
     return any(
