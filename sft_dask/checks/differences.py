@@ -89,6 +89,10 @@ def row_excess(rows: np.ndarray, reference: ReferenceDistribution | ColumnMoment
         else:
             ratios = reference.ratios(reference.fence.scaled(rows))
             excess = (ratios / np.maximum(reference.rare, bars.ratios)).max(axis=1)
+            shrunk = (
+                reference.shortest / (reference.fence.lengths(rows) + 1e-100) / (2 if bars.patterns else 10)
+            )
+            excess = np.maximum(excess, shrunk)
     return np.nan_to_num(excess, nan=np.inf)
 
 

@@ -86,6 +86,7 @@ class ReferenceDistribution:
     least_remainder: float
     rare: np.ndarray  # (3,): the ratios that a sound row seldom reaches
     neighbours: int = 2
+    shortest: float = 0.0  # no row of the fit is nearer to the origin, in the fence's units
 
     @classmethod
     def of(cls, sample: np.ndarray, n_rows: int = 0) -> ReferenceDistribution | None:
@@ -138,6 +139,7 @@ class ReferenceDistribution:
             sizes,
             floor,
             RARE * slack * np.quantile(_three(of_rows / sizes[near].mean(axis=1))[~shaping], 0.995, axis=0),
+            shortest=float(2 ** np.floor(np.log2(fence.lengths(rows).min() + 1e-300))),
         )
 
     @cached_property

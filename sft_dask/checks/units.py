@@ -15,7 +15,7 @@ from sft_dask.checks.differences import (
 from sft_dask.checks.findings import CheckInputs, Finding
 from sft_dask.checks.reference_distribution import ReferenceDistribution
 from sft_dask.numerics.resampling import PROBE_ROWS, some_rows
-from sft_dask.preprocessing.external import is_projected
+from sft_dask.preprocessing.external import is_projected, lined_up
 
 
 def pairs_unlike_rows(given: CheckInputs) -> list[Finding]:
@@ -40,6 +40,8 @@ def _compare(given: CheckInputs, role: str) -> list[Finding]:
     """Compare one side of the pairs with that side's other rows."""
     pairs = given.pairs.target if role == "target" else given.pairs.source
     paired, other, reference = given.paired[role == "target"], given.read[role], given.references[role]
+    if lined_up in paired.steps:  # counts have no units left, and either side may be sorted
+        return []
     names, which, sample = paired.feature_names, (paired.name, other.name), other.kept.sample
     forward, backward = (PROJECTED, PROJECTIONS_OWN) if is_projected(paired) else (A_SAMPLE, ANY_PART)
     difference = find_difference(some_rows(pairs, PROBE_ROWS), reference, names, forward)

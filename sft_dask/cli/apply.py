@@ -19,7 +19,7 @@ Model = Annotated[str, typer.Argument(metavar="MODEL", help="A stored model.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A path or URL.")]
 OUTPUT = {"out": flag(str, "OUT", "A .zarr, .npy, .csv, .tsv, .parquet or .h5ad path.")}
 MAPPED = "mapped rows"
-FLAGS = (OUTPUT, options.FORMULAS, options.OVERWRITE, options.WHERE, options.READING)
+FLAGS = (OUTPUT, options.CHECKS, options.FORMULAS, options.OVERWRITE, options.WHERE, options.READING)
 MAPPING = {
     "inverse": switch("--inverse", "Map target rows into the source's space."),
     "float32": switch("--float32", "Write float32, not float64."),
@@ -37,6 +37,9 @@ ANSWERS = {
 @command(*FLAGS, ANSWERS)
 def predict(settings: Settings, model: Model, data: Data) -> None:
     """Label target rows, or predict their values."""
+    from sft_dask.io.stores.locations import absolute_url
+    from sft_dask.io.writers.outputs import output_format
+
     if settings.get("confidence") and settings.get("probabilities"):
         raise InputError("--confidence and --probabilities write different tables: give one of them")
     if "coverage" in settings and not settings.get("confidence"):
@@ -53,18 +56,24 @@ def predict(settings: Settings, model: Model, data: Data) -> None:
     write = partial(
         _write, settings, data, fitted.map.target_rows(as_input(data, settings), "DATA", estimator)
     )
-    if settings.get("confidence"):
-        if is_regressor:
-            fitted.warn_of_intervals()
-        write(fitted.confidence_map(settings.get("coverage", 0.9)), None, "answers")
-    elif is_regressor and _has_columns(settings):
-        write(fitted.table_map(), None, "predictions")
+    coverage = settings.get("coverage", 0.9) if settings.get("confidence") else None
+    kind = output_format(absolute_url(settings["out"]))
+    is_bare = kind in (".npy", ".zarr") and coverage is None  # such an array has no room for a row's status
+    if is_regressor and coverage is not None:
+        fitted.warn_of_intervals()
+        write(fitted.confidence_map(coverage), None, "answers")
     elif is_regressor:
-        write(fitted.value_map(), fitted.verdict.names, "predictions")
-    elif settings.get("probabilities"):
-        write(fitted.probability_map(), [str(label) for label in fitted.classes], "rows of probabilities")
+        row_map, names = (fitted.value_map(), fitted.verdict.names) if is_bare else (fitted.table_map(), None)
+        write(row_map, names, "predictions")
     else:
-        write(fitted.label_map(), None, "labels")
+        scored = bool(settings.get("probabilities"))
+        names = [str(label) for label in fitted.classes] if scored else None
+        if is_bare:
+            row_map = fitted.probability_map() if scored else fitted.label_map()
+        else:
+            row_map = fitted.table_map(coverage, scored, cells=kind == ".h5ad")
+        what = "rows of probabilities" if scored else "labels" if coverage is None else "answers"
+        write(row_map, names, what, fitted.notes())
 
 
 @command(*FLAGS, MAPPING)
@@ -84,14 +93,6 @@ def transform(settings: Settings, model: Model, data: Data) -> None:
     _write(settings, data, rows, row_map, end.prepared_names, MAPPED)
 
 
-def _has_columns(settings: Settings) -> bool:
-    """A bare array has no room for a row's status."""
-    from sft_dask.io.stores.locations import absolute_url
-    from sft_dask.io.writers.outputs import output_format
-
-    return output_format(absolute_url(settings["out"])) not in (".npy", ".zarr")
-
-
 def _load(settings: Settings, path: str) -> Any:
     options.require(settings, "out")
 
@@ -101,8 +102,15 @@ def _load(settings: Settings, path: str) -> Any:
 
 
 def _write(
-    settings: Settings, data: str, rows: Any, row_map: Any, names: Sequence[str] | None, what: str
+    settings: Settings,
+    data: str,
+    rows: Any,
+    row_map: Any,
+    names: Sequence[str] | None,
+    what: str,
+    notes: Any = None,
 ) -> None:
+    from sft_dask.checks.watching import under_policy
     from sft_dask.execution.clusters.starting import running_on
     from sft_dask.execution.writing import write_in_parallel, writes_in_parallel
     from sft_dask.io.writers.kept_columns import KeptColumns
@@ -110,11 +118,12 @@ def _write(
 
     began, url = time.monotonic(), check_output(settings["out"], bool(settings.get("overwrite")))
     with running_on(settings):
+        rows = under_policy(rows, settings.get("on_failed_check", "raise"))
         if writes_in_parallel(rows, url, row_map.shape):
             write_in_parallel(url, rows, row_map, names)
         else:
             source: Settings = {"source": as_input(data, settings), "is_mapped": what == MAPPED}
-            columns: Settings = {"names": names, "ids": rows.ids, "dtype": row_map.dtype}
+            columns: Settings = {"names": names, "ids": rows.ids, "dtype": row_map.dtype, "notes": notes}
             if settings.get("keep_columns"):
                 columns |= {"ids": None, "kept": KeptColumns(source["source"])}
             elif "vector_column" in settings and not rows.ids and (held := rows.held_ids):

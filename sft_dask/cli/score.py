@@ -21,9 +21,10 @@ FLAGS = {
 }
 
 
-@command(FLAGS, JUDGED, GATE, options.WHERE, options.READING)
+@command(FLAGS, JUDGED, GATE, options.CHECKS, options.WHERE, options.READING)
 def score(settings: Settings, model: Model, data: Target = None) -> None:
     """Compare a model's answers for target rows with their true labels, or a migration's with judgements."""
+    from sft_dask.checks.watching import under_policy
     from sft_dask.execution.clusters.starting import running_on
     from sft_dask.io.inputs import open_column
     from sft_dask.io.values import open_values
@@ -47,6 +48,7 @@ def score(settings: Settings, model: Model, data: Target = None) -> None:
         raise InputError(f"MODEL: {model} is a map with no classifier, so it has no labels to score")
     needed = () if "labels" in settings else ("label_column",)
     rows = fitted.map.target_rows(as_input(data, settings, needed), "DATA", "the model")
+    rows = under_policy(rows, settings.get("on_failed_check", "raise"))
     given = rows.labels if needed else as_input(settings["labels"], settings)
     if given is None:
         raise InputError(

@@ -45,6 +45,7 @@ def render(model: Fitted, title: str) -> str:
         outlook=dict(lines).get(OUTLOOK),
         verdict_lines=[line for line in lines if line[0] not in ("Warning", OUTLOOK)],
         by_class=_class_cells(getattr(verdict, "classes", None)),
+        confusion=getattr(verdict, "confusion", ()),
         value_names=model.verdict.names[:MAX_PANELS] if isinstance(model, FittedRegressor) else (),
         facts=model_lines(model),
         converged=fitted.solution.converged,

@@ -83,6 +83,10 @@ class Fence:
                 squares[start : start + step] = np.vecdot(scaled, scaled)
         return np.sqrt(squares / block.shape[1])
 
+    def lengths(self, rows: np.ndarray) -> np.ndarray:
+        """Return each row's distance from the origin, to which rows in too large a unit shrink."""
+        return np.linalg.norm(rows / self.unit, axis=1)
+
     def outside(self, block: Block) -> np.ndarray:
         return self.distances(block) > self.limit
 

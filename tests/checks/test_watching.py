@@ -43,7 +43,7 @@ def test_predict_refuses_what_differs_or_warns_once(model, form, rows, named):
 
 @pytest.mark.parametrize("rows", [ROWS[:1] * 100, np.vstack([ROWS, ROWS[:1] * 1e4])])
 def test_one_odd_row_is_marked_and_ends_no_job(model, rows):
-    with pytest.warns(DataWarning, match="times as large|outlier, counting from 0: row 600"):
+    with pytest.warns(DataWarning, match=r"times as large|outlier, counting from 0: row 600"):
         labels, sets, status = model.predict(rows), model.predict_set(rows), model.status(rows)
     assert labels[-1] in model.classes_
     assert status.tolist() == ["ok"] * (len(rows) - 1) + ["outside"]
@@ -52,7 +52,7 @@ def test_one_odd_row_is_marked_and_ends_no_job(model, rows):
 
 def test_a_run_of_odd_rows_that_fills_part_of_one_block_ends_no_large_job(model):
     rows = np.vstack([*[ROWS] * 200, ROWS * 50])
-    with pytest.warns(DataWarning, match="unlike"):
+    with pytest.warns(DataWarning, match="600 outliers"):
         assert len(model.predict(da.from_array(rows, chunks=(6000, 24))).compute()) == len(rows)
 
 

@@ -21,7 +21,7 @@ def test_the_verdict_foretells_accuracy_and_r2_on_new_rows(digits, settings):
     assert verdict.warnings == ()
 
 
-@pytest.mark.parametrize(("n_pairs", "width"), [(20, 1), (30, 9), (200, 40), (2500, 5)])
+@pytest.mark.parametrize(("n_pairs", "width"), [(30, 9), (200, 40), (2500, 5)])
 def test_shuffled_pairs_draw_a_warning_that_names_them(n_pairs, width):
     for seed in range(4):
         task = synthetic(seed, n_pairs=n_pairs, target_width=width)

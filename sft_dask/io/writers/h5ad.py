@@ -41,7 +41,7 @@ _PARTS = ("X", "obs", "var", "obsm", "varm", "obsp", "varp", "layers", "raw", "u
 
 
 def write_h5ad(url: str, results: Results) -> None:
-    """Write a copy of the results' source, with mapped rows in `obsm` and other results in `obs`.
+    """Write a copy of the results' source, with matrices in `obsm` and other results in `obs`.
 
     AnnData is copied whole, and anything else becomes `X`. No result replaces a column.
     """
@@ -52,7 +52,7 @@ def write_h5ad(url: str, results: Results) -> None:
     with whole_file(url) as out, tempfile.TemporaryFile() as draft, ignoring(anndata.OldFormatWarning):
         with h5py.File(draft, "w") as file, anndata.settings.override(allow_write_nullable_strings=True):
             _copy_input(file, results.source)
-            (_add_mapped if results.is_mapped else _add_columns)(file, results)
+            _add_results(file, results)
         draft.seek(0)
         shutil.copyfileobj(draft, out)
 
@@ -125,8 +125,7 @@ def _write_matrix(parent: Any, name: str, reader: Reader) -> None:
         sparse_dataset(parent[name]).append(sparse.csr_matrix(block))
 
 
-def _write_dense(parent: Any, name: str, blocks: Iterable[Any], n_rows: int) -> None:
-    start = 0
+def _write_dense(parent: Any, name: str, blocks: Iterable[Any], n_rows: int, start: int = 0) -> None:
     for block in map(dense, blocks):
         if name not in parent:
             created = parent.create_dataset(name, (n_rows, *block.shape[1:]), block.dtype.newbyteorder("="))
@@ -135,22 +134,38 @@ def _write_dense(parent: Any, name: str, blocks: Iterable[Any], n_rows: int) -> 
         start += len(block)
 
 
-def _add_mapped(file: Any, results: Results) -> None:
+def _add_results(file: Any, results: Results) -> None:
+    """A matrix goes into `obsm` as it comes. The columns for `obs` are small, and are gathered."""
     for group in {"obsm", "uns"} - set(file):
         _write(file, group, {})
-    key, blocks = unused_name(MAPPED_KEY, file["obsm"]), (batch["features"] for batch in results.batches())
-    _write_dense(file["obsm"], key, blocks, results.n_rows)
-    if results.names is not None:
-        _write(file["uns"], unused_name(f"{key}_features", file["uns"]), np.array(results.names, object))
+    keys = {"features": MAPPED_KEY} if results.is_mapped else {}
+    keys |= {"embedding": MAPPED_KEY, "probabilities": f"{COLUMN_PREFIX}probabilities"}
+    keys = {name: unused_name(key, file["obsm"]) for name, key in keys.items()}
+    start, tables = 0, []
+    for batch in replace(results, ids=None).batches():
+        count = next(iter(batch.values())).shape[0]
+        for name in [name for name in keys if name in batch and batch[name].ndim == 2]:
+            _write_dense(file["obsm"], keys[name], [batch.pop(name)], results.n_rows, start)
+        tables += [results.table(batch)] if batch else []
+        start += count
+    if tables:
+        _add_columns(file, pa.concat_tables(tables))
+    if results.is_mapped and results.names is not None:
+        key = unused_name(f"{keys['features']}_features", file["uns"])
+        _write(file["uns"], key, np.array(results.names, object))
+    if results.notes:
+        _write(file["uns"], unused_name("sft", file["uns"]), dict(results.notes))
 
 
-def _add_columns(file: Any, results: Results) -> None:
-    table = pa.concat_tables(replace(results, ids=None).tables())
+def _add_columns(file: Any, table: Any) -> None:
     obs = file["obs"]
     order = list(obs.attrs["column-order"])
     for name, column in zip(table.column_names, table.columns, strict=True):
         key = unused_name(f"{COLUMN_PREFIX}{name}".replace("/", "_"), obs)  # HDF5 takes a slash for a group
-        if (values := column.to_numpy()).dtype.kind not in "biuf":
+        values = column.to_numpy()
+        if column.null_count and values.dtype.kind == "f":  # whole numbers, some of them missing
+            values = pd.Categorical(column.to_pylist())
+        elif values.dtype.kind not in "biuf":
             codes, labels = pd.factorize(values, sort=True)
             values = pd.Categorical.from_codes(codes, _text_index(labels))
         _write(obs, key, values)

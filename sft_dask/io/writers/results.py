@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any
@@ -19,6 +19,8 @@ from sft_dask.numerics.row_blocks import dense
 @dataclass(frozen=True)
 class Results:
     """Consecutive blocks of labels (1-D), features (2-D) or named columns (structured), to be read once.
+
+    In a table with a `guess`, a row whose `status` is not "ok" gets no `label`.
 
     Attributes
     ----------
@@ -40,6 +42,8 @@ class Results:
         In a table, features are one column of this name.
     kept : KeptColumns, optional
         In a table, these columns of the source come first. One with a result's name gets a number added.
+    notes : mapping, optional
+        Facts of the model, for a format that has room for them.
     """
 
     blocks: Iterable[Any]
@@ -53,6 +57,7 @@ class Results:
     is_mapped: bool = False
     vector_column: str | None = None
     kept: Any = None
+    notes: Mapping[str, Any] | None = None
 
     def batches(self) -> Iterator[dict[str, Any]]:
         """Yield arrays by role or column. The first is made at once, so a bad input starts no output."""
@@ -61,7 +66,7 @@ class Results:
 
     def tables(self) -> Iterator[Any]:
         """Yield each block as an Arrow table."""
-        return map(self._table, self.batches())
+        return map(self.table, self.batches())
 
     def _batches(self) -> Iterator[dict[str, Any]]:
         start = 0
@@ -77,17 +82,20 @@ class Results:
         if start != self.n_rows or not start:
             raise InputError(f"out: expected {self.n_rows} rows to write, but got {start}")
 
-    def _table(self, batch: dict[str, Any]) -> Any:
-        ids = batch.pop("ids", None)
-        names, columns = list(batch), list(batch.values())
-        if names == ["labels"]:
-            names = [str(name) for name in self.names or ["label"]]
-        elif names == ["features"] and self.vector_column:
-            vectors = pa.FixedSizeListArray.from_arrays(dense(columns[0]).ravel(), columns[0].shape[1])
-            names, columns = [self.vector_column], [vectors]
-        elif names == ["features"]:
-            columns = list(np.ascontiguousarray(dense(columns[0]).T))
-            names = [str(name) for name in (range(len(columns)) if self.names is None else self.names)]
+    def table(self, batch: dict[str, Any]) -> Any:
+        ids, names, columns = batch.pop("ids", None), [], []
+        for name, values in batch.items():
+            if name == "features" and self.vector_column:
+                names.append(self.vector_column)
+                columns.append(pa.FixedSizeListArray.from_arrays(dense(values).ravel(), values.shape[1]))
+            elif name == "features" and values.ndim == 2:
+                names += map(str, range(values.shape[1]) if self.names is None else self.names)
+                columns += list(np.ascontiguousarray(dense(values).T))
+            else:
+                title = str((self.names or ["label"])[0]) if list(batch) == ["labels"] else name
+                unsure = batch["status"] != "ok" if name == "label" and "guess" in batch else None
+                names.append(unused_name(title, names))
+                columns.append(pa.array(values, mask=unsure))
         if ids is not None:
             columns, names = [ids, *columns], [unused_name(self.id_name, names), *names]
         if self.kept is not None:
