@@ -9,6 +9,7 @@ import argparse
 import json
 import warnings
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ def ours(task, model):
     fitted = TransferRegressor().fit(source, task.y, X_target=target, paired=paired)
     found = {"TransferRegressor": fitted.predict(target)}
     low, high = fitted.predict_interval(target)
-    if task.alike:
+    if model:
         carried = TransferRegressor(source_model=model).fit(None, X_target=target, paired=paired)
         found["with the PLS model as source_model"] = carried.predict(target)
         backwards = SparseFeatureTransformer().fit(*paired[::-1])
@@ -50,10 +51,10 @@ def run_peers(tasks):
     return dict(best.values())
 
 
-def run_ours(tasks):
+def run_ours(tasks, with_pls):
     logs, covered = defaultdict(list), []
     for task in tasks:
-        found, share, stated = ours(task, Pls(task.source, task.y) if task.alike else None)
+        found, share, stated = ours(task, Pls(task.source, task.y) if task.alike and with_pls else None)
         for name, predicted in found.items():
             logs[name].append(task.log_errors(predicted))
         logs["stated by the verdict"].append(stated)
@@ -82,7 +83,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", TransferWarning)
     for suite in arguments.suites:
         tasks = [task for seed in range(arguments.seeds) for task in SUITES[suite](arguments.data, seed)]
-        for side, run in (("peers", run_peers), ("ours", run_ours)):
+        for side, run in (("peers", run_peers), ("ours", partial(run_ours, with_pls=suite in MAIN))):
             if arguments.only in (None, side):
                 record("calibration", {f"{suite}: {side}": run(tasks)})
     report()

@@ -7,6 +7,7 @@ model on spectra that the map has moved back.
 
 import argparse
 import warnings
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
@@ -63,7 +64,8 @@ def log_ratios(task, parts, gone):
             return task.log_errors(model.predict(backwards.transform(named(task, task.target, 1))))
 
     whole = errors(False)
-    ratios = {name: errors(False, name) - whole for name in parts if name != "band path"}
+    idle = ("route map", "power") if judged.map.band else ()  # these serve features that do not correspond
+    ratios = {name: errors(False, name) - whole for name in parts if not name.startswith((*idle, "band"))}
     return ratios | ({"band path": errors(True, "band path") - errors(True)} if model else {})
 
 
@@ -78,8 +80,10 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=2)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", TransferWarning)
+    results = defaultdict(dict)
     for suite in arguments.suites:
         tasks = [task for seed in range(arguments.seeds) for task in SUITES[suite](arguments.data, 10 + seed)]
         found = [log_ratios(task, arguments.parts, arguments.gone) for task in tasks]
-        means = {name: np.exp(np.concatenate([each[name] for each in found]).mean()) for name in found[0]}
-        record("calibration_ablation", {suite: means})
+        for name in set.intersection(*map(set, found)):
+            results[name][suite] = np.exp(np.concatenate([each[name] for each in found]).mean())
+    record("calibration_ablation", dict(sorted(results.items())))

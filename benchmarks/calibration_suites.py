@@ -84,11 +84,11 @@ def twins(data, seed, *, file, old, new, column, labelled):
     yield _split(source, target, y, seed, labelled, 15, (views[f"{old}_axis"],) * 2, True)
 
 
-def grain(data, seed, *, widths, refilling, noise):
+def grain(data, seed, *, widths=(20, 60), refilling=1.0, noise=3e-5, shift=0.03, gain=0.005):
     """Simulated transmission through grain, at 741 wavelengths, on three instruments of one make.
 
     The bands are broad, with these `widths` in nm. `refilling` the cup changes the path length, the scatter
-    and the kernels in the beam. The instruments differ by a baseline, and slightly in gain and wavelength.
+    and the kernels in the beam. The instruments differ by a baseline, and by a `shift` in nm and a `gain`.
     """
     rng, axis, count = np.random.default_rng(seed), np.arange(730, 1100.5, 0.5), 400
     centres, spans = rng.uniform(720, 1110, (3, 14, 1)), rng.uniform(*widths, (3, 14, 1))
@@ -96,11 +96,11 @@ def grain(data, seed, *, widths, refilling, noise):
     sizes, curves = 0.01 * 0.75 ** np.arange(14), np.polynomial.legendre.legvander((axis - 915) / 185, 4).T
 
     def scan():
-        true = axis + rng.normal(0, 0.03)
+        true = axis + rng.normal(0, shift)
         bands = np.exp(-(((true - centres) / spans) ** 2)).sum(axis=0)
         seen = (amounts + rng.normal(0, 0.04 * refilling, amounts.shape)) * sizes
         rows = 2.5 + 0.3 * np.exp(-(((true - 985) / 45) ** 2)) - 0.2 * curves[1] + seen @ bands
-        rows *= lengths + rng.normal(0, 0.005) + rng.normal(0, 0.01 * refilling, (count, 1))
+        rows *= lengths + rng.normal(0, gain) + rng.normal(0, 0.01 * refilling, (count, 1))
         scatter = rng.normal(0, 0.02, 5) + rng.normal(0, 0.01 * refilling, (count, 5))
         rows += scatter * 0.3 ** np.arange(5) @ curves
         return rows + gaussian_filter1d(rng.normal(0, noise, rows.shape), 6, axis=1)
@@ -164,7 +164,9 @@ OTHERS = {
 ONE_MAKE = {
     "twin tablets": partial(twins, file="tablets", old="inst1", new="inst2", column=2, labelled=130),
     "twin corn": partial(twins, file="corn", old="m5", new="mp5", column=2, labelled=45),
-    "grain": partial(grain, widths=(20, 60), refilling=1.0, noise=3e-5),
+    "grain": grain,
+    "grain, shifted": partial(grain, shift=0.4),
+    "grain, other gain": partial(grain, shift=0.15, gain=0.08),
 }
 UNTOUCHED = {
     "twin tablets, reversed": partial(

@@ -75,7 +75,7 @@ class BandedFit:
     """
 
     def __init__(self, sufficient: SufficientStatistics, prior: Prior) -> None:
-        pairs, scans = sufficient.pairs, sufficient.pairs.scans or sufficient.pairs
+        scans = sufficient.pairs.scans or sufficient.pairs
         self.scaling = "global" if np.ptp(prior.gain) == 0 else "standard"
         self.scales = source, target = sufficient.scales(self.scaling)
         self.means = scans.source.mean(axis=0), scans.target.mean(axis=0)
@@ -89,7 +89,8 @@ class BandedFit:
         first = first_scans(self.samples)
         self.source, self.target, self.missed = rows[0][first], rows[1][first], self.scans[1][first]
         shown = microaggregate(self.source, SHOWN_GROUPS)
-        self.band = Band(prior, means_of(pairs.source, shown), means_of(pairs.target, shown))
+        sides = (sample_means(side, scans.samples) for side in (scans.source, scans.target))
+        self.band = Band(prior, *(means_of(side, shown) for side in sides))
 
     @classmethod
     def if_it_applies(cls, statistics: Statistics, settings: MapSettings) -> BandedFit | None:

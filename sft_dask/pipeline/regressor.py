@@ -15,7 +15,7 @@ from sft_dask.inputs.statistics import MeasuredStatistics
 from sft_dask.mapping.bands import confirmed_prior
 from sft_dask.mapping.prior import Prior
 from sft_dask.models.regressor import FittedRegressor, HeldOutValues, is_outside
-from sft_dask.numerics.replicates import sample_means
+from sft_dask.numerics.replicates import first_scans, sample_means
 from sft_dask.numerics.resampling import some_rows, subsample
 from sft_dask.pipeline.map import JudgedMap
 from sft_dask.progress import report
@@ -187,6 +187,10 @@ def _range(
     low, high = np.nanmin(known, axis=0), np.nanmax(known, axis=0)
     error = error + 1e-9 * np.abs(high)  # a constant is predicted only to rounding
     calibrated = CalibratedRange.of(
-        mapped, anchors.rows, sample, sufficient.target.moments, (low - error, high + error)
+        mapped,
+        anchors.rows[first_scans(anchors.codes)],
+        sample,
+        sufficient.target.moments,
+        (low - error, high + error),
     )
     return calibrated, float(is_outside(head, calibrated, sample).mean())

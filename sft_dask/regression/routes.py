@@ -32,7 +32,7 @@ FIRMNESS = (1e-3, 1e-1, 1e2)
 """Penalties to try for leaving the weights of a model whose own penalty is not known."""
 MAP_PENALTIES = np.logspace(-3, 1, 5)
 """In units of the target's mean variance."""
-POWERS = (-0.75, -0.5, -0.25, 0.0, 0.5)
+POWERS = (-0.75, -0.25, 0.5)
 """A direction's weight is expected to have the target's variance in that direction to these powers."""
 EVEN_SPREADS = 1.5
 """Features whose spreads are within this ratio gain nothing from being standardised."""
@@ -42,7 +42,7 @@ NOISE_REACH = 0.15
 """The share of the axis over which local noise stays correlated."""
 MAX_UNSEEN = 1.5
 """The unseen noise may move a calibration's values by this many times the variance that the pairs show."""
-ROUTE_ODDS = {"prior": 1e4, "slope": 3e3, "map": 1.0, "anchors": 1.0}
+ROUTE_ODDS = {"prior": 1e4, "slope": 30.0, "map": 1.0, "anchors": 1.0}
 """The routes that keep the source's weights have a head start. The others choose among many models on a few
 anchors, and their held-out errors are now and then several times too small."""
 

@@ -203,7 +203,7 @@ def test_a_source_model_without_names_notices_reversed_wavelengths(steps):
     fitted = make_pipeline(*steps, last).fit(ONE.source.to_numpy(), ONE.y)
     model = TransferRegressor(source_model=fitted, source_error=0.1)
     assert not model.fit(None, X_target=ONE.target, paired=ONE.paired).verdict_.warnings
-    with pytest.warns(TransferWarning, match="from those that source_model was trained on"):
+    with pytest.raises(InputError, match="from those that source_model was trained on"):
         model.fit(None, X_target=ONE.target, paired=(ONE.paired[0].iloc[:, ::-1], ONE.paired[1]))
     assert "No error can be promised" in str(model.verdict_)
 
@@ -296,7 +296,7 @@ def with_value(value, dtype=float):
     [
         ({}, {"y": with_value(1.0).assign(oil=np.nan)}, "values of oil for 0 sample"),
         ({}, {"y": with_value(np.inf)}, "row 7, column 'water' .* is infinite"),
-        ({}, {"y": with_value("<0.1", object)["water"].astype(str)}, "'<0.1' in row 7 .* is a limit"),
+        ({}, {"y": with_value("<0.1", object)["water"].astype(str)}, "'<0.1' in row 7 .* a limit"),
         ({}, {"y": LAB.y[1:]}, "100 rows, but y has 99"),
         ({}, {"paired": tuple(side[:3] for side in LAB.paired)}, "needs at least 4 pairs"),
         ({}, {"labeled_target": (LAB.target, LAB.truth[:, 0])}, "1 column.* but y has 2"),
