@@ -24,6 +24,7 @@ from sft_dask.io.readers.base import Derived
 from sft_dask.io.rows import Reader, Rows
 from sft_dask.numerics.neighbours import nearest_neighbours, unit_rows
 from sft_dask.numerics.row_blocks import Block, dense
+from sft_dask.preprocessing.external import is_projected
 from sft_dask.preprocessing.steps import Step
 from sft_dask.preprocessing.sums import collected, drawn
 
@@ -78,9 +79,9 @@ class Mnn(Step):
         bridge, names = _stacked(collected(pairs, "Batches of the pairs")), _batches_of(pairs)
         # The bridge has every type that can be labelled, so even sorted batches find their place on it.
         step, home = self._onto(own, bridge)
-        moved = mnn_corrected(bridge, home)
+        moved = mnn_corrected(bridge, home, by_angle := is_projected(own[0]))
         for name in _large(names):
-            moved[names == name] = mnn_corrected(bridge[names == name], home)
+            moved[names == name] = mnn_corrected(bridge[names == name], home, by_angle)
         step = replace(step, moved_pairs=not np.array_equal(moved, bridge))
         return step, Rows(pairs.name, ArrayReader(step(moved)), pairs.feature_names)
 
@@ -125,22 +126,37 @@ class Mnn(Step):
         return "mnn" + f" ({', '.join(notes)})" * bool(notes)
 
 
-def mnn_corrected(rows: np.ndarray, home: np.ndarray) -> np.ndarray:
+def mnn_corrected(rows: np.ndarray, home: np.ndarray, by_angle: bool) -> np.ndarray:
     """Shift `rows` onto `home`, and then move each by the mean gap of the mutual neighbours nearest to it.
 
-    That second move takes out what a batch does to one type alone. A second round would merge types.
+    That takes out what a batch does to one type alone. Principal components are moved twice `by_angle`,
+    since their length follows a cell's depth. A panel's types lie closer, and two moves would merge them.
     """
     if not (shift := mnn_shift(rows, home)).any():
         return rows.copy()
-    rows = rows + shift
-    ours, theirs = (part[drawn(len(part), MAX_CELLS)] for part in (rows, home))
-    forth, squares, mutual = _mutual_neighbours(ours, theirs)
-    if np.mean(squares.mean(axis=1) > FAR**2 * np.quantile(squares.mean(axis=1), 0.25)) > MAX_FAR_SHARE:
+    rows, home = rows + shift, home[drawn(len(home), MAX_CELLS)]
+    probed = drawn(len(rows), MAX_CELLS)
+    squares = nearest_neighbours(rows[probed], home, _neighbour_count(rows, home))[1].mean(axis=1)
+    if np.mean(squares > FAR**2 * np.quantile(squares, 0.25)) > MAX_FAR_SHARE:
         return rows
-    anchors = ours[mutual.nonzero()[0]]
-    gaps = theirs[forth[mutual]] - anchors
-    near = nearest_neighbours(rows, anchors, SMOOTHING)[0]
+    if not by_angle:
+        return _locally_moved(rows, home, probed)
+    origin = max(rows, home, key=_spread).mean(axis=0)
+    moved, directions = unit_rows(rows - origin), unit_rows(home - origin)
+    for _ in range(2):
+        moved = _locally_moved(moved, directions, probed)
+    return origin + unit_rows(moved) * np.linalg.norm(rows - origin, axis=1, keepdims=True)
+
+
+def _locally_moved(rows: np.ndarray, home: np.ndarray, probed: np.ndarray) -> np.ndarray:
+    forth, mutual = _mutual_neighbours(rows[probed], home)
+    anchors = rows[probed][mutual.nonzero()[0]]
+    gaps, near = home[forth[mutual]] - anchors, nearest_neighbours(rows, anchors, SMOOTHING)[0]
     return rows + sum(gaps[places] for places in near.T) / near.shape[1]
+
+
+def _spread(rows: np.ndarray) -> float:
+    return float(rows.var(axis=0).sum())
 
 
 def mnn_shift(rows: np.ndarray, home: np.ndarray) -> np.ndarray:
@@ -152,9 +168,7 @@ def mnn_shift(rows: np.ndarray, home: np.ndarray) -> np.ndarray:
     if min(len(rows), len(home)) < MIN_CELLS:
         return np.zeros(rows.shape[1])
     rows, home = (part[drawn(len(part), MAX_CELLS)] for part in (rows, home))
-    sign, narrow, wide = (
-        (1, rows, home) if rows.var(axis=0).sum() < home.var(axis=0).sum() else (-1, home, rows)
-    )
+    sign, narrow, wide = (1, rows, home) if _spread(rows) < _spread(home) else (-1, home, rows)
     narrow, wide = narrow - wide.mean(axis=0), wide - wide.mean(axis=0)
     shift, n_mutual = _placed(narrow, wide, np.zeros(rows.shape[1]))
     if shift.any() and _likeness(narrow, wide) > ALIKE:
@@ -176,7 +190,7 @@ def _placed(rows: np.ndarray, wide: np.ndarray, shift: np.ndarray) -> tuple[np.n
     by_angle, by_distance = _outlier_factor(directions, count), _outlier_factor(wide, count)
     for number in range(ROUNDS):
         moved = unit_rows(rows + shift)
-        forth, _, mutual = _mutual_neighbours(moved, directions)
+        forth, mutual = _mutual_neighbours(moved, directions)
         is_mixed = by_angle(moved) < MIXED_BY_ANGLE and by_distance(rows + shift) < MIXED_BY_DISTANCE
         # Rows that have only just come to touch are moved once more.
         if (anchors := mutual.any(axis=1)).any() and (number or not is_mixed):
@@ -203,11 +217,11 @@ def _neighbour_count(rows: np.ndarray, others: np.ndarray) -> int:
     return min(NEIGHBOURS, len(rows) // 5, len(others) // 5)
 
 
-def _mutual_neighbours(rows: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each row's nearest `others`, their squared distances, and whether it is among theirs."""
-    forth, squares = nearest_neighbours(rows, others, _neighbour_count(rows, others))
+def _mutual_neighbours(rows: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's nearest `others`, and whether it is among theirs."""
+    forth = nearest_neighbours(rows, others, _neighbour_count(rows, others))[0]
     back = nearest_neighbours(others, rows, forth.shape[1])[0]
-    return forth, squares, (back[forth] == np.arange(len(rows))[:, None, None]).any(axis=2)
+    return forth, (back[forth] == np.arange(len(rows))[:, None, None]).any(axis=2)
 
 
 def _batches_of(rows: Rows) -> np.ndarray:
