@@ -1,9 +1,10 @@
 """What each part of the default classifier gains: its accuracy less that without the part.
 
-    python benchmarks/ablation.py --data DIR --results FILE [--parts NAME ...] [--together]
+    python benchmarks/ablation.py --data DIR --results FILE [--parts NAME ...] [--in-turn]
 
 A part stays if it gains 0.3 points on average over the development suites, or 1.5 on one of them by more than
-twice the standard error. Finished tasks are kept in FILE. `--together` leaves all the parts out at once.
+twice the standard error. Finished tasks are kept in FILE. `--in-turn` leaves each part out together with
+those before it, since two parts can cover for each other.
 """
 
 import argparse
@@ -69,7 +70,7 @@ PARTS = {
     "balancing": (HEAD, without(f"{TRAINING}._balanced", lambda _, learner: learner)),
     "guard": (HEAD, without(f"{TRAINING}.share_to_keep", lambda *_: 1.0)),
     "source's second discriminant": (SOURCE, without("classification.source_classifier.SHRINKAGES", (0.3,))),
-    "source's kernel ridge": (SOURCE, without("classification.source_classifier._kernel_ridge", lambda *_: [])),
+    "source's kernel": (SOURCE, without("classification.source_classifier._kernel_ridge", lambda *_: [])),
     "square roots": (SOURCE, without("classification.sqrt_transform.wants_sqrt", lambda _: False)),
     "second scaling": (SOURCE, without("classification.supervision.SCALINGS", ("standard",))),
     "mixed scale": (SOURCE, without("classification.feature_space.TEMPER", 1e9)),
@@ -120,11 +121,11 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--results", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", default=list(PARTS), choices=PARTS)
-    parser.add_argument("--together", action="store_true")
+    parser.add_argument("--in-turn", action="store_true")
     options = parser.parse_args()
-    groups = (
-        {" + ".join(options.parts): options.parts} if options.together else {p: [p] for p in options.parts}
-    )
+    groups = {
+        part: options.parts[: at + 1] if options.in_turn else [part] for at, part in enumerate(options.parts)
+    }
     options.results.touch()
     rows = [json.loads(line) for line in options.results.read_text().splitlines()]
     warnings.simplefilter("ignore")

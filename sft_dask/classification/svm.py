@@ -67,21 +67,24 @@ def _search_rows(codes: np.ndarray, seed: int) -> np.ndarray:
 def _choose_cost(
     gram: np.ndarray, spectrum: tuple[np.ndarray, np.ndarray], signs: np.ndarray, seed: int
 ) -> tuple[float, float]:
+    """Return the smallest C within one standard error of the best, as glmnet does, and the best accuracy."""
     codes = signs.argmax(axis=1)
-    # scikit-learn's folds, so that the choice is that of a grid search over LinearSVC.
+    # scikit-learn's folds, so that the scores are those of a grid search over LinearSVC.
     folds = StratifiedKFold(min(5, int(np.bincount(codes).min())), shuffle=True, random_state=seed)
     tests = [test for _, test in folds.split(gram, codes)]
     training = np.array([~np.isin(np.arange(len(gram)), test) for test in tests]).T
 
-    def accuracy_at(cost: float) -> float:
+    def accuracies_at(cost: float) -> list[float]:
         duals = _duals(spectrum, cost, signs[:, None] * training[:, :, None], TOLERANCE)
         hits = [
             (gram[test] @ duals[:, fold]).argmax(axis=1) == codes[test] for fold, test in enumerate(tests)
         ]
-        return round(float(np.mean([hit.mean() for hit in hits])), 12)
+        return [hit.mean() for hit in hits]
 
-    accuracies = {cost: accuracy_at(cost) for cost in SVM_C}
-    return max(accuracies.items(), key=lambda item: item[1])  # a tie goes to the smallest C
+    accuracies = np.array([accuracies_at(cost) for cost in SVM_C])
+    means = accuracies.mean(axis=1).round(12)
+    error = accuracies[means.argmax()].std(ddof=1) / np.sqrt(len(tests))
+    return SVM_C[np.argmax(means >= means.max() - error)], float(means.max())
 
 
 def _duals(spectrum: tuple[np.ndarray, np.ndarray], cost: float, signs: np.ndarray, tol: float) -> np.ndarray:

@@ -167,7 +167,7 @@ def test_whole_measurements_are_not_taken_for_classes_in_silence():
 
 def test_labelled_target_rows_are_checked_too():
     rows, labels = TASK["target"][:40], TASK["truth"][:40]
-    with pytest.raises(InputError, match="labeled_target are unlike those of X_target.* times as large"):
+    with pytest.raises(InputError, match=r"labeled_target are unlike those of X_target.* times as large"):
         fit_classifier(TransferClassifier(), TASK, labeled_target=(rows * 100, labels))
     with pytest.warns(TransferWarning, match="labeled_target has an outlier, counting from 0: row 3"):
         model = fit_classifier(

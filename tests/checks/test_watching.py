@@ -84,7 +84,7 @@ def test_a_lazy_result_is_refused_when_it_is_computed(model):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         lazy = model.predict(rows)
-    with pytest.raises(InputError, match="rows 72000 to .* unlike"):
+    with pytest.raises(InputError, match=r"rows 72000 to .* unlike"):
         lazy.compute()
 
 

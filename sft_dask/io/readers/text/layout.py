@@ -309,6 +309,8 @@ def _is_header(body: Body, request: Request) -> bool:
         return True
     if len(cells) < width or not rest:
         return any(map(is_text, cells))
+    if cells[width - 1] == "label" and not any(map(is_number, cells)):  # as our own results are headed
+        return True
     words = [cells[at] for at in numeric if is_text(cells[at])]
     numbers = [cells[at].strip() for at in numeric if is_number(cells[at])]
     if words and len(words) >= len(numbers):
@@ -352,8 +354,6 @@ def _value(cell: str) -> float:
 
 def _is_header_of_text(cells: list[str], rest: list[Record], width: int) -> bool:
     """Labels recur, and the name above them does not."""
-    if cells[width - 1] == "label":
-        return True
     for at in range(width):
         counts = Counter(row.cells[at].strip() for row in rest)
         if cells[at].strip() not in counts and (is_text(cells[at]) or cells[at] == "0"):
