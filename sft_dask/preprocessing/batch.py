@@ -38,6 +38,8 @@ types. Moving them one by one would pull them into a type that is there."""
 MIXED_BY_ANGLE, MIXED_BY_DISTANCE = 1.05, 1.4
 """Cells whose local outlier factor is under these lie among the others. Moving them further would only drag
 a sorted population towards the dense middle. By distance, depth gives up to 1.2 and a laboratory 1.8."""
+NARROWER = 1.1
+"""Cells whose variance is so many times smaller than the others' are taken for a sorted population."""
 ALIKE = 0.7
 """Sets whose covariances agree so well are not sorted, so equal means are tried as a start too."""
 MIN_CELLS, MAX_CELLS, MAX_SAMPLED = 20, 2000, 50_000
@@ -139,9 +141,9 @@ def mnn_corrected(rows: np.ndarray, home: np.ndarray, by_angle: bool) -> np.ndar
     squares = nearest_neighbours(rows[probed], home, _neighbour_count(rows, home))[1].mean(axis=1)
     if np.mean(squares > FAR**2 * np.quantile(squares, 0.25)) > MAX_FAR_SHARE:
         return rows
-    if not by_angle:
+    if not by_angle or _is_sorted(home, rows):
         return _locally_moved(rows, home, probed)
-    origin = max(rows, home, key=_spread).mean(axis=0)
+    origin = home.mean(axis=0)
     moved, directions = unit_rows(rows - origin), unit_rows(home - origin)
     for _ in range(2):
         moved = _locally_moved(moved, directions, probed)
@@ -155,20 +157,20 @@ def _locally_moved(rows: np.ndarray, home: np.ndarray, probed: np.ndarray) -> np
     return rows + sum(gaps[places] for places in near.T) / near.shape[1]
 
 
-def _spread(rows: np.ndarray) -> float:
-    return float(rows.var(axis=0).sum())
+def _is_sorted(rows: np.ndarray, others: np.ndarray) -> bool:
+    return bool(NARROWER * rows.var(axis=0).sum() < others.var(axis=0).sum())
 
 
 def mnn_shift(rows: np.ndarray, home: np.ndarray) -> np.ndarray:
     """Return the vector that moves `rows` onto `home`, or 0 if either has too few cells to tell.
 
-    The narrower set is placed within the wider, by cosines about the wider one's mean. Those see through
-    differences of depth, and keep a sorted population on its own side.
+    They are placed within `home`, or it within them if it is sorted, by cosines about the wider one's mean.
+    Those see through differences of depth, and keep a sorted population on its own side.
     """
     if min(len(rows), len(home)) < MIN_CELLS:
         return np.zeros(rows.shape[1])
     rows, home = (part[drawn(len(part), MAX_CELLS)] for part in (rows, home))
-    sign, narrow, wide = (1, rows, home) if _spread(rows) < _spread(home) else (-1, home, rows)
+    sign, narrow, wide = (-1, home, rows) if _is_sorted(home, rows) else (1, rows, home)
     narrow, wide = narrow - wide.mean(axis=0), wide - wide.mean(axis=0)
     shift, n_mutual = _placed(narrow, wide, np.zeros(rows.shape[1]))
     if shift.any() and _likeness(narrow, wide) > ALIKE:
