@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sft_dask.io.migrations.pickles import register_former_modules
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 register_former_modules()
 
 # Names load on first use, so that `sft-dask --help` and idle workers import little.

@@ -18,7 +18,7 @@ spec:
         - { name: tls, secret: { secretName: sft-dask-tls, defaultMode: 0440 } }
       containers:
         - name: scheduler
-          image: &image registry.example/sft-dask:0.2.0
+          image: &image registry.example/sft-dask:0.3.0
           args: [dask, scheduler, --protocol, tls, --port, "8786", --no-dashboard, --dashboard-address, ":8787"]
           env: &env
             - { name: DASK_CONFIG, value: /etc/sft-dask/dask-tls.yaml }
