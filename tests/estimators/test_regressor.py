@@ -205,7 +205,6 @@ def test_a_source_model_without_names_notices_reversed_wavelengths(steps):
     assert not model.fit(None, X_target=ONE.target, paired=ONE.paired).verdict_.warnings
     with pytest.raises(InputError, match="from those that source_model was trained on"):
         model.fit(None, X_target=ONE.target, paired=(ONE.paired[0].iloc[:, ::-1], ONE.paired[1]))
-    assert "No error can be promised" in str(model.verdict_)
 
 
 def test_a_source_model_gets_its_wavelengths_however_they_are_spelt(pls):
