@@ -107,14 +107,16 @@ def fit_head(
         labelled = distinct_measured(labelled, statistics.beside_labelled_target())
         labelled = labelled.take(subsample(len(labelled.rows), MAX_PAIRS))
         # True values may be offset from the source's, as with a new reference method. They set the level.
-        misses = sample_means(labelled.values - head(labelled.rows), labelled.samples)
+        predicted, (low, high) = head(labelled.rows), source_model.limits
+        misses = sample_means(labelled.values - predicted, labelled.samples)
         shift, share = routes.drift(misses)
         if not statistics.screening.unlike_labels:
             before, names = (
                 _errors(source_model, anchors, held_out, len(paired)),
                 _names(statistics, source_model),
             )
-            findings += contradictions(misses, shift, before, source_model.deviation, names)
+            inside = np.mean((low <= predicted) & (predicted <= high), axis=0)
+            findings += contradictions(misses, shift, before, source_model.deviation, names, inside)
         anchors = anchors.shifted(shift).joined(labelled)
         head, held_out = train(replace(source_model, measured=source_model.measured.shifted(shift)), anchors)
         others = np.maximum(np.sum(~np.isnan(misses), axis=0) - 1, 1)

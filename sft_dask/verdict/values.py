@@ -258,9 +258,17 @@ def _problems(
 
 
 def contradictions(
-    misses: np.ndarray, shift: np.ndarray, before: Errors, deviation: np.ndarray, names: tuple[str, ...]
+    misses: np.ndarray,
+    shift: np.ndarray,
+    before: Errors,
+    deviation: np.ndarray,
+    names: tuple[str, ...],
+    inside: np.ndarray,
 ) -> list[Finding]:
-    """Name a column whose labelled target values are far from what was predicted `before` they were seen."""
+    """Name a column whose labelled target values are far from what was predicted `before` they were seen.
+
+    `inside` is the share of those predictions within the calibration's range. Beyond it, sound ones miss too.
+    """
     error, scatter = (
         np.sqrt(before.expected()[0]),
         np.sqrt(pd.DataFrame((misses - shift) ** 2).mean().to_numpy()),
@@ -271,7 +279,7 @@ def contradictions(
             f"them by {scatter[column]:.3g}, where {error[column]:.3g} was expected. Check that they are in "
             "the units of the source's values, and in the order of their rows"
         )
-        return [Finding(text, 1.0)]
+        return [Finding(text, 1.0, fatal=bool(inside[column] > 1 - MANY_OUTSIDE))]
     for column in np.flatnonzero(np.abs(shift) > np.maximum(CONTRADICTS * error, SHIFTED * deviation)):
         text = (
             f"The labelled target values of {names[column]} lie {shift[column]:+.3g} from the source's "

@@ -194,7 +194,10 @@ def test_repeated_scans_of_labelled_target_rows_count_once():
 )
 def test_labelled_target_values_in_other_units_are_named(change, message):
     with pytest.warns(TransferWarning, match=message):
-        ONE.fit(TransferRegressor(), labeled_target=(ONE.target[:12], change(ONE.truth[:12])))
+        ONE.fit(
+            TransferRegressor(on_failed_check="warn"),
+            labeled_target=(ONE.target[:12], change(ONE.truth[:12])),
+        )
 
 
 @pytest.mark.parametrize("steps", [(), (PCA(30),)])

@@ -187,3 +187,8 @@ def test_instruments_that_differ_by_an_offset_lose_nothing_to_subtracting_it():
     )
     simple = Ridge(1e-6).fit(old[:130], y[:130]).predict(new[145:] + (old - new)[130:145].mean(axis=0))
     assert np.linalg.norm(model.predict(new[145:]) - y[145:]) < 1.05 * np.linalg.norm(simple - y[145:])
+
+
+def test_labelled_target_values_that_contradict_the_calibration_are_refused():
+    with pytest.raises(InputError, match="contradict the source's calibration"):
+        LAB.fit(TransferRegressor(), labeled_target=(LAB.target[:30], 100 * LAB.truth[:30]))
