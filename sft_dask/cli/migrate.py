@@ -48,7 +48,8 @@ def migrate(settings: Settings) -> None:
     from sft_dask.verdict.migration import MigrationVerdict
 
     url = check_free(settings["out"], MODEL, overwrite := bool(settings.get("overwrite")))
-    backfill = Backfill.open(*(as_input(settings[name], settings) for name in INDEX), ("--old", "--new"))
+    old, new = (as_input(settings[name], settings) for name in INDEX)
+    backfill = Backfill.open(old, new, ("--old", "--new"))
     with running_on(settings):
         migration = fit_migration(backfill, settings.get("metric", "cosine"))
     print(

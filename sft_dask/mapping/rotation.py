@@ -21,7 +21,7 @@ from sft_dask.stats.scaling import Scale
 from sft_dask.stats.summary import Pairs, SufficientStatistics
 
 PAIRS_PER_FEATURE = 3
-"""With so many pairs the rotation alone ranks real queries best, and its least share grows in proportion."""
+"""With so many pairs the rotation alone ranks real queries best, and its least share grows towards that."""
 SHRINKAGE = 0.7
 """The share of a covariance's mean variance that is added to it before it is half whitened."""
 MAX_STRETCH = 2.2
@@ -131,7 +131,7 @@ class LeantFolds:
         least = pairs.count / (PAIRS_PER_FEATURE * max(maps[0].shape))
         if least >= 1:
             return leant(1.0)
-        trials = [leant(float(share)) for share in np.linspace(least, 1, 4)]
+        trials = [leant(float(share)) for share in np.linspace(least * min(2 * least, 1), 1, 4)]
         asked = held.folds[0].held[:MAX_QUERIES] if sufficient.target.sample is None else slice(MAX_QUERIES)
         mapped = (leaning.scales[1].undo(trial.held.predicted("sparse")[asked]) for trial in trials)
         found = recall_shares(sufficient.target_sample.rows, pairs.target[asked], *mapped, metric=metric)

@@ -35,9 +35,12 @@ class Coordinates:
         return cls(scale, variance**0.5, axes.astype(np.float32), variances.astype(np.float32))
 
     def __call__(self, block: Block) -> np.ndarray:
+        return self.scaled(block) @ self.axes
+
+    def scaled(self, block: Block) -> np.ndarray:
         rows = dense(block) - self.scale.offset.astype(block.dtype)
         rows /= (self.scale.divisor * self.size).astype(block.dtype)
-        return rows.astype(np.float32, copy=False) @ self.axes
+        return rows.astype(np.float32, copy=False)
 
     def then(self, matrix: np.ndarray) -> Coordinates:
         """Return what projects rows on to the columns of `matrix` in these coordinates."""

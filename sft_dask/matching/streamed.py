@@ -71,12 +71,12 @@ class _Searching:
 
 
 class _Collecting:
-    """Sums the rows that `weights` pick for each query, and draws the rows with a priority under `share`."""
+    """Sums the scaled rows that `weights` pick for a query, and draws those of a priority under `share`."""
 
     def __init__(
         self, weights: sparse.coo_array, coordinates: Coordinates, barred: np.ndarray, share: float, seed: int
     ) -> None:
-        self.partners = np.zeros((weights.shape[0], coordinates.axes.shape[1]), np.float32)
+        self.partners = np.zeros((weights.shape[0], len(coordinates.axes)), np.float32)
         self.drawn: list[np.ndarray] = []
         self._given = weights, coordinates, barred, share, seed
 
@@ -86,7 +86,7 @@ class _Collecting:
         rows, columns = np.unique(weights.col[inside] - start, return_inverse=True)
         queries, places = np.unique(weights.row[inside], return_inverse=True)
         picked = sparse.csr_array((weights.data[inside], (places, columns)), shape=(len(queries), len(rows)))
-        self.partners[queries] += picked @ coordinates(block[rows])
+        self.partners[queries] += picked @ coordinates.scaled(block[rows])
         drawn = block[np.flatnonzero(priorities(start + np.arange(block.shape[0]), seed) < share)]
         self.drawn.append(coordinates(drawn)[~np.isin(row_hashes(drawn), barred)])
 
@@ -113,7 +113,7 @@ def match_all(
         share = min(QUERIES / pool.rows.n_rows, 1 / TURNS)
         make = partial(_Collecting, weights, pool.coordinates, pool.barred, share, seed + 1 + number)
         collected = _quietly(pool.rows, make)
-        return collected.partners, np.vstack(collected.drawn)
+        return collected.partners @ pool.coordinates.axes, np.vstack(collected.drawn)
 
     def play(number: int, cross: np.ndarray, queries: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
         matrices, partners, drawn = shared_directions(cross + PAIR_WEIGHT * pairs.cross), [], []
@@ -147,7 +147,7 @@ def match_all(
 
 def matching_phase(rows: Rows, count: int, resources: Resources, sample_bytes: int) -> Phase:
     """Project the rounds over `count` of the rows."""
-    queries = 4 * QUERIES * min(rows.n_columns, FINE_WIDTH)
+    queries = 4 * QUERIES * rows.n_columns
     task = budget.reading_bytes([rows]) + 4 * queries + 12 * TILE_SCORES + 4 * rows.n_columns * FINE_WIDTH
     remote = resources.n_workers > 0 and runs_on_workers([rows])
     return Phase(

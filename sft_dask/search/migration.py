@@ -67,6 +67,11 @@ class Migration:
         """Return the mean squared length of the documents' centred predictions."""
         return inner(self.ridge, self.old.covariance @ self.ridge) or 1.0
 
+    @cached_property
+    def predicted_mean(self) -> np.ndarray:
+        """Return about the mean of those predictions, once each is scaled to length 1."""
+        return (self.old.mean - self.centre) @ self.ridge / self.predicted_variance**0.5
+
     # From here on, a migration serves `transform` and `export` as a map from the new space to the old.
 
     @property
@@ -147,12 +152,15 @@ def fit_migration(backfill: Backfill, metric: str) -> Migration:
     r2 = float(1 - missed / spread)
     gain = stretch(whole, max(r2, 0) ** 0.5) * (gram.trace() / spread) ** 0.5
     rotation = gain * procrustes(cross.T) if cross.any() else cross.T
-    maps = (np.ascontiguousarray(part, np.float32) for part in (joint.mean[:width], ridge, rotation))
-    sides = _single(whole, old), _single(made, new)
-    return Migration(metric, *sides, *maps, float(leverage), r2)
+    centre, ridge, rotation = (
+        np.ascontiguousarray(part, np.float32) for part in (joint.mean[:width], ridge, rotation)
+    )
+    return Migration(
+        metric, _single(whole, old), _single(made, new), centre, ridge, rotation, float(leverage), r2
+    )
 
 
 def _single(moments: Moments, rows: Rows) -> Moments:
     """A service multiplies each query by these, which takes half the time in float32."""
-    arrays = (np.ascontiguousarray(part, np.float32) for part in (moments.mean, moments.covariance))
-    return Moments(moments.count, *arrays, rows.feature_names)
+    mean, covariance = (np.ascontiguousarray(part, np.float32) for part in (moments.mean, moments.covariance))
+    return Moments(moments.count, mean, covariance, rows.feature_names)

@@ -17,6 +17,7 @@ import numpy as np
 from sft_dask.errors import InputError
 from sft_dask.execution.passes import fold
 from sft_dask.mapping.recall import unit_rows
+from sft_dask.numerics.linalg import row_squares
 from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.numerics.top_k import TopK
 from sft_dask.search.backfill import Backfill, are_made, as_searched
@@ -57,12 +58,16 @@ class Scores:
 
 @dataclass(frozen=True)
 class Queries:
-    """The scores of old vectors, of new ones and of `predicted` ones, and the weight of the last."""
+    """The scores of old vectors, of new ones and of `predicted` ones, and the weight of the last.
+
+    `rough` are weights on old vectors that rank them about as their predictions do.
+    """
 
     old: Scores
     new: Scores
     predicted: Scores
     trust: float
+    rough: np.ndarray
 
     @classmethod
     def of(cls, migration: Migration, old: np.ndarray | None, new: np.ndarray) -> Queries:
@@ -71,12 +76,13 @@ class Queries:
         old = migration.map_queries(new) if old is None else old
         ours, theirs, along = migration.old, migration.new, new @ migration.ridge.T
         size = migration.predicted_variance
-        centre = (ours.mean - migration.centre) @ migration.ridge / size**0.5
+        spreads = [np.vecdot(rows @ ours.covariance, rows) for rows in (old, along)]
         return cls(
-            Scores.standardised(old, ours.mean, np.vecdot(old @ ours.covariance, old)),
+            Scores.standardised(old, ours.mean, spreads[0]),
             Scores.standardised(new, theirs.mean, np.vecdot(new @ theirs.covariance, new)),
-            Scores.standardised(new, centre, np.vecdot(along @ ours.covariance, along) / size),
+            Scores.standardised(new, migration.predicted_mean, spreads[1] / size),
             trust,
+            Scores.standardised(along, ours.mean, spreads[1]).weights,
         )
 
 
@@ -146,27 +152,37 @@ def merge_hits(migration: Migration, queries: Queries, hits: dict[str, Any], k: 
     ids, old, new = map(
         np.concatenate, zip(*([part for part in given if len(part[0])] or given), strict=True)
     )
-    distinct = np.unique(ids, return_index=True)[1]
-    made = are_made(new) & migration.has_map
-    old, new = as_searched(old, migration.metric), as_searched(new, migration.metric)
-    by_old, by_map = queries.old(old)[:, 0], migration.ridge @ queries.predicted.weights[0]
-    if not np.isfinite(by_old).all():
+    # Few rows are scaled, as each pass over all the vectors adds to a service's delay.
+    squares = [row_squares(rows) for rows in (old, new)]
+    if not np.isfinite(squares[0]).all():
         raise InputError("every hit must have an old vector, of finite numbers")
-
-    def best(rows: np.ndarray, scores: np.ndarray, count: int) -> Ranked:
-        order = np.argsort(-scores, kind="stable")[None, :count]
-        return rows[order], scores[order]
-
-    def by_common_score(rows: np.ndarray) -> Ranked:
-        rows = best(rows, rough[rows], max(SHORTLIST, 2 * k))[0][0]
-        scores = queries.predicted(predicted(migration, old[rows], made[rows], new[rows[made[rows]]]))[:, 0]
-        return best(rows, (by_old[rows] + queries.trust * scores) / (1 + queries.trust), max(k, TAIL))
-
-    rough = by_old + old @ by_map * (queries.trust / migration.predicted_variance**0.5)
+    lengths = np.sqrt(squares).clip(1e-30) if migration.metric == "cosine" else np.ones_like(squares)
+    made, distinct = (squares[1] > 0) & migration.has_map, np.unique(ids, return_index=True)[1]
     waiting, finished = distinct[~made[distinct]], distinct[made[distinct]]
-    refined = (queries.new(new)[finished, 0] + OLD_WEIGHT * by_old[finished]) / (1 + OLD_WEIGHT)
-    lists = by_common_score(waiting), by_common_score(finished)[1], best(finished, refined, max(k, TAIL))
+    by_old, by_new, rough = (
+        rows @ weights[0] / length
+        for rows, weights, length in [
+            (old, queries.old.weights, lengths[0]),
+            (new, queries.new.weights, lengths[1]),
+            (old, queries.rough, lengths[0]),
+        ]
+    )
+    by_old, depth = by_old + queries.old.bias, max(k, TAIL)
+    refined = (by_new + queries.new.bias + OLD_WEIGHT * by_old) / (1 + OLD_WEIGHT)
+    common = by_old + queries.trust * rough
+    ours, theirs = (_best(rows, common, max(SHORTLIST, 2 * k))[0][0] for rows in (waiting, finished))
+    short = np.concatenate([ours, theirs])
+    vectors = predicted(
+        migration, old[short] / lengths[0, short, None], made[short], new[theirs] / lengths[1, theirs, None]
+    )
+    common[short] = (by_old[short] + queries.trust * queries.predicted(vectors)[:, 0]) / (1 + queries.trust)
+    lists = _best(ours, common, depth), _best(theirs, common, depth)[1], _best(finished, refined, depth)
     return ids[interleave(*lists, k)[0]]
+
+
+def _best(rows: np.ndarray, scores: np.ndarray, count: int) -> Ranked:
+    chosen = rows[np.argsort(-scores[rows], kind="stable")[None, :count]]
+    return chosen, scores[chosen]
 
 
 def _opened(hits: Any, name: str, *widths: int) -> list[np.ndarray]:

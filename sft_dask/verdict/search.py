@@ -72,7 +72,7 @@ def estimate_recall(
     growth *= min(1, SATURATED * max(affine.mapping.shape) / count)
     inverse = _moved_recall(sufficient, held, inverses, affine.source, metric, growth)
     if matched and matched.lead is not None:
-        held = replace(held, folds=(held.folds[matched.lead],))
+        held, growth = replace(held, folds=(held.folds[matched.lead],)), 0.0  # the final map has its matches
     mapped, groups = affine.target.undo(held.predicted("sparse")), [own.held for own in held.folds]
     if len(distinct_rows(sample.rows, unmatchable(paired))) >= 0.9 * len(sample.rows):
         groups = [np.concatenate(groups)]  # otherwise the queries are much of the index, so they take turns
@@ -112,7 +112,9 @@ def _moved_recall(
     return Recall.of(shares, len(true), metric, growth)
 
 
-def without_shifts_of_text(findings: Sequence[Finding], sufficient: SufficientStatistics) -> list[Finding]:
+def without_shifts_of_text(
+    findings: Sequence[Finding], sufficient: SufficientStatistics
+) -> tuple[Finding, ...]:
     """Queries are unlike documents, but one model's vectors vary along like directions, at like lengths."""
 
     def is_one_model(side: str) -> bool:
@@ -123,4 +125,4 @@ def without_shifts_of_text(findings: Sequence[Finding], sufficient: SufficientSt
         alike = inner(ours, theirs) > SAME_MODEL * noise * np.linalg.norm(ours) * np.linalg.norm(theirs)
         return bool(alike and max(squares) < SAME_LENGTH**2 * min(squares))
 
-    return [found for found in findings if not (found.shifted and is_one_model(found.shifted))]
+    return tuple(found for found in findings if not (found.shifted and is_one_model(found.shifted)))
