@@ -25,14 +25,14 @@ def best(scores, count):
 
 def served(migration, old, new, finished, old_queries, new_queries):
     """Return what `merge` makes of each index's best hits, and the median seconds of a call."""
-    asked = [migration.map_query(query) for query in new_queries] if old_queries is None else old_queries
+    old_queries = [None] * len(new_queries) if old_queries is None else old_queries
+    asked = np.array([*map(migration.map_query, new_queries, old_queries)])
     hits = best(asked @ old.T, HITS), finished[best(new_queries @ new[finished].T, HITS)]
     ranked, seconds = [], []
     for at, found in enumerate(zip(*hits, strict=True)):
         given = [(rows, old[rows], new[rows]) for rows in found]
-        old_query = None if old_queries is None else old_queries[at]
         began = time.thread_time()
-        ranked.append(migration.merge(*given, old_query=old_query, new_query=new_queries[at]))
+        ranked.append(migration.merge(*given, old_query=old_queries[at], new_query=new_queries[at]))
         seconds.append(time.thread_time() - began)
     return np.array(ranked), float(np.median(seconds))
 

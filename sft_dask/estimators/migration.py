@@ -12,6 +12,7 @@ import pandas as pd
 
 from sft_dask.errors import InputError, TransferWarning
 from sft_dask.estimators.base import BaseTransferEstimator
+from sft_dask.mapping.recall import unit_rows
 from sft_dask.models.persistence import save_model
 from sft_dask.search.backfill import Backfill, as_searched
 from sft_dask.search.evaluation import Searches
@@ -121,7 +122,7 @@ class IndexMigration(BaseTransferEstimator):
             About the 100 nearest documents by each model, in any order. The vectors are arrays, lists or
             pandas columns, and a new one is None or NaN if it is not yet made.
         old_query : array of shape (d_old,), default=None
-            The query under the old model. If that is gone, find `old_hits` with `map_query(new_query)`.
+            The query under the old model. If that is gone, only `map_query` can find `old_hits`.
         new_query : array of shape (d_new,)
             The query under the new model.
         k : int, default=10
@@ -133,26 +134,26 @@ class IndexMigration(BaseTransferEstimator):
             Best first, and fewer if the hits are fewer.
         """
         COUNT.check("k", k)
-        fitted: Migration = self._result()
-        old = None if old_query is None else self._query(old_query, "old_query", fitted.old.mean)
-        queries = Queries.of(fitted, old, self._query(new_query, "new_query", fitted.new.mean))
-        return merge_hits(fitted, queries, {"old_hits": old_hits, "new_hits": new_hits}, k)
+        queries = self._queries(old_query, new_query)
+        return merge_hits(self.result_, queries, {"old_hits": old_hits, "new_hits": new_hits}, k)
 
-    def map_query(self, new_query: Any) -> np.ndarray:
-        """Return a stand-in for the old model's vector of a query.
+    def map_query(self, new_query: Any, old_query: Any = None) -> np.ndarray:
+        """Return the vector with which to ask the old index for the hits of a query.
 
         Parameters
         ----------
         new_query : array of shape (d_new,)
             The query under the new model.
+        old_query : array of shape (d_old,), default=None
+            The query under the old model, unless that is gone. Together they find better hits than it alone.
 
         Returns
         -------
-        old_query : float32 ndarray of shape (d_old,)
-            What to search the old index with.
+        vector : float32 ndarray of shape (d_old,)
+            It has length 1.
         """
-        fitted: Migration = self._result()
-        return fitted.map_queries(self._query(new_query, "new_query", fitted.new.mean))[0]
+        queries = self._queries(old_query, new_query)
+        return unit_rows(queries.old.weights + queries.trust * queries.rough)[0]
 
     def evaluate(
         self, old: Any, new: Any, *, old_queries: Any = None, new_queries: Any, qrels: Any
@@ -181,6 +182,11 @@ class IndexMigration(BaseTransferEstimator):
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Store the fitted model as Zarr, for `sft_dask.load`."""
         save_model(self._result(), path, overwrite)
+
+    def _queries(self, old_query: Any, new_query: Any) -> Queries:
+        fitted: Migration = self._result()
+        old = None if old_query is None else self._query(old_query, "old_query", fitted.old.mean)
+        return Queries.of(fitted, old, self._query(new_query, "new_query", fitted.new.mean))
 
     def _query(self, query: Any, name: str, like: np.ndarray) -> np.ndarray:
         row = np.asarray(query, np.float32).reshape(1, -1)

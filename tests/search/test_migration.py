@@ -46,7 +46,7 @@ def test_merging_each_stores_hits_gives_the_exact_search(is_gone):
     agreed = []
     for at, query in enumerate(new_queries):
         old_query = None if is_gone else old_queries[at]
-        asked = (FITTED.map_query(query) if is_gone else old_query, OLD), (query, HALF)
+        asked = (FITTED.map_query(query, old_query), OLD), (query, HALF)
         hits = [frame.iloc[best(vector[None], index, 100)[0]] for vector, index in asked]
         found = FITTED.merge(
             *((h["id"], h["old"], h["new"]) for h in hits), old_query=old_query, new_query=query
