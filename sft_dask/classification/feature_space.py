@@ -7,7 +7,6 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax, softmax
 
 from sft_dask.checks.duplicates import copies_among
 from sft_dask.classification.heads import KernelHead
@@ -16,8 +15,8 @@ from sft_dask.numerics.duplicates import row_hashes
 from sft_dask.numerics.kernels import BANDWIDTH, KernelFeatures
 from sft_dask.numerics.precision import product, working
 from sft_dask.numerics.resampling import subsample
-from sft_dask.numerics.ridge import RidgePath, ridge_weights
-from sft_dask.numerics.stacking import stacking_weights, weighted
+from sft_dask.numerics.ridge import ridge_weights
+from sft_dask.numerics.stacking import weighted
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.sampling import Sample
 from sft_dask.stats.scaling import Scale
@@ -26,9 +25,6 @@ LANDMARKS_PER_CLASS, LANDMARKS = 16, (512, 1024)
 """The centres of the kernel. The cost of labelling a row grows with them."""
 REFIT_PENALTY = 1e-3
 """Only enough to keep the weights finite, as the scores that are refitted have no noise."""
-PROBE_PAIRS = 500
-TEMPER = 3.0
-"""Divides the log-likelihoods, since left-out scores are not independent."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +50,7 @@ class Learner:
 
 
 def combine(weights: Any, learners: Sequence[Learner]) -> Learner:
-    """Return the classifier whose scores are the weighted sum of the members'."""
+    """Return the classifier whose scores are the weighted sum of the learners'."""
     return Learner(
         *(weighted(weights, [getattr(m, field.name) for m in learners]) for field in fields(Learner))
     )
@@ -72,10 +68,8 @@ class FeatureSpace:
         self.unscaled = np.vstack([target, pairs, labelled])
         rows = scale.apply(self.unscaled)
         most = int(np.clip(LANDMARKS_PER_CLASS * n_classes, *LANDMARKS))
-        taught = len(target) + subsample(len(pairs) + len(labelled), max(most // 2, most - len(target)))
-        self.kernel = KernelFeatures(
-            rows[np.concatenate([taught, subsample(len(target), most - len(taught))])]
-        )
+        known = len(target) + subsample(len(pairs) + len(labelled), max(most // 2, most - len(target)))
+        self.kernel = KernelFeatures(rows[np.concatenate([known, subsample(len(target), most - len(known))])])
         self.rows = working(rows, len(self.kernel.landmarks))
         self.features = self.kernel(self.rows)
 
@@ -109,28 +103,17 @@ class FeatureSpace:
         return KernelHead(*linear, kernel.landmarks, kernel.landmark_weights(weights), takes_sqrt, BANDWIDTH)
 
 
-def mixed_scale(moments: Moments, pairs: np.ndarray, labels: np.ndarray, scalings: Sequence[str]) -> Scale:
-    """Mix the scalings' distances, each by how well near pairs share `labels` under it."""
-    probe = subsample(len(labels), PROBE_PAIRS)
+def mixed_scale(moments: Moments, scalings: Sequence[str]) -> Scale:
+    """Return the scale under which a squared distance is the mean of those under each scaling."""
     scales = [Scale.of(moments, scaling) for scaling in scalings]
-    if len(scales) == 1:
-        return scales[0]
-    likelihoods = []
-    for scale in scales:
-        rows = scale.apply(pairs[probe])
-        scores = RidgePath(KernelFeatures(rows)(rows)).fit(labels[probe]).left_out
-        scores *= stacking_weights([scores], labels[probe])[0]
-        likelihoods.append(np.vdot(labels[probe], log_softmax(scores, axis=1)))
-    shares = softmax(np.array(likelihoods) / TEMPER)
-    divisor = sum(share / scale.divisor**2 for share, scale in zip(shares, scales, strict=True)) ** -0.5
-    return Scale(scales[0].offset, divisor)
+    return Scale(scales[0].offset, np.mean([scale.divisor**-2.0 for scale in scales], axis=0) ** -0.5)
 
 
-def unseen_rows(sample: Sample | None, taught: np.ndarray) -> np.ndarray:
-    """Return the sampled rows not among `taught`, which would hand their labels back to themselves."""
+def unseen_rows(sample: Sample | None, known: np.ndarray) -> np.ndarray:
+    """Return the sampled rows not among `known`, which would hand their labels back to themselves."""
     if sample is None:
-        return taught[:0]
-    rows = sample.rows[~np.isin(row_hashes(sample.rows), row_hashes(taught))]
-    copies = copies_among(rows, taught)
+        return known[:0]
+    rows = sample.rows[~np.isin(row_hashes(sample.rows), row_hashes(known))]
+    copies = copies_among(rows, known)
     # A few rows are close to a pair by nature, and hardly flatter the verdict.
-    return rows[~copies] if copies.sum() >= len(taught) / 10 else rows
+    return rows[~copies] if copies.sum() >= len(known) / 10 else rows

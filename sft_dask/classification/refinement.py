@@ -1,4 +1,4 @@
-"""Beyond the map: a blend that the pairs teach, self-trained on the target's sample and then on all of it."""
+"""The default classifier: base learners stacked on the pairs, then self-trained on the target."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def refine(
     forced: bool,
 ) -> Trained:
     """`unsampled` is the whole target, if the sample is only a part. `forced` turns the guard off."""
-    view, given, classes = supervision.view, supervision.given, _classes(supervision, pseudo_labels, maps)
+    view, given, classes = supervision.view, supervision.given, _classes(supervision, maps)
     sufficient = view.sufficient
     scalings = max(
         (
@@ -95,20 +95,12 @@ def _over_all_rows(refinement: Task[Refinement], rows: Rows, takes_sqrt: bool) -
     return refinement
 
 
-def _classes(supervision: Supervision, pseudo_labels: PseudoLabels, maps: CrossFittedMap) -> Classes:
-    view, affine = supervision.view, maps.affine
-
-    def carried(scaled: np.ndarray, units: np.ndarray) -> MappedVectors:
-        of_folds = [(fold.held, fold.sparse(scaled) * units) for fold in maps.folds]
-        return MappedVectors(scaled @ affine.mapping * units, of_folds)
-
-    mapped_boundaries = None
-    if not (view.sqrt_source or view.sqrt_target):
-        boundaries = pseudo_labels.boundaries_under(maps.scaling)
-        weights = boundaries.weights.T * (affine.source.divisor / boundaries.scale.divisor)
-        mapped_boundaries = carried(weights, 1 / affine.target.divisor)
+def _classes(supervision: Supervision, maps: CrossFittedMap) -> Classes:
     if supervision.pair_scores is not None:
-        return Classes(supervision.proportions, None, None, mapped_boundaries)
+        return Classes(supervision.proportions, None, None)
+    view, affine = supervision.view, maps.affine
     units = affine.target.divisor * (1 if view.target_slope is None else view.target_slope)
-    mapped_means = carried(affine.source.apply(supervision.labelled.classes.means), units)
-    return Classes(supervision.proportions, view.labelled, mapped_means, mapped_boundaries)
+    means = affine.source.apply(supervision.labelled.classes.means)
+    of_folds = [(fold.held, fold.sparse(means) * units) for fold in maps.folds]
+    mapped = MappedVectors(means @ affine.mapping * units, of_folds)
+    return Classes(supervision.proportions, view.labelled, mapped)

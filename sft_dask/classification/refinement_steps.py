@@ -1,4 +1,4 @@
-"""The course of a refinement, from the blend to the head. Each step is a pure function, fit to be a task."""
+"""The course of a refinement, from the stack to the head. Each step is a pure function, fit to be a task."""
 
 from __future__ import annotations
 

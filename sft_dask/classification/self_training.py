@@ -1,4 +1,13 @@
-"""Self-training on the sampled target rows, tied to the first classifier and watched on held-out pairs."""
+"""Self-training on the sampled target rows, tied to the first classifier and watched on held-out pairs.
+
+Each round gives every row soft pseudo-labels, the *guesses*, and refits the classifier to them.
+
+References
+----------
+Lee (2013), "Pseudo-label: the simple and efficient semi-supervised learning method for deep neural
+networks", ICML Workshop on Challenges in Representation Learning.
+Cuturi (2013), "Sinkhorn distances: lightspeed computation of optimal transport", NIPS 26.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +18,7 @@ import numpy as np
 
 from sft_dask.classification.discriminant import Discriminant, Precision
 from sft_dask.classification.feature_space import FeatureSpace, Learner, combine, mixed_scale, unseen_rows
-from sft_dask.classification.neighbour_graph import NeighbourGraph
-from sft_dask.classification.source_classifier import PseudoLabels, distinct_scalings
-from sft_dask.numerics.neighbours import unit_rows
+from sft_dask.classification.source_classifier import distinct_scalings
 from sft_dask.numerics.precision import product
 from sft_dask.numerics.ridge import RidgePath
 from sft_dask.numerics.stacking import stacking_weights
@@ -19,12 +26,12 @@ from sft_dask.stats.sampling import priorities
 from sft_dask.stats.summary import Summary
 
 ROUNDS = 8
+"""Few labels change after so many."""
 SHARPNESS = 3.0
 """Scores are calibrated against a source classifier that errs too. Unsharpened, classes melt together."""
 ANCHOR = 0.15
 """The first classifier's share in every round, which keeps clusters from trading names."""
 SHRINKAGE, PENALTY = 0.1, 0.3
-LOW_WIDTH = 32
 DOUBT = 3.0
 """Class proportions move from the source's only by what exceeds this many times their noise."""
 MISCOUNT = 0.03
@@ -50,11 +57,6 @@ class Smoothers:
         self.space = space
         self._precision = Precision(target, space.scale, SHRINKAGE)
         self.ridge = RidgePath(space.features)
-        rows = space.rows
-        if rows.shape[1] > LOW_WIDTH:  # by angle, or short rows would be near to all
-            rows = min(rows, space.features, key=np.size)
-            rows = unit_rows(rows)
-        self.graph = NeighbourGraph(rows.astype(space.features.dtype, copy=False))
 
     def discriminant(self, counts: np.ndarray, sums: np.ndarray) -> Learner:
         model = Discriminant(self._precision, sums / (counts[:, None] + 1e-3), counts + 1e-3)
@@ -86,13 +88,13 @@ def prepare_smoothers(
     target: Summary,
     pairs: np.ndarray,
     labelled: np.ndarray,
-    pseudo_labels: PseudoLabels,
+    n_classes: int,
     scalings: tuple[str, ...],
 ) -> Smoothers:
     """`pairs` are the target halves, and `labelled` any target rows whose labels the user gave."""
-    labels, unseen = pseudo_labels.probabilities, unseen_rows(target.sample, np.vstack([pairs, labelled]))
-    scale = mixed_scale(target.moments, pairs, labels, distinct_scalings(target.moments, scalings))
-    return Smoothers(FeatureSpace(scale, unseen, pairs, labelled, labels.shape[1]), target)
+    unseen = unseen_rows(target.sample, np.vstack([pairs, labelled]))
+    scale = mixed_scale(target.moments, distinct_scalings(target.moments, scalings))
+    return Smoothers(FeatureSpace(scale, unseen, pairs, labelled, n_classes), target)
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,6 @@ class SelfTraining:
         streamed: tuple[np.ndarray, np.ndarray] | None = None,
         remaining: int = 0,
     ) -> Learner:
-        """While rounds remain, the graph improves the rows' scores, which the weights then do not give."""
         space, prior = self.smoothers.space, np.log(self.proportions)
         guesses = guess(current.on_all_rows())
         agreement = np.vdot(guesses[space.paired], self.labels) / len(self.labels)
@@ -130,9 +131,6 @@ class SelfTraining:
         change *= np.interp(agreement, RELIABLE, (0, 1)) / SHARPNESS
         guesses = with_truth(guesses, self.truth, 1 - (ROUNDS - 1 - remaining) / (ROUNDS - UNSTRESSED_ROUNDS))
         learners = self.smoothers.fit(guesses, streamed)
-        if remaining:
-            smoothed = self.smoothers.graph.smoothed(guesses) - guesses.mean(axis=0)
-            learners.append(space.nonlinear(0 * learners[1].kernel_weights, 0 * prior, smoothed))
         weights = stacking_weights(
             [learner.held_out[: space.n_pairs] for learner in learners], self.labels, offset=prior
         )

@@ -113,7 +113,13 @@ def begin_supervision(statistics: Statistics, settings: ClassifierSettings) -> S
             view = with_sqrt_target(view) if automatic else view
             target, pairs = view.sufficient.target, view.sufficient.pairs.target
             smoothers = Task(
-                STAGE, prepare_smoothers, target, pairs, view.of_target(given.rows), pseudo_labels, scalings
+                STAGE,
+                prepare_smoothers,
+                target,
+                pairs,
+                view.of_target(given.rows),
+                len(proportions),
+                scalings,
             )
     return Supervision(
         labelled,

@@ -1,4 +1,4 @@
-"""The lesson of a source classifier that the user gives, whose labelled rows are gone."""
+"""Pseudo-labels from a source classifier that the user gives, whose labelled rows are gone."""
 
 from __future__ import annotations
 

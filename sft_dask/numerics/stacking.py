@@ -26,12 +26,12 @@ def stacking_weights(
     """
     count = len(held_out)
     # With the classes first, sums over them run along long rows.
-    scores = np.array([member.T for member in held_out], np.float64, order="C")
+    scores = np.array([learner.T for learner in held_out], np.float64, order="C")
     labels, offset = np.ascontiguousarray(labels.T), np.reshape(offset, (-1, 1))
     scores -= scores.mean(axis=1, keepdims=True)
     scores = scores.reshape(count, -1)
     sizes = np.sqrt(np.einsum("mi,mi->m", scores, scores) / labels.size)
-    sizes[sizes < 1e-9] = np.inf  # a member that scores every class alike holds only rounding
+    sizes[sizes < 1e-9] = np.inf  # a learner that scores every class alike holds only rounding
     scores /= sizes[:, None]
 
     worth, centring = labels.sum(axis=0), np.eye(count) - 1 / count

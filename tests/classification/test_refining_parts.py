@@ -6,26 +6,15 @@ from problems import fit_classifier, synthetic
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import kneighbors_graph
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, load
 from sft_dask.classification.calibration import calibrate
-from sft_dask.classification.neighbour_graph import NeighbourGraph
 from sft_dask.numerics import logistic
 from sft_dask.numerics.stacking import CAUTION, stacking_weights
 
 
-@pytest.mark.parametrize("count", [12, 100, 403])
-def test_the_graph_is_that_of_the_exact_nearest_rows(count):
-    rows, values = np.random.default_rng(0).standard_normal((2, count, 5))
-    links = kneighbors_graph(rows, 10).toarray()
-    walk = (links + links.T) / (links + links.T).sum(axis=1, keepdims=True)
-    expected = sum(np.linalg.matrix_power(walk, hops) for hops in (1, 2, 3)) @ values / 3
-    np.testing.assert_allclose(NeighbourGraph(rows).smoothed(values), expected, atol=1e-12)
-
-
 @pytest.mark.parametrize("seed", range(4))
-def test_the_blend_minimises_its_loss(seed):
+def test_the_stack_minimises_its_loss(seed):
     rng = np.random.default_rng(seed)
     truth, offset = np.eye(4)[rng.integers(4, size=60)], rng.standard_normal(4)
     learners = np.array([skill * truth + rng.standard_normal(truth.shape) for skill in (2, 1, 0, -1)])

@@ -1,4 +1,4 @@
-"""Three estimates of each class's mean in the target. A row scores its length along each mean's direction."""
+"""Two estimates of each class's mean in the target. A row scores its length along each mean's direction."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from sft_dask.classification.base_learners.inputs import BaseScores, LearnerInputs
 from sft_dask.classification.discriminant import Precision
-from sft_dask.numerics.ridge import RidgePath
 
 
 def averaged_means(inputs: LearnerInputs) -> list[BaseScores]:
@@ -15,18 +14,6 @@ def averaged_means(inputs: LearnerInputs) -> list[BaseScores]:
     averaging = (labels - labels.mean(axis=0)) / (labels.sum(axis=0) + 1e-3)
     deviations = (pairs - pairs.mean(axis=0)) * (len(pairs) / max(len(pairs) - 1, 1))
     return _scores(pairs, *_left_out(inputs.precision, pairs, averaging, deviations))
-
-
-def regressed_means(inputs: LearnerInputs) -> list[BaseScores]:
-    """Carry the source's class means over by ridge regression."""
-    if (labelled := inputs.classes.labelled) is None:
-        return []
-    source, pairs = inputs.scales[0], inputs.pairs
-    ridge = RidgePath(source.apply(inputs.sufficient.pairs.source))
-    fit = ridge.fit(pairs)
-    regression = ridge.influence(source.apply(labelled.classes.means), fit.penalty)
-    regression -= (regression @ inputs.classes.proportions)[:, None]
-    return _scores(pairs, *_left_out(inputs.precision, pairs, regression, pairs - fit.left_out))
 
 
 def mapped_means(inputs: LearnerInputs) -> list[BaseScores]:

@@ -29,7 +29,6 @@ class Classes:
     proportions: np.ndarray
     labelled: Labelled | None  # in the source's units
     mapped_means: MappedVectors | None  # in the target's units, less its mean
-    mapped_boundaries: MappedVectors | None  # weights on the target's units
 
 
 @dataclass(frozen=True)

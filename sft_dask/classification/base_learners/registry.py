@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from sft_dask.classification.base_learners.boundaries import mapped_boundaries, rotated_boundaries
 from sft_dask.classification.base_learners.canonical_vote import canonical_vote
-from sft_dask.classification.base_learners.class_means import averaged_means, mapped_means, regressed_means
+from sft_dask.classification.base_learners.class_means import averaged_means, mapped_means
 from sft_dask.classification.base_learners.distillation import distilled
 from sft_dask.classification.base_learners.inputs import BaseScores, Classes, LearnerInputs
 from sft_dask.classification.self_training import Smoothers
@@ -16,10 +15,7 @@ from sft_dask.stats.summary import SufficientStatistics
 
 BASE_LEARNERS: dict[str, Callable[[LearnerInputs], list[BaseScores]]] = {
     "distilled": distilled,
-    "rotated_boundaries": rotated_boundaries,
-    "mapped_boundaries": mapped_boundaries,
     "averaged_means": averaged_means,
-    "regressed_means": regressed_means,
     "mapped_means": mapped_means,
     "canonical_vote": canonical_vote,
 }
