@@ -20,6 +20,7 @@ import pandas as pd
 import suites
 
 from sft_dask import TransferClassifier
+from sft_dask.classification.base_learners.distillation import distilled
 from sft_dask.classification.base_learners.registry import BASE_LEARNERS
 from sft_dask.classification.feature_space import combine
 from sft_dask.classification.self_training import Smoothers
@@ -71,7 +72,7 @@ PARTS = {
     "source's kernel": (SOURCE, without("classification.source_classifier._kernel_ridge", lambda *_: [])),
     "square roots": (SOURCE, without("classification.sqrt_transform.wants_sqrt", lambda _: False)),
     "second scaling": (SOURCE, without("classification.supervision.SCALINGS", ("standard",))),
-    "linear": (HEAD, lambda f=BASE_LEARNERS["distilled"]: patch.dict(BASE_LEARNERS, distilled=lambda i: f(i)[:1])),
+    "linear scores": (HEAD, lambda: patch.dict(BASE_LEARNERS, distilled=lambda i: distilled(i)[:1])),
     "gamma path": (MAP, without("mapping.selection.PENALTY_PATH", ((0.3, 0.2),))),
     "matching": (MAP, without("matching.trial.may_match", lambda *_: False)),
 }  # fmt: skip

@@ -161,6 +161,11 @@ def _limiting(libraries: ThreadpoolController, count: int | None) -> Iterator[No
         yield
 
 
+def allowed_threads() -> int:
+    """Return the threads that BLAS may use, which is how users and batch queues limit a process."""
+    return int(max((library.num_threads for library in _blas().lib_controllers), default=1))
+
+
 def blas_threads(count: int | None) -> Any:
     """Return a context that sets the BLAS threads. None leaves them."""
     return _limiting(_blas(), count)
