@@ -2,7 +2,7 @@
 
     python benchmarks/accuracy.py --data DIR peers main    # recipes, eight suites and ablation
     python benchmarks/accuracy.py --data DIR development untouched
-    python benchmarks/accuracy.py --data DIR labels missing source-model whole-target shuffled
+    python benchmarks/accuracy.py --data DIR labels source-model whole-target shuffled
     python benchmarks/accuracy.py report                   # tables and the plot, from the saved results
 
 Each finished task is saved, and a later run goes on from there. Delete the results to measure afresh.
@@ -23,7 +23,6 @@ import suites
 from accuracy_report import report
 from peers import accuracies_alone, peer_accuracies
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -44,14 +43,13 @@ SMALL_SUITES = {
 }
 """Suites of two small tasks get this many times the seeds, as one split says little."""
 TARGET_LABELS = (1, 3, 10)
-MISSING_INTENTS = 8
 
 
 def fit(model: TransferClassifier, task: suites.Task, **more) -> TransferClassifier:
     paired = task.paired_source, task.paired_target
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TransferWarning)  # the verdict keeps them
-        return model.fit(
+        return model.set_params(on_failed_check="warn").fit(
             task.X_source, task.y, X_target=task.X_target, paired=paired, X_unlabeled=task.X_unlabeled, **more
         )
 
@@ -84,6 +82,8 @@ def defaults(task: suites.Task, ablate: bool = False) -> dict:
         "source_accuracy": round(100 * verdict.agreement.source_accuracy, 1),
         "refinement": verdict.refinement,
         "warned": bool(verdict.warnings),
+        "refused": bool(verdict.failures),
+        "unlabelled": float(np.mean(model.status(task.X_target) != "ok")),
         "ablation": ablation(task, *last_stage.call_args.args) if ablate else None,
     }
 
@@ -103,7 +103,7 @@ def ablation(task: suites.Task, statistics, supervision, fitted_map, settings) -
 
     plain = redone(replace(supervision, smoothers=None), replace(settings, refine=False))
     with patch.object(SelfTraining, "run", lambda self: self.start):
-        return {"plain": judged(plain, task), "blend": percent(redone(supervision, settings), task)}
+        return {"plain": judged(plain, task), "stack": percent(redone(supervision, settings), task)}
 
 
 def with_target_labels(task: suites.Task) -> dict:
@@ -119,24 +119,6 @@ def with_target_labels(task: suites.Task) -> dict:
         alone = {name: round(value, 2) for name, value in accuracies_alone(*given, rest).items()}
         found[str(count)] = {"with": judged(model, rest), "without": judged(without, rest), "alone": alone}
     return {"labels": found}
-
-
-def with_missing_classes(task: suites.Task, seed: int) -> dict:
-    """Take some classes out of the source, and then label three target rows of each."""
-    missing = np.random.default_rng(seed).choice(np.unique(task.y), MISSING_INTENTS, replace=False)
-    known = ~np.isin(task.y, missing)
-    task = replace(task, X_source=task.X_source[known], y=task.y[known])
-    with patch.object(stage, "fit_head", wraps=stage.fit_head) as last:
-        familiarity = fit(TransferClassifier(), task).familiarity(task.X_target)
-    given, rest = suites.with_labelled_target(task, 3, missing)
-    with patch.object(pipeline, "fit_map", return_value=last.call_args.args[2]):
-        right = fit(TransferClassifier(), rest, labeled_target=given).predict(rest.X_target) == rest.y_target
-    new = np.isin(rest.y_target, missing)
-    return {
-        "auc": round(roc_auc_score(np.isin(task.y_target, missing), -familiarity), 3),
-        "new": round(100 * right[new].mean(), 1),
-        "old": round(100 * right[~new].mean(), 1),
-    }
 
 
 def with_source_model(task: suites.Task) -> dict:
@@ -157,18 +139,16 @@ def whole_target(task: suites.Task) -> dict:
 
 
 def shuffled(task: suites.Task) -> dict:
-    """Shuffle the pairs many times, and count how often the verdict says so."""
-    rng, alignments, warned = np.random.default_rng(0), [], 0
+    """Shuffle the pairs three times, and count the warnings and the refusals."""
+    rng, warned, refused = np.random.default_rng(0), 0, 0
     for _ in range(3):
-        broken = replace(task, paired_target=rng.permutation(task.paired_target))
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            # The test of the pairs does not depend on the map's settings, so the quickest will do.
-            model = SparseFeatureTransformer(None, covariance_weight=0, ridge=1.0)
-            model.fit(broken.paired_source, broken.paired_target)
-        warned += any("shuffled" in str(warning.message) for warning in caught)
-        alignments.append(round(model.verdict_.alignment, 2))
-    return {"alignments": alignments, "warned": warned}
+        # The test of the pairs does not depend on the map's settings, so the quickest will do.
+        model = SparseFeatureTransformer(None, covariance_weight=0, ridge=1.0, on_failed_check="warn")
+        with warnings.catch_warnings(action="ignore"):
+            verdict = model.fit(task.paired_source, rng.permutation(task.paired_target)).verdict_
+        warned += any("shuffled" in text for text in verdict.warnings)
+        refused += bool(verdict.failures)
+    return {"pairs": len(task.paired_source), "warned": warned, "refused": refused}
 
 
 PARTS = {
@@ -177,10 +157,9 @@ PARTS = {
     "development": (defaults, suites.DEVELOPMENT, 1),
     "untouched": (defaults, suites.UNTOUCHED, 1),
     "labels": (with_target_labels, suites.MAIN, 3),
-    "missing": (with_missing_classes, ["banking"], 1),
     "source-model": (with_source_model, suites.MAIN, 3),
     "whole-target": (whole_target, suites.LARGE, 1),
-    "shuffled": (shuffled, suites.SUITES, 1),
+    "shuffled": (shuffled, suites.MAIN, 1),
 }
 """What each part measures, on which suites, and on every how-manyth task of those that have many."""
 
@@ -189,12 +168,12 @@ def jobs(parts: list[str], data: Path, seeds: int) -> Iterator[tuple[dict, Calla
     for part in parts:
         measure, names, step = PARTS[part]
         for suite in names:
-            repeats = 3 if part == "missing" else SMALL_SUITES.get(suite, 1)
+            repeats = SMALL_SUITES.get(suite, 1)
             for seed in range(seeds * (repeats if step == 1 else min(repeats, 3))):
                 tasks = list(suites.tasks(suite, data, seed))
                 for task in tasks[:: step if len(tasks) > step else 1]:
                     key = {"part": part, "suite": suite, "seed": seed, "task": task.name}
-                    yield key, partial(measure, seed=seed) if part == "missing" else measure, task
+                    yield key, measure, task
 
 
 def main() -> None:

@@ -64,6 +64,7 @@ def _target_labels(fits: pd.DataFrame) -> None:
 def _verdict(fits: pd.DataFrame, plot: Path) -> None:
     estimate = np.array(list(fits.estimate))[:, 0]
     print(f"\nWarned: {fits.suite[fits.warned.astype(bool)].value_counts().to_dict()}")
+    print(f"Refused: {fits.refused.sum()} of {len(fits)}. Rows without a label: {fits.unlabelled.mean():.3%}")
     print(f"Guard backed off: {fits.suite[fits.refinement < 1].value_counts().to_dict()}")
 
     figure = Figure(figsize=(5.5, 5), layout="constrained")
@@ -90,14 +91,12 @@ def report(rows: list[dict], plot: Path) -> None:
             print("Over all fits:", _trust(fits).mean().round(1).to_dict())
     if len(fits := of("main")):
         plain = _trust(pd.DataFrame([stages["plain"] for stages in fits.ablation]))
-        blends = [stages["blend"] for stages in fits.ablation]
-        table = pd.DataFrame({"refine=False": plain.Accuracy, "Blend": blends, "Defaults": fits.accuracy})
+        stacks = [stages["stack"] for stages in fits.ablation]
+        table = pd.DataFrame({"refine=False": plain.Accuracy, "Stacking": stacks, "Defaults": fits.accuracy})
         _by_suite("ablation", table, fits.suite)
         _by_suite("refine=False: the verdict and the sets", plain, fits.suite)
     if len(fits := of("labels")):
         _target_labels(fits)
-    if len(fits := of("missing")):
-        print("\nMissing classes", fits[["auc", "new", "old"]].agg(["mean", "min"]).round(2), sep="\n")
     if len(fits := of("source-model")):
         _by_suite("source_model", _trust(fits), fits.suite)
     if len(fits := of("whole-target")):
@@ -105,5 +104,4 @@ def report(rows: list[dict], plot: Path) -> None:
     if len(fits := of(*COLOURS)):
         _verdict(fits, plot)
     if len(broken := of("shuffled")):
-        alignments = np.concatenate(list(broken.alignments))
-        print(f"\nShuffled: {broken.warned.sum()} of {len(alignments)} warned, top score {alignments.max()}")
+        print(f"\nShuffled {3 * len(broken)} times:", broken[["warned", "refused"]].sum().to_dict())

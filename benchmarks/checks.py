@@ -18,6 +18,7 @@ from scipy import sparse
 
 from sft_dask import pick_pairs
 from sft_dask.checks.screening import missed_classes
+from sft_dask.checks.watching import under_policy
 from sft_dask.inputs.opening import ARGUMENTS, open_inputs
 from sft_dask.pipeline.stages import gather_statistics
 from sft_dask.settings.fit import ClassifierSettings, MapSettings
@@ -113,7 +114,8 @@ def checked(task):
 def warns(statistics, batch):
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
-        statistics.target.open(batch, "X", "the model", statistics.source, "target").read(0, len(batch))
+        rows = statistics.target.open(batch, "X", "the model", statistics.source, "target")
+        under_policy(rows, "warn").read(0, len(batch))
     return bool(seen)
 
 

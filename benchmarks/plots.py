@@ -1,9 +1,8 @@
-"""Draw the performance page's figures from the stored results."""
+"""Draw the figure of speeds from the stored results."""
 
 import json
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator, ScalarFormatter
 from measuring import RESULTS
 
 IMAGES = RESULTS.parents[1] / "docs" / "images"
@@ -54,22 +53,5 @@ def speed():
     figure.savefig(IMAGES / "speed.png", dpi=100)
 
 
-def projection():
-    figure = Figure((11, 3.8), layout="constrained")
-    panels = (
-        ("projected_iteration_seconds", "Seconds an iteration", "{0:,} x {0:,} map"),
-        ("projected_fit_seconds", "Seconds of a whole fit", "{0:,} rows a side"),
-    )
-    for axes, (name, unit, label) in zip(figure.subplots(1, 2), panels, strict=True):
-        for size, seconds in results("scaling")[name].items():
-            counts = list(map(int, seconds))
-            axes.loglog(counts, list(seconds.values()), "o--", label=label.format(int(size)))
-        axes.set(title="Projected, not measured", xlabel="Single-thread workers", ylabel=unit, xticks=counts)
-        axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
-        axes.legend(frameon=False)
-    figure.savefig(IMAGES / "projection.png", dpi=100)
-
-
 if __name__ == "__main__":
     speed()
-    projection()

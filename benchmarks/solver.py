@@ -1,4 +1,4 @@
-"""The default solver against plain Algorithm 1, against release 0.1.0, and against lasso solvers.
+"""The default solver against plain Algorithm 1, and against lasso solvers.
 
 Each side gets one BLAS thread. Against Algorithm 1, the figure is the time of a whole `fit` that reaches its
 objective to within 0.01%.
@@ -6,18 +6,13 @@ objective to within 0.01%.
 
 import argparse
 import itertools
-import json
-import os
 import statistics
-import subprocess
-import sys
-import tempfile
 import warnings
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from measuring import RESULTS, median_time, record, timed
+from measuring import median_time, record, timed
 from sklearn.linear_model import Lasso
 from threadpoolctl import threadpool_limits
 
@@ -28,17 +23,6 @@ from sft_dask import SparseFeatureTransformer
 from sft_dask.data import load_digits, split_rows
 
 MARGIN = 1.0001
-ROOT, RELEASE = RESULTS.parents[1], "c5437e7"
-TIMED_FIT = """
-import json, sys, time, numpy
-from problems import fit_map
-from sft_dask import SparseFeatureTransformer
-
-task, began = dict(numpy.load("task.npz")), time.perf_counter()
-fitted = fit_map(SparseFeatureTransformer(scaling="none", gamma=0.1), task)
-found = {"seconds": time.perf_counter() - began, "iterations": fitted.n_iter_}
-print(json.dumps(found | {"objective": fitted.objective_, "residual": fitted.residual_}))
-"""
 
 
 def banking(data):
@@ -97,32 +81,6 @@ def against_algorithm_one(data, repeats):
     record("solver", {"geometric_mean": statistics.geometric_mean(ratios)})
 
 
-def against_release(data, repeats):
-    """The paper's largest shapes, each fitted to the default tol in a process of its own."""
-    with tempfile.TemporaryDirectory() as folder:
-        (release := Path(folder) / "release").mkdir()
-        archive = subprocess.check_output(["git", "archive", RELEASE, "sft_dask"], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=release, check=True)
-
-        def fit(package):
-            paths = os.pathsep.join(map(str, (package, ROOT / "tests")))
-            environment = os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
-            command = [sys.executable, "-c", TIMED_FIT]
-            return json.loads(subprocess.check_output(command, cwd=folder, env=environment))
-
-        for name, views in (
-            ("800 to 4096", ("webcam_surf", "webcam_decaf6")),
-            ("4096 to 800", ("webcam_decaf6", "webcam_surf")),
-        ):
-            np.savez(Path(folder) / "task.npz", **office(data, *views))
-            turns = [(fit(release), fit(ROOT)) for _ in range(repeats)]
-            old, new = (
-                sorted(runs, key=lambda run: run["seconds"])[repeats // 2]
-                for runs in zip(*turns, strict=True)
-            )
-            record("solver", {name: new | {"release": old, "share": new["seconds"] / old["seconds"]}})
-
-
 def against_lasso(data, repeats):
     import skglm
 
@@ -169,7 +127,6 @@ def objectives(data, repeats):
 PARTS = {
     "objectives": objectives,
     "baseline": against_algorithm_one,
-    "largest": against_release,
     "lasso": against_lasso,
 }
 
