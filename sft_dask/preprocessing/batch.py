@@ -140,7 +140,8 @@ def mnn_corrected(rows: np.ndarray, home: np.ndarray, by_angle: bool) -> np.ndar
     probed = drawn(len(rows), MAX_CELLS)
     squares = nearest_neighbours(rows[probed], home, _neighbour_count(rows, home))[1].mean(axis=1)
     if np.mean(squares > FAR**2 * np.quantile(squares, 0.25)) > MAX_FAR_SHARE:
-        return rows
+        # So `home` is sorted, even if a wider range of counts hid that.
+        return rows - shift + mnn_shift(rows - shift, home, home_is_sorted=True)
     if not by_angle or _is_sorted(home, rows):
         return _locally_moved(rows, home, probed)
     origin = home.mean(axis=0)
@@ -161,7 +162,7 @@ def _is_sorted(rows: np.ndarray, others: np.ndarray) -> bool:
     return bool(NARROWER * rows.var(axis=0).sum() < others.var(axis=0).sum())
 
 
-def mnn_shift(rows: np.ndarray, home: np.ndarray) -> np.ndarray:
+def mnn_shift(rows: np.ndarray, home: np.ndarray, home_is_sorted: bool = False) -> np.ndarray:
     """Return the vector that moves `rows` onto `home`, or 0 if either has too few cells to tell.
 
     They are placed within `home`, or it within them if it is sorted, by cosines about the wider one's mean.
@@ -170,7 +171,7 @@ def mnn_shift(rows: np.ndarray, home: np.ndarray) -> np.ndarray:
     if min(len(rows), len(home)) < MIN_CELLS:
         return np.zeros(rows.shape[1])
     rows, home = (part[drawn(len(part), MAX_CELLS)] for part in (rows, home))
-    sign, narrow, wide = (-1, home, rows) if _is_sorted(home, rows) else (1, rows, home)
+    sign, narrow, wide = (-1, home, rows) if home_is_sorted or _is_sorted(home, rows) else (1, rows, home)
     narrow, wide = narrow - wide.mean(axis=0), wide - wide.mean(axis=0)
     shift, n_mutual = _placed(narrow, wide, np.zeros(rows.shape[1]))
     if shift.any() and _likeness(narrow, wide) > ALIKE:
