@@ -69,11 +69,12 @@ PARTS = {
     "proportions": (HEAD, without(f"{TRAINING}._estimated", lambda self, _: self.proportions)),
     "balancing": (HEAD, without(f"{TRAINING}._balanced", lambda _, learner: learner)),
     "guard": (HEAD, without(f"{TRAINING}.share_to_keep", lambda *_: 1.0)),
+    "second discriminant": (SOURCE, without("classification.source_classifier.SHRINKAGES", (0.3,))),
+    "mixed scale": (SOURCE, without("classification.feature_space.TEMPER", 1e9)),
     "source's kernel": (SOURCE, without("classification.source_classifier._kernel_ridge", lambda *_: [])),
     "square roots": (SOURCE, without("classification.sqrt_transform.wants_sqrt", lambda _: False)),
     "second scaling": (SOURCE, without("classification.supervision.SCALINGS", ("standard",))),
     "linear scores": (HEAD, lambda: patch.dict(BASE_LEARNERS, distilled=lambda i: distilled(i)[:1])),
-    "gamma path": (MAP, without("mapping.selection.PENALTY_PATH", ((0.3, 0.2),))),
     "matching": (MAP, without("matching.trial.may_match", lambda *_: False)),
 }  # fmt: skip
 
@@ -102,7 +103,7 @@ def gains(given, truth, groups):
     rows = statistics.target_rows.read(0, len(truth))
 
     def accuracy(judged=None, supervision=None):
-        judged = judged or stages.fit_map(statistics, settings.map)
+        judged = judged or stages.fit_map(statistics, settings.map, tunes_gamma=False)
         supervision = supervision or classifier.pseudo_label(statistics, settings)
         head = classifier.fit_head(statistics, supervision, judged, settings).head
         return 100 * np.mean(supervision.given.classes[head.codes(rows)] == truth), judged, supervision

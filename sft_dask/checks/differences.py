@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,15 +15,18 @@ from sft_dask.stats.outliers import Outliers
 class Bars:
     """What most rows of a batch must pass, for the batch to differ."""
 
-    ratios: np.ndarray  # those of an `ReferenceDistribution`
-    mean_square: float  # of a row's distances from an `ColumnMoments`'s means, in deviations
-    shrinkage: float  # an `ColumnMoments`'s deviations over the rows' own
+    ratios: np.ndarray  # those of a `ReferenceDistribution`
+    mean_square: float  # of a row's distances from a `ColumnMoments`'s means, in deviations
+    shrinkage: float  # a `ColumnMoments`'s deviations over the rows' own
     patterns: bool = True  # whether a change of the whole data counts without any row being out
     offset: float = 4.0  # the typical column's, in deviations, from which it is a mistake
+    far_share: float = 0.0  # of the rows, from which lying very far out is a mistake, whatever the cause
 
 
 ANY_PART = Bars(np.array([2.2, 2.2, 1.8]), 8.0, 20.0)
 """For rows that may be as odd as one rare class."""
+BESIDE_PAIRS = replace(ANY_PART, far_share=0.5)
+"""For a side's rows against its few pairs, which may miss a class that lies far from all others."""
 A_SAMPLE = Bars(np.array([1.6, 1.7, 1.5]), 4.0, 8.0, offset=2.0)
 """For rows that are meant to stand for all the data, as the pairs are."""
 PROJECTED = Bars(np.array([2.2, 2.2, 1e3]), 8.0, 20.0, patterns=False)
@@ -37,7 +40,7 @@ OUTSIDE, FAR = 2.0, 5.0
 GROSS_SCALE, GROSS_COLUMN = 3.0, 30.0
 """The scale, of all columns or of one, that nothing but a mistake explains."""
 ALONE = 12
-"""How much further out than a batch one row must be from an `ColumnMoments`, in squares."""
+"""How much further out than a batch one row must be from a `ColumnMoments`, in squares."""
 NAMED_COLUMNS = 5
 MIN_FOR_SPREAD, MIN_FOR_PATTERN = 5, 24
 SCALED, SHIFTED = 1.6, 0.5
@@ -77,7 +80,8 @@ def find_difference(
             pattern = bars.patterns and len(rows) >= MIN_FOR_PATTERN and _Comparison(rows, moments).pattern()
             return Difference(1.0, pattern, True) if pattern else None
         text, gross = _Comparison(rows[out], moments).describe(columns, names, bars)
-        return Difference(float(out.mean()), text, bool(gross or np.median(excess[out]) > FAR))
+        is_far = bool(np.median(excess[out]) > FAR and out.mean() > bars.far_share)
+        return Difference(float(out.mean()), text, gross or is_far)
 
 
 def row_excess(rows: np.ndarray, reference: ReferenceDistribution | ColumnMoments, bars: Bars) -> np.ndarray:

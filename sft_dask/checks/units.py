@@ -7,6 +7,7 @@ from dataclasses import replace
 from sft_dask.checks.differences import (
     A_SAMPLE,
     ANY_PART,
+    BESIDE_PAIRS,
     PROJECTED,
     PROJECTIONS_OWN,
     Difference,
@@ -43,7 +44,7 @@ def _compare(given: CheckInputs, role: str) -> list[Finding]:
     if lined_up in paired.steps:  # counts have no units left, and either side may be sorted
         return []
     names, which, sample = paired.feature_names, (paired.name, other.name), other.kept.sample
-    forward, backward = (PROJECTED, PROJECTIONS_OWN) if is_projected(paired) else (A_SAMPLE, ANY_PART)
+    forward, backward = (PROJECTED, PROJECTIONS_OWN) if is_projected(paired) else (A_SAMPLE, BESIDE_PAIRS)
     difference = find_difference(some_rows(pairs, PROBE_ROWS), reference, names, forward)
     unchecked = difference.share if difference else 0.0
     # Rows in the wrong units may spread so widely that the pairs lie among them.

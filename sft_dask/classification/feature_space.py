@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax, softmax
 
 from sft_dask.checks.duplicates import copies_among
 from sft_dask.classification.heads import KernelHead
@@ -15,8 +16,8 @@ from sft_dask.numerics.duplicates import row_hashes
 from sft_dask.numerics.kernels import BANDWIDTH, KernelFeatures
 from sft_dask.numerics.precision import product, working
 from sft_dask.numerics.resampling import subsample
-from sft_dask.numerics.ridge import ridge_weights
-from sft_dask.numerics.stacking import weighted
+from sft_dask.numerics.ridge import RidgePath, ridge_weights
+from sft_dask.numerics.stacking import stacking_weights, weighted
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.sampling import Sample
 from sft_dask.stats.scaling import Scale
@@ -25,6 +26,9 @@ LANDMARKS_PER_CLASS, LANDMARKS = 16, (512, 1024)
 """The centres of the kernel. The cost of labelling a row grows with them."""
 REFIT_PENALTY = 1e-3
 """Only enough to keep the weights finite, as the scores that are refitted have no noise."""
+PROBE_PAIRS = 500
+TEMPER = 3.0
+"""Divides the log-likelihoods, since left-out scores are not independent."""
 
 
 @dataclass(frozen=True)
@@ -103,10 +107,21 @@ class FeatureSpace:
         return KernelHead(*linear, kernel.landmarks, kernel.landmark_weights(weights), takes_sqrt, BANDWIDTH)
 
 
-def mixed_scale(moments: Moments, scalings: Sequence[str]) -> Scale:
-    """Return the scale under which a squared distance is the mean of those under each scaling."""
+def mixed_scale(moments: Moments, pairs: np.ndarray, labels: np.ndarray, scalings: Sequence[str]) -> Scale:
+    """Mix the scalings' distances, each by how well near pairs share `labels` under it."""
+    probe = subsample(len(labels), PROBE_PAIRS)
     scales = [Scale.of(moments, scaling) for scaling in scalings]
-    return Scale(scales[0].offset, np.mean([scale.divisor**-2.0 for scale in scales], axis=0) ** -0.5)
+    if len(scales) == 1:
+        return scales[0]
+    likelihoods = []
+    for scale in scales:
+        rows = scale.apply(pairs[probe])
+        scores = RidgePath(KernelFeatures(rows)(rows)).fit(labels[probe]).left_out
+        scores *= stacking_weights([scores], labels[probe])[0]
+        likelihoods.append(np.vdot(labels[probe], log_softmax(scores, axis=1)))
+    shares = softmax(np.array(likelihoods) / TEMPER)
+    divisor = sum(share / scale.divisor**2 for share, scale in zip(shares, scales, strict=True)) ** -0.5
+    return Scale(scales[0].offset, divisor)
 
 
 def unseen_rows(sample: Sample | None, known: np.ndarray) -> np.ndarray:

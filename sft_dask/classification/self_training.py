@@ -18,7 +18,7 @@ import numpy as np
 
 from sft_dask.classification.discriminant import Discriminant, Precision
 from sft_dask.classification.feature_space import FeatureSpace, Learner, combine, mixed_scale, unseen_rows
-from sft_dask.classification.source_classifier import distinct_scalings
+from sft_dask.classification.source_classifier import PseudoLabels, distinct_scalings
 from sft_dask.numerics.precision import product
 from sft_dask.numerics.ridge import RidgePath
 from sft_dask.numerics.stacking import stacking_weights
@@ -88,13 +88,13 @@ def prepare_smoothers(
     target: Summary,
     pairs: np.ndarray,
     labelled: np.ndarray,
-    n_classes: int,
+    pseudo_labels: PseudoLabels,
     scalings: tuple[str, ...],
 ) -> Smoothers:
     """`pairs` are the target halves, and `labelled` any target rows whose labels the user gave."""
-    unseen = unseen_rows(target.sample, np.vstack([pairs, labelled]))
-    scale = mixed_scale(target.moments, distinct_scalings(target.moments, scalings))
-    return Smoothers(FeatureSpace(scale, unseen, pairs, labelled, n_classes), target)
+    labels, unseen = pseudo_labels.probabilities, unseen_rows(target.sample, np.vstack([pairs, labelled]))
+    scale = mixed_scale(target.moments, pairs, labels, distinct_scalings(target.moments, scalings))
+    return Smoothers(FeatureSpace(scale, unseen, pairs, labelled, labels.shape[1]), target)
 
 
 @dataclass(frozen=True)

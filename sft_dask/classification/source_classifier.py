@@ -27,8 +27,8 @@ MAX_REFINED_CLASSES = 500
 """Past this, stacks outgrow the driver, so both classifiers are discriminant analysis alone."""
 ALIKE = 0.2
 """The spread of the features' log deviations under which the two scalings are as good as one."""
-SHRINKAGE = 0.3
-"""The share of the discriminant's covariance that is replaced by a sphere, as labelled rows are few."""
+SHRINKAGES = (0.1, 0.6)
+"""How far each discriminant's covariance is pulled to a sphere: for many labelled rows, and for few."""
 LANDMARKS, MAX_LABELLED_ROWS = 1024, 3000
 LOGISTIC_COST, LOGISTIC_STEPS = 3.0, 25
 """C for rows of unit mean length, and steps after which the weights no longer turn."""
@@ -137,8 +137,13 @@ def _discriminants(
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Return each learner's left-out scores of the labelled rows, and its scores of the pairs."""
     rows, means = working(scale.apply(labelled.rows)), scale.apply(labelled.classes.means)
-    model = Discriminant(Precision(labelled.summary, scale, SHRINKAGE), means, labelled.classes.counts)
-    return [(model.left_out_scores(rows, labelled.codes), model.scores(scale.apply(pairs)))]
+    models = (
+        Discriminant(Precision(labelled.summary, scale, shrinkage), means, labelled.classes.counts)
+        for shrinkage in SHRINKAGES
+    )
+    return [
+        (model.left_out_scores(rows, labelled.codes), model.scores(scale.apply(pairs))) for model in models
+    ]
 
 
 def _kernel_ridge(labelled: Labelled, pairs: np.ndarray, scale: Scale) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -113,13 +113,7 @@ def begin_supervision(statistics: Statistics, settings: ClassifierSettings) -> S
             view = with_sqrt_target(view) if automatic else view
             target, pairs = view.sufficient.target, view.sufficient.pairs.target
             smoothers = Task(
-                STAGE,
-                prepare_smoothers,
-                target,
-                pairs,
-                view.of_target(given.rows),
-                len(proportions),
-                scalings,
+                STAGE, prepare_smoothers, target, pairs, view.of_target(given.rows), pseudo_labels, scalings
             )
     return Supervision(
         labelled,

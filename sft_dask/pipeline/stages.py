@@ -101,7 +101,8 @@ def _learnt(statistics: Statistics, settings: FitSettings | BaselineSettings, st
         if isinstance(settings, ClassifierSettings):
             # Pseudo-labels need no map, so they begin first and the workers make both side by side.
             supervision = classifier.pseudo_label(statistics, settings)
-            judged = fit_map(statistics, settings.map, stages, len(supervision.labelled.classes.labels))
+            n_classes, is_plain = len(supervision.labelled.classes.labels), supervision.smoothers is None
+            judged = fit_map(statistics, settings.map, stages, n_classes, tunes_gamma=is_plain)
             head = classifier.fit_head(statistics, supervision, judged, settings)
             return classifier.assess(statistics, supervision, judged, head, settings)
         judged = fit_map(statistics, settings.map, stages, searches=isinstance(settings, MapSettings))

@@ -282,3 +282,13 @@ def test_heavy_tails_and_skewed_classes_seldom_draw_a_warning():
         task["target"] = task["target"][rng.random(300) < 0.5 ** task["truth"]]
         warned += bool(judged(task)[1])
     assert warned <= 1
+
+
+def test_a_far_class_that_the_pairs_miss_is_not_refused():
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(1300, 3))
+    source, target = (hidden @ rng.normal(size=(3, 30)) + 0.02 * rng.normal(size=(1300, 30)) for _ in "st")
+    source[100:180] += rng.normal(size=30) + 0.5 * rng.normal(size=(80, 30))
+    with pytest.warns(TransferWarning, match="unlike those of paired_source"):
+        model = SparseFeatureTransformer().fit(source[:100], target[:100], X_source=source[100:700])
+    assert not model.verdict_.failures
