@@ -54,6 +54,7 @@ def _compare(given: CheckInputs, role: str) -> list[Finding]:
         of_pairs
         and sample
         and (reverse := find_difference(some_rows(sample.rows, PROBE_ROWS), of_pairs, names, backward))
+        and (reverse.gross or reverse.share > BESIDE_PAIRS.far_share)  # or it is a class that the pairs miss
     ):
         reverse = replace(reverse, gross=reverse.gross or bool(difference and difference.gross))
         difference, which, unchecked = reverse, which[::-1], max(unchecked, reverse.share)

@@ -289,6 +289,5 @@ def test_a_far_class_that_the_pairs_miss_is_not_refused():
     hidden = rng.normal(size=(1300, 3))
     source, target = (hidden @ rng.normal(size=(3, 30)) + 0.02 * rng.normal(size=(1300, 30)) for _ in "st")
     source[100:180] += rng.normal(size=30) + 0.5 * rng.normal(size=(80, 30))
-    with pytest.warns(TransferWarning, match="unlike those of paired_source"):
-        model = SparseFeatureTransformer().fit(source[:100], target[:100], X_source=source[100:700])
-    assert not model.verdict_.failures
+    model = SparseFeatureTransformer().fit(source[:100], target[:100], X_source=source[100:700])
+    assert not model.verdict_.warnings
