@@ -29,6 +29,8 @@ SEEDS = {"wikipedia": 5, "cbmc": 3, "patchseq": 3, "wine, 6 and 7 columns": 3, "
 LINEAGES = "Astro|Oligo|OPC|[Mm]ono|DC|Myeloid", "Astro|Oligo|OPC|^B"
 REMOVED_WEIGHT = 0.4
 """Most users' sources have every class, so fits that lack some count for less."""
+MAX_ERROR_WEIGHT = 0.9
+"""Beyond this, intervals with unknown classes hold more often but are too wide to be of use."""
 TUNING = [*suites.MAIN, *suites.DEVELOPMENT, "cells"]
 
 
@@ -90,10 +92,10 @@ def refitted(table):
     def loss(values):
         found = posteriors(table, dict(zip(CONSTANTS, values, strict=True)))
         mean, deviation = np.array([(each.mean, each.deviation) for each in found]).T
-        misfit = np.log(deviation) + 4.5 * np.log1p(((truth - mean) / deviation) ** 2 / 7)
+        misfit = np.log(deviation) + 2.5 * np.log1p(((truth - mean) / deviation) ** 2 / 3)
         return np.average(misfit, weights=weights) + 0.02 * np.sum((values - start) ** 2)
 
-    bounds = [(0, None) if name.endswith("_error") else (None, None) for name in CONSTANTS]
+    bounds = [(0, MAX_ERROR_WEIGHT) if name.endswith("_error") else (None, None) for name in CONSTANTS]
     values = minimize(loss, start, bounds=bounds, options={"maxiter": 40}).x
     return dict(zip(CONSTANTS, values.round(3).tolist(), strict=True))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,13 +20,11 @@ class Bars:
     shrinkage: float  # a `ColumnMoments`'s deviations over the rows' own
     patterns: bool = True  # whether a change of the whole data counts without any row being out
     offset: float = 4.0  # the typical column's, in deviations, from which it is a mistake
-    far_share: float = 0.0  # of the rows, from which lying very far out is a mistake, whatever the cause
+    class_share: float = 0.0  # up to this share of the rows may be a class that the reference lacks
 
 
 ANY_PART = Bars(np.array([2.2, 2.2, 1.8]), 8.0, 20.0)
 """For rows that may be as odd as one rare class."""
-BESIDE_PAIRS = replace(ANY_PART, far_share=0.5)
-"""For a side's rows against its few pairs, which may miss a class that lies far from all others."""
 A_SAMPLE = Bars(np.array([1.6, 1.7, 1.5]), 4.0, 8.0, offset=2.0)
 """For rows that are meant to stand for all the data, as the pairs are."""
 PROJECTED = Bars(np.array([2.2, 2.2, 1e3]), 8.0, 20.0, patterns=False)
@@ -79,8 +77,9 @@ def find_difference(
         elif out.sum() < max(SOME * len(rows), FEWEST):
             pattern = bars.patterns and len(rows) >= MIN_FOR_PATTERN and _Comparison(rows, moments).pattern()
             return Difference(1.0, pattern, True) if pattern else None
-        text, gross = _Comparison(rows[out], moments).describe(columns, names, bars)
-        is_far = bool(np.median(excess[out]) > FAR and out.mean() > bars.far_share)
+        may_be_class = bool(out.mean() <= bars.class_share)
+        text, gross = _Comparison(rows[out], moments).describe(columns, names, bars, may_be_class)
+        is_far = bool(np.median(excess[out]) > FAR) and not may_be_class
         return Difference(float(out.mean()), text, gross or is_far)
 
 
@@ -169,7 +168,7 @@ class _Comparison:
             return f"their scale is about {_times(ratio)} as large. Check the units"
         return None
 
-    def describe(self, columns: np.ndarray, names: Names, bars: Bars) -> tuple[str, bool]:
+    def describe(self, columns: np.ndarray, names: Names, bars: Bars, may_be_class: bool) -> tuple[str, bool]:
         """Return the likeliest cause, and whether it is gross. `columns` are known to be out."""
         width = len(self.unit)
         sizes = np.nan_to_num(np.maximum(self.gaps, np.abs(np.log(np.maximum(self.ratios, 1e-3)))))
@@ -180,7 +179,7 @@ class _Comparison:
             return self._columns(worst, names)
         if self.count >= SEVERAL and (pattern := self.pattern()):
             return pattern, True
-        if self.count >= SEVERAL and self._is_reordered():
+        if self.count >= SEVERAL and not may_be_class and self._is_reordered():
             text = "their columns look to be in another order. Give both the same order, or name the columns"
             return text, True
         offset_is_gross = bool(np.median(self.gaps) > bars.offset)

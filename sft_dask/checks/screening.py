@@ -21,7 +21,7 @@ from sft_dask.checks.units import labelled_unlike_target, pairs_unlike_rows
 from sft_dask.io.readers.base import some
 from sft_dask.io.rows import Rows
 from sft_dask.numerics.resampling import PROBE_ROWS, some_rows
-from sft_dask.preprocessing.external import is_projected
+from sft_dask.preprocessing.external import is_projected, lined_up
 from sft_dask.stats.classes import ClassMeans
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.sampling import Sample
@@ -59,6 +59,8 @@ class Screening:
 
 
 def _uncovered_rows(given: CheckInputs) -> list[Finding]:
+    if lined_up in given.paired[1].steps:  # what is left of a batch effect keeps the pairs off the rows
+        return []
     if not given.coverage or (share := given.coverage.uncovered) <= MUCH_UNCOVERED:
         return []
     text = (

@@ -7,7 +7,6 @@ from dataclasses import replace
 from sft_dask.checks.differences import (
     A_SAMPLE,
     ANY_PART,
-    BESIDE_PAIRS,
     PROJECTED,
     PROJECTIONS_OWN,
     Difference,
@@ -17,6 +16,9 @@ from sft_dask.checks.findings import CheckInputs, Finding
 from sft_dask.checks.reference_distribution import ReferenceDistribution
 from sft_dask.numerics.resampling import PROBE_ROWS, some_rows
 from sft_dask.preprocessing.external import is_projected, lined_up
+
+CLASS_SHARE = 0.6
+"""Up to this share of the rows may be of classes that the pairs miss, or that the labelled rows lack."""
 
 
 def pairs_unlike_rows(given: CheckInputs) -> list[Finding]:
@@ -44,7 +46,9 @@ def _compare(given: CheckInputs, role: str) -> list[Finding]:
     if lined_up in paired.steps:  # counts have no units left, and either side may be sorted
         return []
     names, which, sample = paired.feature_names, (paired.name, other.name), other.kept.sample
-    forward, backward = (PROJECTED, PROJECTIONS_OWN) if is_projected(paired) else (A_SAMPLE, BESIDE_PAIRS)
+    forward, backward = (PROJECTED, PROJECTIONS_OWN) if is_projected(paired) else (A_SAMPLE, ANY_PART)
+    forward = replace(forward, class_share=CLASS_SHARE * (role == "labelled"))
+    backward = replace(backward, class_share=CLASS_SHARE)
     difference = find_difference(some_rows(pairs, PROBE_ROWS), reference, names, forward)
     unchecked = difference.share if difference else 0.0
     # Rows in the wrong units may spread so widely that the pairs lie among them.
@@ -54,7 +58,7 @@ def _compare(given: CheckInputs, role: str) -> list[Finding]:
         of_pairs
         and sample
         and (reverse := find_difference(some_rows(sample.rows, PROBE_ROWS), of_pairs, names, backward))
-        and (reverse.gross or reverse.share > BESIDE_PAIRS.far_share)  # or it is a class that the pairs miss
+        and (reverse.gross or reverse.share > CLASS_SHARE)  # or it is a class that the pairs miss
     ):
         reverse = replace(reverse, gross=reverse.gross or bool(difference and difference.gross))
         difference, which, unchecked = reverse, which[::-1], max(unchecked, reverse.share)

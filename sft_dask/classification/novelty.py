@@ -29,7 +29,9 @@ NOVEL, NOVEL_P = 0.55, 0.15
 """A pair is novel if it is this isolated and its p-value is this low. Near copies are only the first."""
 ISOLATED = 0.45
 """Once novel pairs have shown an unknown class, target rows from this isolation on are taken for it."""
-VOTERS, MIN_NOVEL, MIN_NOVEL_SHARE = 5, 3, 0.025
+APART = 1.1
+"""The median isolation of a class that is marked. Known classes from another collection reach 1."""
+VOTERS, MIN_NOVEL, MIN_NOVEL_SHARE = 5, 3, 0.01
 """A target row takes the median of its nearest pairs. Fewer novel pairs than this show no class."""
 
 
@@ -60,8 +62,10 @@ class Novelty:
     def shows_classes(self, paired: np.ndarray) -> bool:
         """Say whether enough novel pairs lie together in the target too."""
         novel = (self.isolation > NOVEL) & (self.p_values < NOVEL_P)
-        count = np.sum(novel & (novel[nearest_neighbours(paired, paired, VOTERS)[0]].mean(axis=1) > 0.5))
-        return bool(count >= max(MIN_NOVEL, MIN_NOVEL_SHARE * len(paired))) and not self.batch_effect
+        novel &= novel[nearest_neighbours(paired, paired, VOTERS)[0]].mean(axis=1) > 0.5
+        if novel.sum() < max(MIN_NOVEL, MIN_NOVEL_SHARE * len(paired)) or self.batch_effect:
+            return False
+        return bool(np.median(self.isolation[novel]) > APART)
 
 
 def find_novelty(labelled: Labelled, pairs: np.ndarray, corrected: bool) -> Novelty | None:

@@ -14,12 +14,14 @@ from sft_dask.numerics.stacking import stacking_weights
 
 Z_90 = 1.645
 CONSTANTS = {
-    "crisp": 1.18, "shared_noise": -0.35, "shared_variance": -0.42,
-    "gain": -0.55, "shift": 0.55, "level": 0.0, "source_noise": 0.0, "unknown": 0.0,
-    "base_error": 0.03, "pair_error": 1.1, "bracket_error": 0.08, "gain_error": 0.4, "shift_error": 0.5,
-    "middling_error": 0.34, "unknown_error": 0.5,
+    "crisp": 1.102, "shared_noise": -0.266, "shared_variance": -0.406,
+    "gain": -0.489, "shift": 0.56, "level": -0.051, "source_noise": 0.061, "unknown": 0.569,
+    "base_error": 0.0, "pair_error": 0.775, "bracket_error": 0.084, "gain_error": 0.135, "shift_error": 0.436,
+    "middling_error": 0.311, "unknown_error": 0.9,
 }  # fmt: skip
 """The weights of `Signs`. `benchmarks/accuracy_estimate.py` fits them, on the development suites alone."""
+SOME_UNKNOWN = 0.1
+"""Once this share is unknown, the estimate of it errs no more for being larger."""
 SURE_UNKNOWN = (1.0, 2.5)
 """Over this range of standard errors, an estimate of the unknown share goes from ignored to believed."""
 FOLD_ERROR = 0.04
@@ -178,6 +180,7 @@ class Signs:
         mean = angle(np.sin(np.clip(mean, self.chance, angle(0.995))) ** 2 * (1 - unknown))
         # A middling classifier's accuracy moves most when the target's mix of rows is not that of the pairs.
         terms |= {"base": 1.0, "pair": (4 * self.n_pairs) ** -0.5, "middling": np.sin(2 * self.low) ** 2 / 4}
+        terms["unknown"] = min(unknown, SOME_UNKNOWN)
         errors = [weight * terms[name[:-6]] for name, weight in constants.items() if name.endswith("_error")]
         return AccuracyPosterior(mean, float(np.linalg.norm(errors)))
 
