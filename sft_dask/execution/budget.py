@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sft_dask.execution.context import Resources
-from sft_dask.execution.passes import BLOCK_BYTES, Input, block_rows, read_rows, row_bytes
+from sft_dask.execution.spans import BLOCK_BYTES, Input, block_rows, read_rows, row_bytes
 from sft_dask.io.rows import Rows
 from sft_dask.solver.columns import OUTLINE_RANK, has_thin_curvature
 from sft_dask.stats.moments import PANEL, band_bytes, bands_within

@@ -9,10 +9,10 @@ import copy
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice, pairwise
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -26,87 +26,36 @@ from sft_dask.execution.context import (
     task_name,
     workers_of,
 )
+from sft_dask.execution.held_passes import fold_as_tasks, side_by_side
 from sft_dask.execution.preflight import check_workers
-from sft_dask.io.memory import ArrayReader, DaskReader
-from sft_dask.io.rows import Column, Reader, Rows
+from sft_dask.execution.spans import (
+    BLOCK_BYTES,
+    A,
+    Input,
+    Opaque,
+    Span,
+    block_rows,
+    even_edges,
+    fold_span,
+    is_off_driver,
+    read_rows,
+    row_bytes,
+    shipped_span,
+    whole_span,
+)
+from sft_dask.io.memory import DaskReader
+from sft_dask.io.rows import Rows
 from sft_dask.io.stores.versions import watching
 from sft_dask.numerics.row_blocks import Block
 from sft_dask.progress import report
 from sft_dask.silencing import ignoring
 
-Input = Rows | Column
-BLOCK_BYTES = 16 * 2**20
 TASK_BYTES = 512 * 2**20
 """About the most that a lost worker has to read again."""
 MAX_ROUNDS = 256
 SHIPPED_BYTES = 8 * 2**20
 """The most of the driver's own data that rides in one task."""
 SMALL_FUNCTION_BYTES = 2**16
-
-
-class Accumulator(Protocol):
-    """Sums over rows. It must pickle, and `merge` gets the accumulator of the rows that follow."""
-
-    def add(self, start: int, *blocks: Any) -> None: ...
-    def merge(self, other: Self) -> None: ...
-
-
-A = TypeVar("A", bound=Accumulator)
-
-
-def row_bytes(data: Input) -> float:
-    """Return the size in memory of a row, before or after the steps, whichever is larger."""
-    reader = data.reader
-    if isinstance(data, Column):
-        return max(reader.dtype.itemsize, 8) if reader.dtype.kind not in "OT" else 64
-    if reader.density is None:
-        return max(reader.shape[1] * max(reader.dtype.itemsize, 4), 16, 8 * data.n_columns * bool(data.steps))
-    # A step or a classifier may make a sparse block dense. Very wide ones are only ever reduced.
-    widened = 8 * data.n_columns if data.n_columns != reader.shape[1] else 4 * min(data.n_columns, 4096)
-    return max(12 * reader.density * reader.shape[1], widened, 16)
-
-
-def block_rows(inputs: Sequence[Input]) -> int:
-    """Return how many rows are worked on at once."""
-    return int(np.clip(BLOCK_BYTES // sum(map(row_bytes, inputs)), 64, 2**16))
-
-
-def read_rows(inputs: Sequence[Input]) -> int:
-    """Return how many rows are read at once: whole chunks of the largest input."""
-    chunk = max(inputs, key=row_bytes).reader.chunk_rows
-    return chunk * max(1, block_rows(inputs) // chunk)
-
-
-@dataclass(frozen=True)
-class Span:
-    """Rows `start` to `stop` of the inputs. `held` has those that the task cannot read for itself."""
-
-    inputs: Sequence[Input]
-    start: int
-    stop: int
-    read_size: int
-    block_size: int
-    held: tuple[Any, ...]
-
-    def blocks(self) -> Iterator[tuple[int, list[Any]]]:
-        for data in self.inputs:
-            data.reader.check_visible()
-        for first in range(self.start, self.stop, self.read_size):
-            count = min(self.read_size, self.stop - first)
-            raw = [
-                data.reader.read(first, first + count) if held is None else held[first - self.start :][:count]
-                for data, held in zip(self.inputs, self.held, strict=True)
-            ]
-            for offset in range(0, count, self.block_size):
-                # Even the whole of a sparse block is copied when it is sliced.
-                cut = (
-                    raw
-                    if count <= self.block_size
-                    else [part[offset : offset + self.block_size] for part in raw]
-                )
-                pieces = zip(self.inputs, cut, strict=True)
-                yield first + offset, [data.finish(values, first + offset) for data, values in pieces]
-            del raw, cut, pieces
 
 
 def fold(inputs: Sequence[Input], make: Callable[[], A], stage: str = "Reading", size: int = 0) -> A:
@@ -119,9 +68,11 @@ def fold(inputs: Sequence[Input], make: Callable[[], A], stage: str = "Reading",
     with watching({version for data in inputs for version in data.versions}):
         if any(isinstance(data.reader, DaskReader) for data in inputs):
             total = _fold_graph(inputs, make, stage, size, client)
+        elif client is None and (slots := side_by_side(inputs)) > 1:
+            total = fold_as_tasks(inputs, make, stage, slots)
         elif client is None:
             total = make()
-            for start, blocks in _whole(inputs).blocks():
+            for start, blocks in whole_span(inputs).blocks():
                 total.add(start, *blocks)
                 report(stage, start + blocks[0].shape[0], n_rows)
         else:
@@ -137,14 +88,15 @@ def stream(rows: Rows, function: Callable[[Block], np.ndarray], stage: str, out_
     if isinstance(rows.reader, DaskReader):
         results = (part.compute() for part in lazy_parts(rows, function, out_bytes, stage)[0])
     elif client is None:
-        span = replace(_whole([rows]), block_size=_output_rows(rows, out_bytes))
+        span = replace(whole_span([rows]), block_size=_output_rows(rows, out_bytes))
         results = (function(*blocks) for _, blocks in span.blocks())
     else:
         slots = current_resources().slots
         edges = _output_edges(rows, out_bytes, slots)
-        shared = _Shared(client, function)
+        shared = _Shared(client, function, rows)
         tasks = (
-            shared.submit(stage, _map_span, _shipped([rows], *ends), out_bytes) for ends in pairwise(edges)
+            shared.submit(stage, _map_span, shipped_span([rows], *ends), out_bytes)
+            for ends in pairwise(edges)
         )
         results = _in_order(tasks, lambda slots: slots + 1)
     with watching(rows.versions):
@@ -164,7 +116,7 @@ def lazy_parts(
         spans, edges = _graph_spans([rows], _output_rows(rows, out_bytes))
     else:
         edges = _output_edges(rows, out_bytes, 1)
-        spans = [dask.delayed(_shipped([rows], *ends), traverse=False) for ends in pairwise(edges)]
+        spans = [dask.delayed(shipped_span([rows], *ends), traverse=False) for ends in pairwise(edges)]
     shared = dask.delayed(Opaque(function), traverse=False)
     shares = [version.shares(edges) for version in rows.versions]
     checks = [Opaque(partial(watching, [share[at] for share in shares])) for at in range(len(spans))]
@@ -175,13 +127,6 @@ def lazy_parts(
     ], edges
 
 
-class Opaque:
-    """Keeps Dask from looking inside a value for tasks or collections."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
 def kept_by_scheduler(client: Any, value: Any, stage: str) -> Any:
     """Return a future of `Opaque(value)`. As a task's result, it outlives any worker."""
     with ignoring(UserWarning, message="Sending large graph"):
@@ -189,24 +134,39 @@ def kept_by_scheduler(client: Any, value: Any, stage: str) -> Any:
 
 
 class _Shared:
-    """The function of a pass. A task puts a large one on the cluster, so no lost worker can take it along."""
+    """The function of a pass, and the steps of its first input.
 
-    def __init__(self, client: Any, function: Callable[..., Any]) -> None:
-        self.client, self.function = client, Opaque(function)
+    If they are large, a task puts them on the cluster once, so that no lost worker can take them along.
+    """
+
+    def __init__(self, client: Any, function: Callable[..., Any], first: Input) -> None:
+        both = function, getattr(first, "steps", ())
+        self.client, self.both = client, Opaque(both)
         self.first_homes: Iterator[str] = iter(())
-        if len(cloudpickle.dumps(function)) > SMALL_FUNCTION_BYTES:
-            self.function = kept_by_scheduler(client, function, "Sharing the model")
+        if len(cloudpickle.dumps(both)) > SMALL_FUNCTION_BYTES:
+            self.both = kept_by_scheduler(client, both, "Sharing the model")
             self.first_homes = iter(workers_of(client))
 
     def submit(self, stage: str, task: Callable[..., Any], span: Span, *more: Any) -> Any:
         home = preferring(next(self.first_homes, None))
-        return self.client.submit(task, span, self.function, *more, key=task_name(stage), **home)
+        bare = _with_steps(span, ())
+        return self.client.submit(_run_shared, task, bare, self.both, *more, key=task_name(stage), **home)
+
+
+def _with_steps(span: Span, steps: Any) -> Span:
+    first, *others = span.inputs
+    return replace(span, inputs=[replace(first, steps=steps), *others]) if isinstance(first, Rows) else span
+
+
+def _run_shared(task: Callable[..., Any], span: Span, both: Opaque, *more: Any) -> Any:
+    function, steps = both.value
+    return task(_with_steps(span, steps), Opaque(function), *more)
 
 
 def runs_on_workers(inputs: Sequence[Input]) -> bool:
-    """Features that the driver holds stay there: sending them costs more than their products."""
+    """Say whether workers read the features themselves."""
     readers = [data.reader for data in inputs if isinstance(data, Rows)] or [inputs[0].reader]
-    return any(map(_off_driver, readers)) or any(isinstance(data.reader, DaskReader) for data in inputs)
+    return any(map(is_off_driver, readers)) or any(isinstance(data.reader, DaskReader) for data in inputs)
 
 
 def _client_for(inputs: Sequence[Input]) -> Any:
@@ -215,43 +175,20 @@ def _client_for(inputs: Sequence[Input]) -> Any:
     return client
 
 
-def _off_driver(reader: Reader) -> bool:
-    return reader.url is not None or isinstance(reader, DaskReader)
-
-
-def _whole(inputs: Sequence[Input]) -> Span:
-    return Span(inputs, 0, inputs[0].n_rows, read_rows(inputs), block_rows(inputs), (None,) * len(inputs))
-
-
-def _shipped(inputs: Sequence[Input], start: int, stop: int) -> Span:
-    """Return a span that pickles small: it carries its own slice of what the driver holds."""
-    held, light = [], []
-    for data in inputs:
-        stored = data.reader.url is not None and not isinstance(data.reader, DaskReader)
-        held.append(None if _off_driver(data.reader) else data.reader.read(start, stop))
-        light.append(replace(data.bare(), reader=data.reader if stored else ArrayReader(np.empty(0))))
-    return Span(light, start, stop, read_rows(inputs), block_rows(inputs), tuple(held))
-
-
-def _edges(n_rows: int, n_tasks: int, unit: int) -> list[int]:
-    units = math.ceil(n_rows / unit)
-    return [min(unit * round(edge), n_rows) for edge in np.linspace(0, units, min(n_tasks, units) + 1)]
-
-
 def _fold_ranges(inputs: Sequence[Input], make: Callable[[], A], stage: str, size: int, client: Any) -> A:
     n_rows, slots = inputs[0].n_rows, current_resources().slots
     rounds = math.ceil(n_rows * sum(map(row_bytes, inputs)) / slots / max(TASK_BYTES, 32 * size))
-    shipped = n_rows * sum(row_bytes(data) for data in inputs if not _off_driver(data.reader))
+    shipped = n_rows * sum(row_bytes(data) for data in inputs if not is_off_driver(data.reader))
     n_tasks = max(slots * min(rounds, MAX_ROUNDS), math.ceil(shipped / SHIPPED_BYTES))
-    edges = _edges(n_rows, n_tasks, read_rows(inputs))
+    edges = even_edges(n_rows, n_tasks, read_rows(inputs))
     # On a large cluster, workers merge in groups first, or the driver's link would be the limit.
     ranges, group = list(pairwise(edges)), math.ceil(slots / 8)
     groups = [ranges[first : first + group] for first in range(0, len(ranges), group)]
 
-    shared = _Shared(client, make)
+    shared = _Shared(client, make, inputs[0])
 
     def submit(members: list[tuple[int, int]]) -> Any:
-        parts = [shared.submit(stage, _fold_span, _shipped(inputs, *ends)) for ends in members]
+        parts = [shared.submit(stage, fold_span, shipped_span(inputs, *ends)) for ends in members]
         return _merge_tree(parts, lambda *two: client.submit(_merged, *two, key=task_name(f"{stage} merge")))
 
     def window(slots_now: int) -> int:
@@ -284,7 +221,7 @@ def _fold_graph(inputs: Sequence[Input], make: Callable[[], A], stage: str, size
     least = max(block_rows(inputs), int(min(size, 8 * BLOCK_BYTES) // sum(map(row_bytes, inputs))))
     shared = dask.delayed(Opaque(make), traverse=False)
     parts = [
-        dask.delayed(_fold_span)(span, shared, dask_key_name=task_name(stage))
+        dask.delayed(fold_span)(span, shared, dask_key_name=task_name(stage))
         for span in _graph_spans(inputs, least)[0]
     ]
     total = _merge_tree(
@@ -313,7 +250,7 @@ def _graph_spans(inputs: Sequence[Input], least_rows: int) -> tuple[list[Any], l
     }
     spans, shapes = [], {at: reader.shape[1:] for at, reader in lazy.items()}
     for number, ends in enumerate(pairwise(edges)):
-        span = dask.delayed(Opaque(_shipped(inputs, *ends)), traverse=False)  # type: ignore[arg-type]
+        span = dask.delayed(Opaque(shipped_span(inputs, *ends)), traverse=False)  # type: ignore[arg-type]
         spans.append(
             dask.delayed(_holding)(span, {at: parts[number] for at, parts in pieces.items()}, shapes)
         )
@@ -342,14 +279,6 @@ def _merge_tree(parts: list[Any], merge: Callable[..., Any]) -> Any:
     return parts[0]
 
 
-def _fold_span(span: Span, make: Opaque) -> Any:
-    accumulator = make.value()
-    for start, blocks in span.blocks():
-        accumulator.add(start, *blocks)
-        del blocks
-    return accumulator
-
-
 def _merged(first: A, second: A) -> A:
     total = copy.deepcopy(first)  # a task may run twice, so it leaves its arguments alone
     total.merge(second)
@@ -362,7 +291,7 @@ def _output_rows(rows: Rows, out_bytes: int) -> int:
 
 def _output_edges(rows: Rows, out_bytes: int, slots: int) -> list[int]:
     most = min(2 * BLOCK_BYTES // out_bytes, TASK_BYTES // row_bytes(rows))
-    return _edges(rows.n_rows, max(slots, math.ceil(rows.n_rows / max(most, 1))), rows.reader.chunk_rows)
+    return even_edges(rows.n_rows, max(slots, math.ceil(rows.n_rows / max(most, 1))), rows.reader.chunk_rows)
 
 
 def _map_watched(watch: Opaque, span: Span, function: Opaque, out_bytes: int) -> np.ndarray:

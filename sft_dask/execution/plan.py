@@ -11,7 +11,8 @@ from dask.utils import format_bytes
 from sft_dask.errors import InputError
 from sft_dask.execution import budget
 from sft_dask.execution.context import Resources, allowed_threads
-from sft_dask.execution.passes import Input, block_rows, row_bytes, runs_on_workers
+from sft_dask.execution.passes import runs_on_workers
+from sft_dask.execution.spans import Input, block_rows, row_bytes
 from sft_dask.execution.tasks import SIDE_BY_SIDE
 from sft_dask.io.memory import ArrayReader
 from sft_dask.io.rows import Rows

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sft_dask.execution.passes import BLOCK_BYTES, lazy_parts, stream
+from sft_dask.execution.passes import lazy_parts, stream
+from sft_dask.execution.spans import BLOCK_BYTES
 from sft_dask.io.memory import ArrayReader, DaskReader
 from sft_dask.io.readers.zarr_arrays import ZarrReader
 from sft_dask.io.rows import Rows

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
@@ -42,6 +43,13 @@ SIDE_BY_SIDE = 4
 """About how many tasks a fit has ready at once. Threads beyond that go to BLAS."""
 
 
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Rows of the driver's that go whole to one worker, once. A task that takes them runs there."""
+
+    read: Callable[[], Any]
+
+
 class _Cluster:
     """What the client's workers hold. A lost worker takes arrays along, and a new `era` then begins."""
 
@@ -60,13 +68,14 @@ class _Cluster:
 
         return min(sorted(workers), key=load, default=None)
 
-    def share(self, array: np.ndarray) -> Any:
+    def share(self, array: np.ndarray | Piece) -> Any:
         if (key := id(array)) not in self._arrays:
             arrays = self._arrays
             watch = weakref.ref(array, lambda _: arrays.pop(key, None))
             name = task_name("Shared array")
             try:
-                sent = self.client.scatter({name: array}, direct=reaches_workers(self.client))
+                value = array.read() if isinstance(array, Piece) else array
+                sent = self.client.scatter({name: value}, direct=reaches_workers(self.client))
             except OSError as error:
                 raise ConnectionError from error
             arrays[key] = watch, sent[name]
@@ -74,7 +83,8 @@ class _Cluster:
 
     def submit(self, stage: str, packer: _Packer) -> Any:
         """A task that waits for others is left to Dask, which knows the idle workers when it is ready."""
-        home = self.idlest() if all(held.done() for held in packer.held) else None
+        is_ready = all(held.done() for held in packer.held)
+        home = packer.home or (self.idlest() if is_ready else None)
         call = packer.file.getvalue(), self.threads, *packer.held
         future = self.client.submit(_run, *call, key=task_name(stage), **preferring(home))
         if home:
@@ -157,6 +167,7 @@ class _Packer(cloudpickle.Pickler):
     def __init__(self, cluster: _Cluster) -> None:
         self.file, self.cluster = io.BytesIO(), cluster
         self.held: list[Any] = []
+        self.home: str | None = None
         super().__init__(self.file)
 
     def persistent_id(self, value: Any) -> int | None:
@@ -164,6 +175,9 @@ class _Packer(cloudpickle.Pickler):
             self.held.append(value.future(self.cluster))
         elif type(value) is np.ndarray and value.nbytes > SHARED_BYTES:
             self.held.append(self.cluster.share(value))
+        elif isinstance(value, Piece):
+            self.held.append(sent := self.cluster.share(value))
+            self.home = min(self.cluster.client.who_has([sent])[sent.key], default=None)
         else:
             return None
         return len(self.held) - 1

@@ -13,7 +13,7 @@ from sft_dask.execution.context import holding, in_process
 from sft_dask.progress import Progress, reporting_to
 
 T = TypeVar("T")
-_pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
+_pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
 
 
 @contextmanager
@@ -24,17 +24,21 @@ def tasks_on_threads(count: int) -> Iterator[None]:
         return
     pool, filters = ThreadPoolExecutor(count, "sft-dask"), warnings.filters
     try:
-        with holding(_pool, pool):
+        with holding(_pool, (pool, count)):
             yield
     finally:
         pool.shutdown(cancel_futures=True)
         warnings.filters = filters  # threads that overlap in `catch_warnings` leave its copy behind
 
 
+def thread_count() -> int:
+    return pool[1] if (pool := _pool.get()) else 1
+
+
 def started(call: Callable[[], T]) -> Future[T] | None:
     """Calls begin in order, so one may wait for any that was started before it."""
     pool = _pool.get()
-    return pool.submit(copy_context().run, _alone, call) if pool else None
+    return pool[0].submit(copy_context().run, _alone, call) if pool else None
 
 
 def _alone(call: Callable[[], T]) -> T:

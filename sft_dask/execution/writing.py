@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 
 from sft_dask.execution.context import current_client
-from sft_dask.execution.passes import BLOCK_BYTES, fold, read_rows
+from sft_dask.execution.passes import fold
 from sft_dask.execution.preflight import check_workers
 from sft_dask.execution.row_map import RowMap
+from sft_dask.execution.spans import BLOCK_BYTES, read_rows
 from sft_dask.io.rows import Rows
 from sft_dask.io.stores.locations import is_shared
 from sft_dask.io.writers.outputs import output_format

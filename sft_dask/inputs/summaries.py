@@ -10,7 +10,8 @@ import numpy as np
 
 from sft_dask.checks.outlier_passes import Sifted, sift, sift_pairs
 from sft_dask.errors import DataWarning, InputError
-from sft_dask.execution.passes import row_bytes, stream
+from sft_dask.execution.passes import stream
+from sft_dask.execution.spans import row_bytes
 from sft_dask.execution.summaries import summarise, summarise_pairs
 from sft_dask.inputs.domain import Domain
 from sft_dask.inputs.opening import Inputs, Side

@@ -11,7 +11,8 @@ from typing import Any
 
 from sft_dask.errors import redacted
 from sft_dask.execution.context import current_client, current_resources, in_process, task_name
-from sft_dask.execution.passes import Opaque, kept_by_scheduler
+from sft_dask.execution.passes import kept_by_scheduler
+from sft_dask.execution.spans import Opaque
 from sft_dask.progress import Progress, report, reporting_to
 from sft_dask.sweeps.folder import TRIALS, Folder, finished_trials
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import sft_dask
 from sft_dask import moments
-from sft_dask.execution import passes, summaries
+from sft_dask.execution import passes, spans, summaries
 from sft_dask.io.inputs import open_column, open_rows
 from sft_dask.stats.scaling import Scale
 from sft_dask.stats.summary import Pairs
@@ -25,7 +25,7 @@ def assert_moments(found, rows, atol=1e-10):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(passes, "BLOCK_BYTES", 2**12)
+    monkeypatch.setattr(spans, "BLOCK_BYTES", 2**12)
     monkeypatch.setattr(passes, "TASK_BYTES", 2**14)
 
 
@@ -33,7 +33,7 @@ def small_blocks(monkeypatch):
 def test_any_chunking_gives_numpys_answer(seed, n, width, chunk_rows, chunk_columns):
     rows = 1e3 + np.random.default_rng(seed).standard_normal((n, width))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(passes, "BLOCK_BYTES", 1)
+        patch.setattr(spans, "BLOCK_BYTES", 1)
         assert_moments(moments(rows), rows)
         assert_moments(moments(da.from_array(rows, chunks=(chunk_rows, chunk_columns))), rows)
 

@@ -10,8 +10,8 @@ import pytest
 import zarr
 
 from sft_dask.errors import DataWarning, InputError, PathError, StorageError
-from sft_dask.execution.passes import BLOCK_BYTES
 from sft_dask.execution.row_map import RowMap
+from sft_dask.execution.spans import BLOCK_BYTES
 from sft_dask.io.inputs import open_column, open_rows
 from sft_dask.io.options import Input
 from sft_dask.io.stores.guard import guarding

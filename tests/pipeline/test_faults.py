@@ -13,7 +13,7 @@ from processes import PATIENCE, SFT_DASK, family, is_gone, until
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, load
 from sft_dask.cli.main import run
-from sft_dask.execution import passes
+from sft_dask.execution import passes, spans
 from sft_dask.execution.clusters.starting import running_on
 from sft_dask.execution.context import in_process
 from sft_dask.progress import Progress, reporting_to
@@ -54,7 +54,7 @@ def kill_a_worker(client):
 
 
 def test_workers_killed_in_every_phase(paths, own_client, monkeypatch):
-    monkeypatch.setattr(passes, "BLOCK_BYTES", 2**14)
+    monkeypatch.setattr(spans, "BLOCK_BYTES", 2**14)
     monkeypatch.setattr(passes, "TASK_BYTES", 2**15)
     model = TransferClassifier(SparseFeatureTransformer(column_blocks=2, **SOLVER))
     with in_process():

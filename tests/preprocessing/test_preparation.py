@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, OneHotEncoder, StandardScaler
 
 from sft_dask.errors import InputError
-from sft_dask.execution import passes
+from sft_dask.execution import spans
 from sft_dask.io.inputs import open_rows
 from sft_dask.io.options import Input
 from sft_dask.numerics.row_blocks import dense
@@ -34,7 +34,7 @@ HOLED = np.where(RNG.random(COUNTS.shape) < 0.05, np.nan, COUNTS)
 
 @pytest.fixture(autouse=True)
 def many_blocks(monkeypatch):
-    monkeypatch.setattr(passes, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(spans, "BLOCK_BYTES", 1000)
 
 
 def prepared(spec, data):
