@@ -1,10 +1,12 @@
 """Files that earlier releases wrote. They are never regenerated, and must keep giving these answers."""
 
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from formats import write_version_3
 from formats.write_version_2 import answers
 
 from sft_dask import SparseFeatureTransformer, load, moments
@@ -58,3 +60,15 @@ def test_the_models_of_version_2_give_their_answers():
     rows = np.load(folder / "rows.npz")
     for name, found in answers(models, rows).items():
         np.testing.assert_allclose(found, rows[name], atol=1e-6, err_msg=name)
+
+
+@pytest.mark.filterwarnings("ignore::sft_dask.DataWarning")
+def test_the_models_of_version_3_give_their_answers(tmp_path):
+    with tarfile.open(FOLDER.with_name("version-3.tar.xz")) as packed:
+        packed.extractall(tmp_path, filter="data")
+    models = {path.stem: load(path) for path in tmp_path.glob("*.zarr")}
+    found = write_version_3.answers(models, dict(np.load(tmp_path / "rows.npz")), tmp_path / "query.h5ad")
+    expected = np.load(tmp_path / "answers.npz")
+    assert set(found) == set(expected)
+    for name, values in found.items():
+        np.testing.assert_allclose(values, expected[name], atol=1e-5, rtol=1e-5, err_msg=name)
