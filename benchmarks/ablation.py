@@ -75,6 +75,7 @@ PARTS = {
     "square roots": (SOURCE, without("classification.sqrt_transform.wants_sqrt", lambda _: False)),
     "second scaling": (SOURCE, without("classification.supervision.SCALINGS", ("standard",))),
     "linear scores": (HEAD, lambda: patch.dict(BASE_LEARNERS, distilled=lambda i: distilled(i)[:1])),
+    "gamma path": (MAP, without("mapping.selection.PENALTY_PATH", ((0.3, 0.2),))),
     "matching": (MAP, without("matching.trial.may_match", lambda *_: False)),
 }  # fmt: skip
 
@@ -103,7 +104,7 @@ def gains(given, truth, groups):
     rows = statistics.target_rows.read(0, len(truth))
 
     def accuracy(judged=None, supervision=None):
-        judged = judged or stages.fit_map(statistics, settings.map, tunes_gamma=False)
+        judged = judged or stages.fit_map(statistics, settings.map)
         supervision = supervision or classifier.pseudo_label(statistics, settings)
         head = classifier.fit_head(statistics, supervision, judged, settings).head
         return 100 * np.mean(supervision.given.classes[head.codes(rows)] == truth), judged, supervision

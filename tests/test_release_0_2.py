@@ -58,6 +58,8 @@ def test_a_stored_model_gives_its_answers_and_can_be_stored_again(name, folder, 
 
 @pytest.mark.parametrize("name", STORED + PICKLED_ONLY)
 def test_a_pickled_model_gives_its_answers_and_can_be_pickled_again(name, folder, rows):
+    if name == "given":
+        pytest.importorskip("sklearn", "1.8", "it holds a LogisticRegression of a later scikit-learn")
     model = joblib.load(folder / f"{name}.joblib")
     # A new pickle names the estimators alone, so that moving any other class cannot break it.
     assert set(re.findall(rb"sft_dask\.(\w+)", pickle.dumps(model))) == {b"estimators"}

@@ -17,8 +17,8 @@ from sft_dask.checks.reference_distribution import ReferenceDistribution
 from sft_dask.numerics.resampling import PROBE_ROWS, some_rows
 from sft_dask.preprocessing.external import is_projected, lined_up
 
-CLASS_SHARE = 0.6
-"""Up to this share of the rows may be of classes that the pairs miss, or that the labelled rows lack."""
+CLASS_SHARE, FEW_ROWS = 0.6, 30
+"""Up to this share may be of classes that the other rows lack, if those are pairs, labelled or so few."""
 
 
 def pairs_unlike_rows(given: CheckInputs) -> list[Finding]:
@@ -47,7 +47,8 @@ def _compare(given: CheckInputs, role: str) -> list[Finding]:
         return []
     names, which, sample = paired.feature_names, (paired.name, other.name), other.kept.sample
     forward, backward = (PROJECTED, PROJECTIONS_OWN) if is_projected(paired) else (A_SAMPLE, ANY_PART)
-    forward = replace(forward, class_share=CLASS_SHARE * (role == "labelled"))
+    may_lack_classes = role == "labelled" or other.kept.moments.count < FEW_ROWS
+    forward = replace(forward, class_share=CLASS_SHARE * may_lack_classes)
     backward = replace(backward, class_share=CLASS_SHARE)
     difference = find_difference(some_rows(pairs, PROBE_ROWS), reference, names, forward)
     unchecked = difference.share if difference else 0.0

@@ -26,7 +26,7 @@ from sft_dask.execution.context import (
     task_name,
     workers_of,
 )
-from sft_dask.execution.held_passes import fold_as_tasks, side_by_side
+from sft_dask.execution.held_passes import fold_side_by_side, side_by_side
 from sft_dask.execution.preflight import check_workers
 from sft_dask.execution.spans import (
     BLOCK_BYTES,
@@ -68,8 +68,8 @@ def fold(inputs: Sequence[Input], make: Callable[[], A], stage: str = "Reading",
     with watching({version for data in inputs for version in data.versions}):
         if any(isinstance(data.reader, DaskReader) for data in inputs):
             total = _fold_graph(inputs, make, stage, size, client)
-        elif client is None and (slots := side_by_side(inputs)) > 1:
-            total = fold_as_tasks(inputs, make, stage, slots)
+        elif client is None and (slots := side_by_side(inputs, size)) > 1:
+            total = fold_side_by_side(inputs, make, stage, slots)
         elif client is None:
             total = make()
             for start, blocks in whole_span(inputs).blocks():

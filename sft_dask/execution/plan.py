@@ -10,10 +10,9 @@ from dask.utils import format_bytes
 
 from sft_dask.errors import InputError
 from sft_dask.execution import budget
-from sft_dask.execution.context import Resources, allowed_threads
+from sft_dask.execution.context import Resources
 from sft_dask.execution.passes import runs_on_workers
 from sft_dask.execution.spans import Input, block_rows, row_bytes
-from sft_dask.execution.tasks import SIDE_BY_SIDE
 from sft_dask.io.memory import ArrayReader
 from sft_dask.io.rows import Rows
 from sft_dask.markup import aligned, html_table
@@ -39,7 +38,6 @@ class Plan:
     phases: tuple[Phase, ...]
     column_blocks: int = 0
     learns_on_workers: bool = False
-    driver_threads: int = 1  # tasks that run at once where there are no workers
 
     @property
     def worker_bytes(self) -> int:
@@ -148,8 +146,7 @@ def plan_fit(
     problem = 8 * (2 * source**2 + 2 * target**2 + 14 * source * target)
     solving = solve.block_bytes(1) + 24 * source * target * (n_blocks > 1)
     blocks = solve.block_bytes(n_blocks) * math.ceil(n_blocks / resources.n_workers) if remote else 0
-    here, learns_on_workers, threads = solving * (not remote), False, 1
-    held = budget.DRIVER_BASE + found + 2 * sample_bytes
+    here, learns_on_workers = solving * (not remote), False
     if learning_rows:  # a fold of the pairs may be solved whole even when the map itself is not
         learning = solving + budget.learning_bytes(source, target, learning_rows)
         in_tasks = found + sample_bytes + resources.threads * (problem + learning)
@@ -157,18 +154,15 @@ def plan_fit(
             source, target, learning_rows, in_tasks, resources
         )
         here, blocks = (here, max(blocks, in_tasks)) if learns_on_workers else (learning, blocks)
-        if not resources.n_workers and solve.parameters["device"] == "cpu":
-            room = (resources.driver_memory // 2 - held) // (problem + learning)
-            threads = max(1, min(allowed_threads(), SIDE_BY_SIDE, room))
     last = Phase(
         f"solving for the {source:,} x {target:,} map",
         0,
         budget.WORKER_BASE + blocks if blocks else 0,
-        held + threads * (problem + here),
+        budget.DRIVER_BASE + found + 2 * sample_bytes + problem + here,
         ("add workers and raise --column-blocks, or " if target > source else "") + NARROWER,
     )
     carried = [replace(phase, driver_bytes=phase.driver_bytes + found) for phase in passes]
-    return Plan(resources, (*carried, last), n_blocks, learns_on_workers, threads)
+    return Plan(resources, (*carried, last), n_blocks, learns_on_workers)
 
 
 def _size(n_bytes: int) -> str:

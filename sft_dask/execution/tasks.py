@@ -1,4 +1,4 @@
-"""Pure functions of a fit's statistics, run side by side on the workers or on threads here.
+"""Pure functions of a fit's statistics, run side by side on the workers, or here when they are asked for.
 
 Each large array goes to the cluster once, however many tasks hold it and however deep it lies in their
 arguments. A task's result stays on its worker for the tasks that take it.
@@ -34,7 +34,6 @@ from sft_dask.execution.context import (
     workers_of,
 )
 from sft_dask.execution.preflight import check_workers
-from sft_dask.execution.threads import started
 
 T = TypeVar("T")
 SHARED_BYTES = 2**18
@@ -126,21 +125,16 @@ class Task(Generic[T]):
         self._submitted: dict[int, Any] = {}
         if self._cluster:
             self._with_retries(self._cluster, self.future)
-        self._running = None if here or self._cluster else started(self._computed)
 
     def result(self) -> T:
         if not self._results:
             if cluster := self._cluster:
                 self._results.append(self._with_retries(cluster, lambda on: fetched(self.future(on))))
             else:
-                self._results.append(self._running.result() if self._running else self._computed())
+                function, arguments = self._call
+                self._results.append(function(*(a.result() if isinstance(a, Task) else a for a in arguments)))
+                del self._call
         return self._results[0]
-
-    def _computed(self) -> T:
-        function, arguments = self._call
-        result = function(*(a.result() if isinstance(a, Task) else a for a in arguments))
-        del self._call
-        return result
 
     def future(self, cluster: _Cluster) -> Any:
         """Return the result as the cluster holds it, and submit the call if it has to."""

@@ -37,11 +37,8 @@ class Choice:
     ridge: float
 
 
-def choose(sufficient: SufficientStatistics, settings: MapSettings, tunes_gamma: bool = True) -> Choice:
-    """Keep every explicit value. `ridge="auto"` is 0 unless a penalty's gamma is "auto" too.
-
-    Without `tunes_gamma`, gamma is the second step of the path, which is as good for a base learner.
-    """
+def choose(sufficient: SufficientStatistics, settings: MapSettings) -> Choice:
+    """Keep every explicit value. `ridge="auto"` is 0 unless a penalty's gamma is "auto" too."""
     defaults: dict[str, Any] = {"scaling": "global", "gamma": 0.0, "covariance_weight": 1.0, "ridge": 0.0}
     given = vars(settings)
     choice = Choice(**defaults | {name: given[name] for name in defaults if given[name] != "auto"})
@@ -52,7 +49,7 @@ def choose(sufficient: SufficientStatistics, settings: MapSettings, tunes_gamma:
     if settings.scaling == "auto":
         choice = replace(choice, scaling=_scaling(sufficient))
     if settings.selects_gamma:
-        gamma, ridge = _penalties(sufficient, choice.scaling, settings, tunes_gamma)
+        gamma, ridge = _penalties(sufficient, choice.scaling, settings)
         choice = replace(choice, gamma=gamma, ridge=ridge)
     if settings.covariance_weight == "auto" and settings.alpha and sufficient.pairs.count >= MIN_PAIRS:
         trials = [replace(choice, covariance_weight=weight) for weight in COVARIANCE_WEIGHTS]
@@ -80,24 +77,20 @@ def _log_rank(pairs: Pairs, source: Scale, target: Scale) -> float:
     return float(np.log(np.concatenate(ranks)).mean())
 
 
-def _penalties(
-    sufficient: SufficientStatistics, scaling: str, settings: MapSettings, walks: bool
-) -> tuple[float, float]:
+def _penalties(sufficient: SufficientStatistics, scaling: str, settings: MapSettings) -> tuple[float, float]:
     """Walk from a dense map to a sparse one, and take the step that predicts held-out pairs best."""
     pairs, (source, target) = sufficient.pairs, sufficient.scales(scaling)
     path, start_ridge = Task(STAGE, _path, pairs, source, target, settings).result()
     if not settings.alpha or len(pairs.source) < 10:
         return path[0]
-    if not walks:
-        return path[1]
     columns = subsample(pairs.target.shape[1], PROBE_COLUMNS)
     probe, scales = (
         pairs.with_targets(columns),
         (source, Scale(target.offset[columns], target.divisor[columns])),
     )
     folds = split_folds(len(pairs.source), 3, settings.random_state)
-    tasks = [Task(STAGE, _walk, probe, scales, fold, path, start_ridge, settings) for fold in folds]
-    predicted = np.concatenate([task.result() for task in tasks], axis=1)
+    walks = [Task(STAGE, _walk, probe, scales, fold, path, start_ridge, settings) for fold in folds]
+    predicted = np.concatenate([walk.result() for walk in walks], axis=1)
     # Correlation forgives the shrinkage that a penalty brings, which costs a classifier nothing.
     actual = scales[1].apply(probe.target[np.concatenate(folds)])
     actual -= actual.mean(axis=0)

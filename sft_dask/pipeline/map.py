@@ -46,7 +46,6 @@ def fit_map(
     stages: Stages = UNKEPT,
     n_classes: int = 0,
     searches: bool = False,
-    tunes_gamma: bool = True,
 ) -> JudgedMap:
     """Solve for the map, and judge it on held-out pairs. More classes ask for more pairs.
 
@@ -58,7 +57,7 @@ def fit_map(
         held = banded.hold_out(fitted.choice, settings)
         verdict = judge_map(len(held.source), held, n_classes, statistics.findings(settings), has_prior=True)
         return JudgedMap(replace(fitted, verdict=verdict), verdict, held.folds)
-    choice = stages.result("choice", lambda: choose(statistics.sufficient, settings, tunes_gamma))
+    choice = stages.result("choice", lambda: choose(statistics.sufficient, settings))
     sufficient, findings = with_few_pairs(statistics.sufficient), statistics.findings(settings)
     held = hold_out(sufficient, vars(choice), settings)
     matching, matched = match_unpaired(statistics, settings, choice, held, stages)

@@ -25,7 +25,6 @@ from sft_dask.errors import DataWarning, TransferWarning, failed_check
 from sft_dask.execution.context import current_resources, one_blas_pool
 from sft_dask.execution.devices import fitting_on
 from sft_dask.execution.tasks import tasks_on_workers
-from sft_dask.execution.threads import tasks_on_threads
 from sft_dask.inputs.opening import Inputs
 from sft_dask.inputs.statistics import LabelledStatistics, MeasuredStatistics, Statistics, check_inputs
 from sft_dask.inputs.summaries import summarise_inputs
@@ -59,7 +58,6 @@ def fit(inputs: Inputs, settings: FitSettings | BaselineSettings) -> Any:
         fitting_on(settings.map.device),
         writing_checkpoint(settings.map.checkpoint, versions),
         tasks_on_workers(plan.learns_on_workers),
-        tasks_on_threads(plan.driver_threads),
     ):
         stages = UNKEPT if isinstance(settings, BaselineSettings) else checkpoint_of(inputs, settings)
         statistics = gather_statistics(inputs, settings.needs, settings.map.random_state, stages)
@@ -101,8 +99,7 @@ def _learnt(statistics: Statistics, settings: FitSettings | BaselineSettings, st
         if isinstance(settings, ClassifierSettings):
             # Pseudo-labels need no map, so they begin first and the workers make both side by side.
             supervision = classifier.pseudo_label(statistics, settings)
-            n_classes, is_plain = len(supervision.labelled.classes.labels), supervision.smoothers is None
-            judged = fit_map(statistics, settings.map, stages, n_classes, tunes_gamma=is_plain)
+            judged = fit_map(statistics, settings.map, stages, len(supervision.labelled.classes.labels))
             head = classifier.fit_head(statistics, supervision, judged, settings)
             return classifier.assess(statistics, supervision, judged, head, settings)
         judged = fit_map(statistics, settings.map, stages, searches=isinstance(settings, MapSettings))

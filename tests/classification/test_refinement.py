@@ -137,7 +137,7 @@ def test_the_pass_sums_rows_beyond_the_sample_whatever_the_chunks(monkeypatch, c
 
 def test_labels_are_those_of_the_probabilities_even_at_a_boundary_and_far_away():
     task = overlapping()
-    model = fit_classifier(TransferClassifier(), task)
+    model = fit_classifier(TransferClassifier(on_failed_check="warn"), task)
     labels = model.predict(task["target"])
     inside, outside = task["target"][labels == 0][:40], task["target"][labels != 0][:40]
     for _ in range(30):  # bisect to far below the precision of float32

@@ -69,8 +69,9 @@ def test_labelled_rows_are_held_out_even_if_they_repeat_or_are_in_the_target(noi
 
 def test_labelled_rows_in_other_units_do_not_vouch_for_the_target():
     rows, codes = first_of_each(TASK, 25, range(4))
+    model = TransferClassifier(on_failed_check="warn")
     with pytest.warns(TransferWarning, match="labeled_target are unlike"):
-        model = fit_classifier(TransferClassifier(), TASK, labeled_target=(rows * 100 + 500, codes))
+        fit_classifier(model, TASK, labeled_target=(rows * 100 + 500, codes))
     assert model.verdict_.accuracy.low < 0.4
 
 
@@ -78,7 +79,7 @@ def test_labelled_rows_in_other_units_do_not_vouch_for_the_target():
 def test_a_source_class_in_another_spelling_is_named(spelt):
     rows, codes = first_of_each(TASK, 3, range(4))
     labels = [spelt if label == "a" else label for label in NAMES[codes]]
-    with pytest.warns(TransferWarning, match="differs from the source's class 'a' only in case"):
+    with pytest.raises(InputError, match="differs from the source's class 'a' only in case"):
         fit_classifier(
             TransferClassifier(), TASK | {"labels": NAMES[TASK["labels"]]}, labeled_target=(rows, labels)
         )
@@ -148,11 +149,11 @@ def test_a_source_model_gets_its_columns_by_name_survives_cloning_and_is_not_sto
 
 
 @pytest.mark.filterwarnings("error::sft_dask.TransferWarning")
-def test_a_source_model_that_was_trained_in_other_units_is_doubted():
+def test_a_source_model_that_was_trained_in_other_units_is_refused():
     fitted = make_pipeline(StandardScaler(), LinearSVC())
     assert fit_from(fitted.fit(TASK["source"], TASK["labels"])).verdict_.unchecked == 0
-    with pytest.warns(TransferWarning, match="from those that source_model was trained on"):
-        assert fit_from(fitted.fit(TASK["source"] / 100, TASK["labels"])).verdict_.unchecked == 1
+    with pytest.raises(InputError, match="from those that source_model was trained on"):
+        fit_from(fitted.fit(TASK["source"] / 100, TASK["labels"]))
 
 
 def test_a_source_model_that_cannot_serve_is_refused(tmp_path):

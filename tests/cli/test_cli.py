@@ -55,7 +55,7 @@ def test_fac_to_pix_through_a_scheduler(digits, tmp_path, cluster, capsys):
 
 
 def test_workers_write_a_transform_in_whole_chunks(model, tmp_path, cluster):
-    rows = np.random.default_rng(0).standard_normal((140_001, 12)).astype(np.float32)
+    rows = np.random.default_rng(0).choice(TASK["source"], 140_001).astype(np.float32)
     path = as_zarr(tmp_path / "rows.zarr", rows, 7001)
     assert (
         run(["transform", model, path, "--out", "mapped.zarr", "--scheduler", cluster.scheduler_address]) == 0
@@ -68,13 +68,14 @@ def test_workers_write_a_transform_in_whole_chunks(model, tmp_path, cluster):
 def test_outputs_agree_and_are_replaced_only_on_request(model, paths, capsys):
     expected = load(model).predict(TASK["target"])
     readers = {"zarr": lambda path: zarr.open_array(path, mode="r")[:], "npy": np.load}
-    for ending, read in (readers | {"csv": pd.read_csv, "parquet": pd.read_parquet}).items():
+    readers |= {"csv": lambda path: pd.read_csv(path).label, "parquet": lambda p: pd.read_parquet(p).label}
+    for ending, read in readers.items():
         command = ["predict", model, paths["target"], "--out", f"labels.{ending}"]
         assert [run(command), run(command), run([*command, "--overwrite"])] == [0, 2, 0]
         np.testing.assert_array_equal(np.ravel(read(f"labels.{ending}")), expected)
     assert run(["predict", model, paths["target"], "--probabilities", "--out", "p.csv"]) == 0
     np.testing.assert_allclose(
-        pd.read_csv("p.csv", skiprows=1, header=None), load(model).predict_proba(TASK["target"])
+        pd.read_csv("p.csv").drop(columns="status"), load(model).predict_proba(TASK["target"])
     )
     capsys.readouterr()
     assert run(["fit", *flags(paths), "--out", model]) == 2
@@ -151,7 +152,12 @@ def test_an_unreachable_scheduler_is_named(paths, capsys, monkeypatch):
 
 def test_every_parameter_is_a_flag():
     assert set(SparseFeatureTransformer().get_params()) == {*options.TRANSFORMER, "checkpoint"}
-    assert set(TransferClassifier().get_params()) == {*options.CLASSIFIER, "transformer", "source_model"}
+    assert set(TransferClassifier().get_params()) == {
+        *options.CLASSIFIER,
+        "transformer",
+        "source_model",
+        "on_failed_check",
+    }
 
 
 def test_help_imports_nothing_heavy():

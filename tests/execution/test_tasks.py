@@ -1,6 +1,5 @@
 import os
 import signal
-import threading
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,6 @@ from sft_dask import InputError
 from sft_dask.execution import held_passes
 from sft_dask.execution.summaries import summarise
 from sft_dask.execution.tasks import Task, tasks_on_workers
-from sft_dask.execution.threads import tasks_on_threads
 from sft_dask.io.inputs import open_column, open_rows
 
 LARGE = np.arange(100_000.0)
@@ -66,15 +64,6 @@ def test_a_task_is_repeated_when_the_worker_with_its_arrays_is_killed(tmp_path):
     assert (tmp_path / "died").exists()
 
 
-def test_on_threads_tasks_run_side_by_side_and_errors_arrive():
-    meeting = threading.Barrier(2, timeout=60)
-    with tasks_on_threads(2):
-        both = [Task("Meeting", meeting.wait) for _ in range(2)]
-        assert Task("Adding", lambda a, b: a + b, *both).result() == 1
-        with pytest.raises(ZeroDivisionError):
-            Task("Following", abs, Task("Failing", divmod, 1, 0)).result()
-
-
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 def test_passes_over_the_drivers_rows_are_shared_and_send_them_once(client, monkeypatch, layout):
     monkeypatch.setattr(held_passes, "SHARED_PASS_BYTES", 0)
@@ -87,8 +76,8 @@ def test_passes_over_the_drivers_rows_are_shared_and_send_them_once(client, monk
         found.append(summarise(rows))
         assert {key for key in client.who_has() if str(key).startswith("shared-array")} <= set(held)
         assert len({home for homes in held.values() for home in homes}) == 2
-    with tasks_on_threads(2):
-        found += [summarise(rows, column), summarise(rows)]
+    monkeypatch.setattr(held_passes, "allowed_threads", lambda: 2)
+    found += [summarise(rows, column), summarise(rows)]
     for summary in found:
         np.testing.assert_allclose(summary.moments.covariance, np.cov(values.T), atol=1e-12)
     for summary in found[::2]:

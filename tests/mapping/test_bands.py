@@ -54,7 +54,8 @@ def test_mapping_is_what_transform_applies_and_is_stored(backwards, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*unlike")
 def test_unpaired_rows_of_another_mean_do_not_move_the_baseline(backwards):
-    richer = SparseFeatureTransformer().fit(*LAB.paired[::-1], X_source=LAB.target + 1, X_target=LAB.source)
+    richer = SparseFeatureTransformer(on_failed_check="warn")
+    richer.fit(*LAB.paired[::-1], X_source=LAB.target + 1, X_target=LAB.source)
     np.testing.assert_allclose(richer.transform(LAB.paired[1]).mean(axis=0), LAB.paired[0].mean())
 
 

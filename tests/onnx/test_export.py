@@ -111,6 +111,7 @@ def test_the_default_classifier_of_real_rows(exported, digits, target):
     model = fit_classifier(TransferClassifier(), task | {"target": task["target"][:400]})
     session = exported(model)
     assert_same_labels(session, model, task["target"])
+    model.set_params(on_failed_check="warn")
     with pytest.warns(DataWarning):
         assert_same_labels(session, model, task["target"][:50] * np.linspace(-3, 30, 50)[:, None])
 

@@ -154,7 +154,7 @@ def test_each_input_is_read_as_often_as_by_one_fit_and_not_for_stored_trials(tmp
     assert rows_read == by_fit and by_fit["target"] == 150
     rows_read.clear()
     swept(tmp_path / "out", grid, task=paths, seeds=2, folds=2)
-    assert not rows_read
+    assert set(rows_read) == {"labels"}  # opening them looks for marks of unlabelled rows
 
 
 def test_tasks_share_their_common_data_and_each_gets_a_best_model(tmp_path, rows_read):

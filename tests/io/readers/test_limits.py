@@ -42,6 +42,7 @@ def test_long_text_is_limited_only_where_padding_would_swamp_it():
 
 
 def test_a_wide_table_takes_memory_in_proportion(tmp_path, monkeypatch):
+    pytest.importorskip("pyarrow", "20", "earlier ones do not count what they allocate")
     monkeypatch.setattr(delimited, "_WIDEST_FOR_ARROW", 4000)
     width = 6000
     (tmp_path / "t").write_text(
