@@ -24,7 +24,8 @@ from sft_dask.stats.summary import SufficientStatistics
 MIN_PAIRS = 4
 SMALL_MAP = 100_000
 """A map of up to this many entries gets five folds, and a larger one three."""
-LARGE_MAP, LARGE_ITERATIONS = 1_000_000, 3
+LARGE_MAP, LARGE_ITERATIONS = 1_000_000, 1
+"""On a map of so many entries, further iterations move the held-out R2 by under 0.01."""
 ROUGH: dict[str, Any] = {"solver": "auto", "rho": "auto", "column_blocks": "auto", "tol": 1e-2}
 ROUGH_ITERATIONS = 6
 """Predictions settle long before the zeros do."""

@@ -66,8 +66,10 @@ def fit_head(
     checked = (given.folds() >= 0) & (not statistics.screening.unlike_labels)
     if supervision.smoothers is None:
         folds, head = _fold_scores(training, supervision, judged, "sparse", paired), training.head()
-        trained = Trained(head, head.scores(probe), _gathered(folds), _gathered(folds))
-        return ClassifierHead(head, familiarity, trained, checked)
+        on_target, held_out = head.scores(probe), _gathered(folds)
+        for held, _ in folds if settings.classifier == "svm" else ():  # each fold chose a C of its own
+            held_out[held] *= on_target.std(axis=1).mean() / (held_out[held].std(axis=1).mean() or 1.0)
+        return ClassifierHead(head, familiarity, Trained(head, on_target, held_out, held_out), checked)
     whole = statistics.target_rows if len(sample) < sufficient.target.moments.count else None
     labels, forced = supervision.pseudo_labels.result(), settings.refine != "auto"
     trained = refine(supervision, supervision.smoothers, labels, judged.cross_fitted, whole, forced)

@@ -46,16 +46,17 @@ def model():
     ],
 )
 def test_the_estimate_the_probabilities_and_the_sets_agree_with_the_truth(settings):
-    model = fit_classifier(TransferClassifier(**settings), TASK)
-    accuracy, truth = model.verdict_.accuracy, model.score(TASK["target"], TASK["truth"])
+    task = noisy(synthetic(n=800, n_pairs=500), source=7, target=13)  # enough to leave little to chance
+    model, rows = fit_classifier(TransferClassifier(**settings), task), task["target"]
+    accuracy, truth = model.verdict_.accuracy, model.score(rows, task["truth"])
     assert accuracy.low < truth < accuracy.high < accuracy.low + 0.3 and truth < 0.9
-    probabilities = model.predict_proba(TASK["target"])
+    probabilities = model.predict_proba(rows)
     assert probabilities.max(axis=1).mean() == pytest.approx(truth, abs=0.07)
-    np.testing.assert_array_equal(probabilities.argmax(axis=1), model.predict(TASK["target"]))
-    narrow, wide = (model.predict_set(TASK["target"], coverage) for coverage in (0.5, 0.95))
+    np.testing.assert_array_equal(probabilities.argmax(axis=1), model.predict(rows))
+    narrow, wide = (model.predict_set(rows, coverage) for coverage in (0.5, 0.95))
     np.testing.assert_array_equal(narrow, probabilities == probabilities.max(axis=1, keepdims=True))
-    assert wide[np.arange(400), TASK["truth"]].mean() > 0.92
-    assert model.predict_set(TASK["target"], 0.9).sum(axis=1).mean() < 2.2
+    assert wide[np.arange(800), task["truth"]].mean() > 0.92
+    assert model.predict_set(rows, 0.9).sum(axis=1).mean() < 2.2
 
 
 def test_two_classifiers_that_share_their_errors_do_not_pass_for_good():
