@@ -38,12 +38,17 @@ $(SERVICES)/.installed: tests/deploy/install.sh | $(BIN)/python
 	PYTHON=$(BIN)/python $< $(abspath $(SERVICES))
 	touch $@
 
-# About three hours on two cores, with 30 GB of scratch space. Run nothing beside it.
+# Several hours on two cores, with 30 GB of scratch space. Run nothing beside it.
 benchmarks: $(VENV)/.installed-bench
 	@test -d "$(DATA)" || { echo "Give the folder of data sets: make benchmarks DATA=FOLDER"; exit 2; }
-	$(BIN)/python benchmarks/whole_fit.py wide
-	$(BIN)/python benchmarks/whole_fit.py workers
-	$(BIN)/python benchmarks/whole_fit.py suites --data "$(DATA)"
+	$(BIN)/python benchmarks/whole_fit.py release atlas wide tokens suites --data "$(DATA)"
+	$(BIN)/python benchmarks/whole_fit.py files atlas wide tokens
+	$(BIN)/python benchmarks/whole_fit.py memory atlas wide tokens
+	$(BIN)/python benchmarks/cells.py "$(DATA)"
+	$(BIN)/python benchmarks/cells.py "$(DATA)" --group sorted
+	$(BIN)/python benchmarks/cells_at_scale.py
+	$(BIN)/python benchmarks/backfill.py "$(DATA)/retrieval"
+	$(BIN)/python benchmarks/backfill_scale.py
 	$(BIN)/python benchmarks/solver.py --data "$(DATA)"
 	$(BIN)/python benchmarks/matching.py --large 1000000
 	$(BIN)/python benchmarks/search.py --sentences "$(DATA)/banking77.npz" --runs 2 --isotrieve
@@ -58,12 +63,16 @@ benchmarks: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/convert.py "$${TMPDIR:-/tmp}"
 	$(BIN)/python benchmarks/reuters.py "$(DATA)"
 	$(BIN)/python benchmarks/calibration.py "$(DATA)"
+	$(BIN)/python benchmarks/calibration_replicates.py "$(DATA)"
+	$(BIN)/python benchmarks/calibration_ablation.py "$(DATA)"
 	$(BIN)/python benchmarks/picking.py "$(DATA)"
 	$(BIN)/python benchmarks/prediction.py
 	$(BIN)/python benchmarks/checks.py --data "$(DATA)"
 	rm -f benchmarks/results/accuracy.jsonl
 	$(BIN)/python benchmarks/accuracy.py --data "$(DATA)" peers main development untouched \
-		labels missing source-model whole-target shuffled report
+		labels source-model whole-target shuffled report
+	$(BIN)/python benchmarks/ablation.py --data "$(DATA)" --results "$$(mktemp)"
+	$(BIN)/python benchmarks/accuracy_estimate.py --data "$(DATA)" --signs "$$(mktemp)"
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

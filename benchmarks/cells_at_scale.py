@@ -1,13 +1,10 @@
-"""The speed and memory of fits on simulated atlases of cells.
+"""Fit and predict an .h5ad of 500,000 simulated cells, with two workers of 2 GB.
 
-`atlas` times a fit in memory: 30,000 reference cells, 30,000 query cells and a bridge of 1,000.
-`streamed` runs `sft-dask fit` and `predict` on an .h5ad of 500,000 cells, with two workers of 2 GB.
 Features have log-normal weights, and each of 12 types reads a random twentieth of them three times as often.
 """
 
 import argparse
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
@@ -15,10 +12,8 @@ import anndata
 import h5py
 import numpy as np
 import pandas as pd
-from measuring import record, timed, watched
+from measuring import record, watched
 from scipy import sparse
-
-from sft_dask import SparseFeatureTransformer, TransferClassifier
 
 TYPES, GENES, GENE_READS, PEAK_READS, PIECE = 12, 20_000, 2000, 3000, 5000
 
@@ -39,18 +34,6 @@ def counts(types, width, reads, rng):
     matrix = sparse.csr_matrix(parts, shape=(len(types), width))
     matrix.sum_duplicates()
     return matrix
-
-
-def atlas():
-    rng = np.random.default_rng(0)
-    labels, truth, bridge = (rng.integers(0, TYPES, count) for count in (30_000, 30_000, 1000))
-    reference, rna = (counts(types, GENES, GENE_READS, rng) for types in (labels, bridge))
-    query, atac = (counts(types, 150_000, PEAK_READS, rng) for types in (truth, bridge))
-    steps = SparseFeatureTransformer(source_prepare="log1p,normalize,svd:30", target_prepare="tfidf,svd:30")
-    model, began = TransferClassifier(steps), time.process_time()
-    seconds, _ = timed(lambda: model.fit(reference, labels, X_target=query, paired=(rna, atac)))
-    spent = time.process_time() - began
-    return {"seconds": seconds, "cpu_seconds": spent, "accuracy": model.score(query, truth)}
 
 
 def write_cells(path, types, names, reads, rng):
@@ -87,10 +70,9 @@ def streamed(folder, n_cells):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["atlas", "streamed"])
     parser.add_argument("--cells", type=int, default=500_000, help="in the streamed query")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as temporary:
-        result = atlas() if arguments.job == "atlas" else streamed(Path(temporary), arguments.cells)
-    record("cells_at_scale", {arguments.job: result})
+        result = streamed(Path(temporary), arguments.cells)
+    record("cells_at_scale", {"streamed": result})
