@@ -20,7 +20,7 @@ test-lowest:
 	$(VENV)-lowest/bin/python -m pip install -q uv
 	$(VENV)-lowest/bin/uv pip install -q --python $(VENV)-lowest --resolution lowest-direct -e ".[test]"
 	touch $(VENV)-lowest/.installed-test
-	$(MAKE) test VENV=$(VENV)-lowest
+	SCIPY_ARRAY_API=1 $(MAKE) test VENV=$(VENV)-lowest  # the checks of scikit-learn 1.6 need it
 
 # The newest Python for which every tested dependency has a wheel. Needs micromamba.
 test-newest:

@@ -47,10 +47,11 @@ def _compare(given: CheckInputs, role: str) -> list[Finding]:
         return []
     names, which, sample = paired.feature_names, (paired.name, other.name), other.kept.sample
     forward, backward = (PROJECTED, PROJECTIONS_OWN) if is_projected(paired) else (A_SAMPLE, ANY_PART)
-    may_lack_classes = role == "labelled" or other.kept.moments.count < FEW_ROWS
-    forward = replace(forward, class_share=CLASS_SHARE * may_lack_classes)
+    forward = replace(forward, class_share=CLASS_SHARE * (role == "labelled"))
     backward = replace(backward, class_share=CLASS_SHARE)
     difference = find_difference(some_rows(pairs, PROBE_ROWS), reference, names, forward)
+    if difference and difference.share <= CLASS_SHARE and other.kept.moments.count < FEW_ROWS:
+        difference = None
     unchecked = difference.share if difference else 0.0
     # Rows in the wrong units may spread so widely that the pairs lie among them.
     thorough = sample and isinstance(reference, ReferenceDistribution)

@@ -68,7 +68,7 @@ class Discriminant:
         self._precision, self._means, self._counts = precision, means, counts
         # The within-class covariance is the total less the scatter of the means: a low-rank update.
         between = np.sqrt((1 - precision.shrinkage) * counts / counts.sum())[:, None] * means
-        between = np.linalg.qr(between, mode="r") if len(means) > means.shape[1] else between
+        between = np.linalg.qr(between).R if len(means) > means.shape[1] else between
         solved, inverted = np.split(precision(np.vstack([means, between])), [len(means)])
         values, vectors = np.linalg.eigh(np.eye(len(between)) - inverted @ between.T)
         # Means from a sample can claim more scatter than the exact total has.

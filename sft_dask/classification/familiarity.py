@@ -26,6 +26,8 @@ PROTOTYPES, PER_CLASS, GROUP_ROWS = 512, 8, 8
 CROWD_SIZE = 256
 ISOLATION_WEIGHT = 1.0
 """Isolation and cosines vary about as much among rows of known classes."""
+USUAL_ISOLATION, DISTRUST = 0.15, 3.0
+"""Groups of known classes differ by about the first. At an isolation of 0.5, scores shrink to a third."""
 WIDEST_UNIT = 30.0
 """No feature's unit exceeds so many of its own deviations, so that one which hardly varied is watched too."""
 AXES, REFERENCE_ROWS = 32, 1200
@@ -51,6 +53,7 @@ class PrototypeSimilarity:
     nearest: int = 2
     isolation: np.ndarray | None = None  # (m,), of each group of the crowd, times its weight
     unknown: np.ndarray | None = None  # (m,), whether each is of an unknown class, if the fit found any
+    trust: np.ndarray | None = None  # (m,), a factor on the scores of each group's rows, unless all are 1
 
     def __call__(self, scaled: np.ndarray) -> np.ndarray:
         rows = unit_rows(scaled)
@@ -90,15 +93,18 @@ class Familiarity:
         """Say whether each row's nearest group is of a class that the source lacks."""
         if (unknown := self.similarity.unknown) is None:
             return np.zeros(block.shape[0], bool)
-        return self._by_steps(
-            lambda scaled: unknown[(unit_rows(scaled) @ self.similarity.crowd.T).argmax(1)], block
-        )
+        return self._of_nearest_group(unknown, block)
 
     def damping(self, block: Block) -> np.ndarray:
-        """Return a factor on each row's scores, which flattens them for rows far from the fit's."""
+        """Return a factor on each row's scores, which flattens them for far rows and isolated groups."""
         nearness = self._by_steps(self._nearness, block)
         # Scores grow with a row's length, so the second term leaves them a ranking however far it lies.
-        return np.maximum(nearness**self.power, self.least_damping * nearness**self.least_power)
+        factors = np.maximum(nearness**self.power, self.least_damping * nearness**self.least_power)
+        trust = self.similarity.trust
+        return factors if trust is None else factors * self._of_nearest_group(trust, block)
+
+    def _of_nearest_group(self, values: np.ndarray, block: Block) -> np.ndarray:
+        return self._by_steps(lambda scaled: values[(scaled @ self.similarity.crowd.T).argmax(1)], block)
 
     def _nearness(self, scaled: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -145,7 +151,7 @@ def fit_familiarity(
     least = float(np.quantile(_crowding(unit_rows(unseen) @ crowd.T, PrototypeSimilarity.nearest), 0.25))
     directions = prototypes.astype(np.float32), crowd.astype(np.float32)
     similarity = PrototypeSimilarity(
-        *directions, least, np.zeros(len(mean)), isolation=isolation, unknown=unknown
+        *directions, least, np.zeros(len(mean)), isolation=isolation, unknown=unknown, trust=_trust(isolation)
     )
     if unknown is not None and (known := ~unknown[(unseen @ crowd.T).argmax(axis=1)]).any():
         unseen = unseen[known]
@@ -164,6 +170,14 @@ def _crowd(rows: np.ndarray, paired: np.ndarray, novelty: Novelty | None) -> tup
     isolation = means_of(isolation, groups)
     unknown = isolation > ISOLATED if novelty.shows_classes(paired) else None
     return unit_rows(means_of(rows, groups)), ISOLATION_WEIGHT * isolation, unknown
+
+
+def _trust(isolation: np.ndarray | None) -> np.ndarray | None:
+    """Pseudo-labels of isolated pairs are extrapolations, however sure the source model is of them."""
+    if isolation is None:
+        return None
+    excess = (isolation - np.median(isolation) - USUAL_ISOLATION).clip(0, 1)
+    return np.exp(-DISTRUST * excess) if excess.any() else None
 
 
 def _crowding(cosines: np.ndarray, nearest: int) -> np.ndarray:

@@ -90,7 +90,11 @@ def _damping(graph: Graph, rows: str, familiarity: Familiarity) -> str:
     nearness = graph.apply("Reciprocal", graph.apply("Max", distances, np.array(1.0)))
     least = graph.apply("Pow", nearness, np.array(familiarity.least_power))
     least = graph.apply("Mul", least, np.array(familiarity.least_damping))
-    return graph.apply("Max", graph.apply("Pow", nearness, np.array(familiarity.power)), least)
+    factors = graph.apply("Max", graph.apply("Pow", nearness, np.array(familiarity.power)), least)
+    if (trust := familiarity.similarity.trust) is None:
+        return factors
+    cosines = graph.apply("MatMul", scaled, familiarity.similarity.crowd.T.astype(np.float64))
+    return graph.apply("Mul", factors, graph.apply("Gather", trust, graph.apply("ArgMax", cosines, axis=1)))
 
 
 def _kernel_scores(graph: Graph, rows: str, head: KernelHead) -> str:

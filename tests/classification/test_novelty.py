@@ -33,6 +33,8 @@ def test_the_verdict_and_the_status_see_classes_that_the_source_lacks(tmp_path):
     assert "unknown classes" in str(verdict).splitlines()[0]
     assert np.mean(status[new] == "unknown") > 0.8 and np.mean(status[~new] != "ok") < 0.03
     assert not model.predict_set(TASK["target"])[status == "unknown"].any()
+    confidence = model.predict_proba(TASK["target"]).max(axis=1)
+    assert np.median(confidence[new]) < 0.6 and np.median(confidence[~new]) > 0.9
     familiarity = model.familiarity(TASK["target"])
     assert np.median(familiarity[new]) < 0.1 and np.median(familiarity[~new]) > 0.8
 

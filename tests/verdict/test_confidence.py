@@ -46,7 +46,7 @@ def model():
     ],
 )
 def test_the_estimate_the_probabilities_and_the_sets_agree_with_the_truth(settings):
-    task = noisy(synthetic(n=800, n_pairs=500), source=5, target=8)  # enough to leave little to chance
+    task = noisy(synthetic(n=800, n_pairs=500), source=3, target=6)  # enough to leave little to chance
     model, rows = fit_classifier(TransferClassifier(**settings), task), task["target"]
     accuracy, truth = model.verdict_.accuracy, model.score(rows, task["truth"])
     assert accuracy.low < truth < accuracy.high < accuracy.low + 0.3 and truth < 0.9
