@@ -21,6 +21,7 @@ class Bars:
     patterns: bool = True  # whether a change of the whole data counts without any row being out
     offset: float = 4.0  # the typical column's, in deviations, from which it is a mistake
     class_share: float = 0.0  # up to this share of the rows may be a class that the reference lacks
+    finds_order: bool = True  # in such a share too, though a class of its own may mimic another order
 
 
 ANY_PART = Bars(np.array([2.2, 2.2, 1.8]), 8.0, 20.0)
@@ -179,7 +180,7 @@ class _Comparison:
             return self._columns(worst, names)
         if self.count >= SEVERAL and (pattern := self.pattern()):
             return pattern, True
-        if self.count >= SEVERAL and not may_be_class and self._is_reordered():
+        if self.count >= SEVERAL and (bars.finds_order or not may_be_class) and self._is_reordered():
             text = "their columns look to be in another order. Give both the same order, or name the columns"
             return text, True
         offset_is_gross = bool(np.median(self.gaps) > bars.offset)

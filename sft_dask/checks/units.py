@@ -47,7 +47,7 @@ def _compare(given: CheckInputs, role: str) -> list[Finding]:
         return []
     names, which, sample = paired.feature_names, (paired.name, other.name), other.kept.sample
     forward, backward = (PROJECTED, PROJECTIONS_OWN) if is_projected(paired) else (A_SAMPLE, ANY_PART)
-    forward = replace(forward, class_share=CLASS_SHARE * (role == "labelled"))
+    forward = replace(forward, class_share=CLASS_SHARE * (role == "labelled"), finds_order=False)
     backward = replace(backward, class_share=CLASS_SHARE)
     difference = find_difference(some_rows(pairs, PROBE_ROWS), reference, names, forward)
     if difference and difference.share <= CLASS_SHARE and other.kept.moments.count < FEW_ROWS:

@@ -109,7 +109,7 @@ class UnknownShare:
 
 def unknown_share(share: float, error: float, marked: float) -> UnknownShare:
     """`share` is Storey's estimate, with its standard `error`. The share `marked` unknown is a floor."""
-    estimate = max(share * float(np.interp(share / error, SURE_UNKNOWN, (0, 1))), marked, 0.0)
+    estimate = max(share * float(np.interp(share / error, SURE_UNKNOWN, (0, 1))), marked, 0.0) + 0.0
     low, high = min(max(share - Z_90 * error, marked / 2), estimate), max(share, estimate) + Z_90 * error
     return UnknownShare(estimate, low, min(high, 1.0))
 

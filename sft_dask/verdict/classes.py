@@ -89,7 +89,7 @@ def outlook(
 ) -> str:
     """Say how good the labels probably are, and what would improve them most."""
     pairs = sum(fact.pairs for fact in facts)
-    if unknown and unknown.estimate >= NOTABLE_UNKNOWN:
+    if unknown and unknown.estimate >= NOTABLE_UNKNOWN and unknown.low > 0:
         advice = (
             f"about {unknown.estimate:.0%} of its rows seem to be of unknown classes, "
             "which the source lacks, so labelling some of those would help most"

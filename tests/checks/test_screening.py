@@ -291,3 +291,11 @@ def test_a_far_class_that_the_pairs_miss_is_not_refused():
     source[100:180] += rng.normal(size=30) + 0.5 * rng.normal(size=(80, 30))
     model = SparseFeatureTransformer().fit(source[:100], target[:100], X_source=source[100:700])
     assert not model.verdict_.warnings
+
+
+def test_a_part_of_the_target_with_shuffled_columns_is_refused(digits):
+    order = np.random.default_rng(0).permutation(2000)
+    source, target = digits["kar"][order], digits["fac"][order].astype(float)
+    target[500:730] = target[500:730, np.random.default_rng(0).permutation(target.shape[1])]
+    with pytest.raises(InputError, match="another order"):
+        SparseFeatureTransformer().fit(source[:120], target[:120], X_target=target[500:1080])
