@@ -237,7 +237,7 @@ def _graph_spans(inputs: Sequence[Input], least_rows: int) -> tuple[list[Any], l
     lazy = {at: data.reader for at, data in enumerate(inputs) if isinstance(data.reader, DaskReader)}
     for reader in lazy.values():
         reader.check_visible()
-        if type(reader) is not DaskReader and (client := current_client()):
+        if reader.parts and (client := current_client()):
             client.run(reader.check_visible)
     edges = [0]
     for edge in np.cumsum(max(lazy.values(), key=lambda reader: reader.array.size).array.chunks[0]).tolist():

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from sft_dask.errors import DataWarning, InputError
+from sft_dask.errors import InputError
 from sft_dask.io.ids import comparable_ids, has_named_ids
 from sft_dask.io.labels import with_gaps_at, with_marks_missing
-from sft_dask.io.readers.base import ranges, some
+from sft_dask.io.readers.base import blocks_of, some, warn
 from sft_dask.io.readers.tables.wavelengths import wavelengths
 from sft_dask.io.readers.taken import take_column, take_rows
 from sft_dask.io.readers.text.svmlight import Indexed
@@ -41,7 +41,7 @@ def match_features(rows: Rows, feature_names: Sequence[str] | None, width: int, 
             return match_features(rows, wanted, width, against)
         ours, theirs = spelt_as_numbers(have), spelt_as_numbers(wanted)
         if (ours is None) != (theirs is None) and len(have) == width and set(have).isdisjoint(wanted):
-            _warn(f"{rows.name} and {against} are matched by position: only one numbers its features")
+            warn(f"{rows.name} and {against} are matched by position: only one numbers its features")
             return replace(rows, feature_names=wanted)
         names = (ours, theirs) if ours and theirs and set(have) != set(wanted) else (have, wanted)
         if names[0] == names[1]:
@@ -49,7 +49,7 @@ def match_features(rows: Rows, feature_names: Sequence[str] | None, width: int, 
         return rows.then(_Reorder(_order_by_name(*names, rows.name, against)), width, wanted)
     given = rows.feature_names or feature_names
     if given and given[0].isdigit() and set(given) == set(map(str, range(width))):
-        _warn(
+        warn(
             f"{rows.name} and {against} are matched by position, though one has numbered columns out of order"
         )
     if rows.n_columns != width:
@@ -84,23 +84,24 @@ def match_pairs(source: Rows, target: Rows) -> tuple[Rows, Rows]:
     other in turn. A pair that lacks a vector is left out, unless that side allows missing values.
     """
     source, target = _pair_up(source, target)
-    if (whole := _has_vector(source) & _has_vector(target)).all():
-        return source, target
+    whole = _has_vector(source) & _has_vector(target)
     return _with_vectors(source, whole), _with_vectors(target, whole)
 
 
 def without_null_vectors(rows: Rows) -> Rows:
     """Leave out the rows of a half-filled column that have no vector yet. This costs a pass if any may."""
-    return rows if (whole := _has_vector(rows)).all() else _with_vectors(rows, whole)
+    return _with_vectors(rows, _has_vector(rows))
 
 
 def _has_vector(rows: Rows) -> np.ndarray:
     if rows.allow_missing or not rows.reader.has_null_rows:
         return np.ones(1, bool)
-    return np.concatenate([~np.isnan(rows.reader.read(*span)).all(axis=1) for span in ranges(rows.reader)])
+    return np.concatenate([~np.isnan(block).all(axis=1) for block in blocks_of(rows.reader)])
 
 
 def _with_vectors(rows: Rows, whole: np.ndarray) -> Rows:
+    if whole.all():
+        return rows
     if not whole.any():
         raise InputError(f"{rows.name} has no row left once those with a null vector are left out")
     kept = take_rows(rows, whole, f"{rows.name} (less the rows with a null vector)")
@@ -117,15 +118,15 @@ def _pair_up(source: Rows, target: Rows) -> tuple[Rows, Rows]:
             )
         for having, other in ((source, target), (target, source)):
             if has_named_ids(having) and not other.ids:
-                _warn(f"only {having.name} has ids, so the pairs are matched by position")
+                warn(f"only {having.name} has ids, so the pairs are matched by position")
         return source, target
     ours, theirs = ids
     if ours.equals(theirs):
         return source, target
-    partners, back = _partners(source.name, target.name, ours, theirs), _partners("", "", theirs, ours)
+    partners, back = _partners(source, target, ours, theirs), _partners(target, source, theirs, ours)
     for rows, alone in ((source, ours[partners < 0]), (target, theirs[back < 0])):
         if len(alone):
-            _warn(f"{len(alone)} rows of {rows.name} have no partner and are left out, as {some(alone[:3])}")
+            warn(f"{len(alone)} rows of {rows.name} have no partner and are left out, as {some(alone[:3])}")
     spare = np.setdiff1d(np.flatnonzero(back >= 0), partners)  # the target's scans beyond the source's
     first, second = np.r_[np.flatnonzero(partners >= 0), back[spare]], np.r_[partners[partners >= 0], spare]
     order = np.argsort(first, kind="stable")
@@ -134,13 +135,13 @@ def _pair_up(source: Rows, target: Rows) -> tuple[Rows, Rows]:
     return source, take_rows(target, second[order], f"{target.name} (in the order of the pairs)")
 
 
-def _partners(name: str, other: str, ours: pd.Index, theirs: pd.Index) -> np.ndarray:
+def _partners(one: Rows, other: Rows | Column, ours: pd.Index, theirs: pd.Index) -> np.ndarray:
     """Return, for each of our rows, one of theirs with its id, or -1. Those with one id are taken in turn."""
     their_codes, distinct = theirs.factorize(use_na_sentinel=False)
     codes = distinct.get_indexer(ours)
     if (codes < 0).all():
         raise InputError(
-            f"{name} and {other} have no id in common: "
+            f"{one.name} and {other.name} have no id in common: "
             f"one has {some(ours[:3])} and the other {some(theirs[:3])}"
         )
     counts, turns = np.bincount(their_codes), pd.Series(codes).groupby(codes).cumcount().to_numpy()
@@ -159,12 +160,12 @@ def match_labels(rows: Rows, column: Column) -> Column:
         ours, theirs = ids
         if ours.equals(theirs):
             return column
-        places = _partners(rows.name, column.name, ours, theirs)
+        places = _partners(rows, column, ours, theirs)
         _refuse_rival_labels(column, ours, theirs)
         taken = take_column(column, places.clip(0), f"{column.name} (in the order of {rows.name})")
         return with_gaps_at(replace(taken, ids=rows.ids, held_ids=rows.held_ids), places < 0)
     if column.n_rows == rows.n_rows + 1 and column.reader.may_have_header:
-        _warn(
+        warn(
             f"{column.name} has one row too many, so its first line, 0, is taken as the header pandas writes"
         )
         return take_column(column, np.arange(1, column.n_rows))
@@ -175,7 +176,7 @@ def match_labels(rows: Rows, column: Column) -> Column:
             + (". If a text file's first line was misjudged, pass --header or --no-header" if near else "")
         )
     if has_named_ids(column) and not rows.ids:
-        _warn(f"{rows.name} has no ids, so {column.name} is matched to it by position")
+        warn(f"{rows.name} has no ids, so {column.name} is matched to it by position")
     return column
 
 
@@ -220,10 +221,8 @@ def _order_by_name(have: tuple[str, ...], wanted: tuple[str, ...], name: str, ag
             f"the features of {name} are not those of {against}: {', and '.join(problems)}{remedy}"
         )
     for names, owner in ((have, name), (wanted, against)):
-        if len(repeated := pd.Index(names)[pd.Index(names).duplicated()]):
-            raise InputError(
-                f"{owner} repeats the feature {repeated[0]!r}, so columns cannot be matched by name"
-            )
+        if repeated := [feature for feature, count in Counter(names).items() if count > 1]:
+            raise InputError(f"{owner} repeats the feature {repeated[0]!r}, so it cannot be matched by name")
     return np.array([places[feature] for feature in wanted])
 
 
@@ -237,7 +236,3 @@ def _resized(rows: Rows, reader: Indexed, width: int, against: str) -> Rows:
     if rows.n_columns > width:
         raise InputError(f"{rows.name} uses {rows.n_columns} features, but {against} has only {width}")
     return replace(rows, reader=Indexed(reader.parts[0], reader.base, sure=True, width=width))
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=3)

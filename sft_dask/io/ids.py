@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from sft_dask.errors import DataWarning, InputError
-from sft_dask.io.readers.base import ranges, some
+from sft_dask.errors import InputError
+from sft_dask.io.readers.base import ranges, some, warn
 from sft_dask.io.rows import Column, Rows, flat_values
 
 _UNNAMED = ("index", "dim_0")
@@ -32,10 +31,8 @@ def sample_groups(rows: Rows) -> np.ndarray | None:
     codes, distinct = pd.factorize(ids.where(ids != "") if ids.dtype.kind == "O" else ids)
     codes[codes < 0] = len(distinct) + np.arange(np.sum(codes < 0))  # a row with no id is a sample of its own
     n_samples = codes.max() + 1
-    is_doubtful = not has_named_ids(rows) and (
-        _are_row_numbers(rows, ids) or len(ids) > MAX_SCANS * n_samples
-    )
-    return None if n_samples == len(ids) or is_doubtful else codes
+    are_no_names = _are_row_numbers(rows, ids) or len(ids) > MAX_SCANS * n_samples
+    return None if n_samples == len(ids) or (are_no_names and not has_named_ids(rows)) else codes
 
 
 def comparable_ids(first: Rows | Column, second: Rows | Column) -> tuple[pd.Index, pd.Index] | None:
@@ -59,31 +56,28 @@ def comparable_ids(first: Rows | Column, second: Rows | Column) -> tuple[pd.Inde
     shared = ours.isin(theirs)
     is_same_size = len(ours) == len(theirs)
     are_same = shared.all() and theirs.isin(ours).all()
-    counting = [
-        ids.dtype.kind == "i" and ids[0] in (0, 1) and np.all(np.diff(ids) == 1) for ids in (ours, theirs)
-    ]
     if _are_row_numbers(first, ours) or _are_row_numbers(second, theirs):
         if not (are_same and is_same_size and ours.is_unique):
             return None
         both = f"{first.name} and {second.name} have the same index in another order"
-        if any(counting) and isinstance(second, Column):  # as when labels are put in a fresh Series
+        # As when labels are put in a fresh Series.
+        if (_counts(ours) or _counts(theirs)) and isinstance(second, Column):
             raise InputError(
                 f"{both}, and one may merely count its rows. To match by it, pass --id-column index (in "
                 "Python, Input(data, id_column='index')). To match by position, drop it with to_numpy()"
             )
-        warnings.warn(f"{both}, and go by it. To match by position, drop it", DataWarning, stacklevel=3)
+        warn(f"{both}, and go by it. To match by position, drop it")
         return ours, theirs
     mostly_shared = shared.mean() >= 0.5 and not _are_numbers(ours)
-    is_plain = are_same or mostly_shared or (shared.any() and not is_same_size and not all(counting))
+    overlap = shared.any() and not is_same_size and not (_counts(ours) and _counts(theirs))
+    is_plain = are_same or mostly_shared or overlap
     if is_plain and all(len(ids) <= MAX_SCANS * ids.nunique() for ids in (ours, theirs)):
         return ours, theirs
     if is_same_size:
         at = int(np.argmax(ours != theirs))
-        warnings.warn(
+        warn(
             f"{first.name} and {second.name} are matched by position, though they hold different ids: "
-            f"in row {at}, {some([ours[at]])} and {some([theirs[at]])}",
-            DataWarning,
-            stacklevel=3,
+            f"in row {at}, {some([ours[at]])} and {some([theirs[at]])}"
         )
     return None
 
@@ -91,8 +85,7 @@ def comparable_ids(first: Rows | Column, second: Rows | Column) -> tuple[pd.Inde
 def warn_of_dropped_ids(data: Rows | Column) -> None:
     """A copy without the ids that its original holds would be matched by position, unnoticed."""
     if data.ids is None and (held := data.held_ids) and not _are_row_numbers(data, _first_values(held)):
-        message = f"{data.name} holds ids, which are left out. To keep them, pass --id-column {held.name}"
-        warnings.warn(message, DataWarning, stacklevel=3)
+        warn(f"{data.name} holds ids, which are left out. To keep them, pass --id-column {held.name}")
 
 
 def with_text_ids(rows: Rows) -> Rows:
@@ -131,6 +124,10 @@ def _alike(ours: pd.Index, theirs: pd.Index) -> tuple[pd.Index, pd.Index]:
     if len(kinds) > 1 and kinds != {"i", "f"}:
         return ours.astype(str), theirs.astype(str)
     return ours, theirs
+
+
+def _counts(ids: pd.Index) -> bool:
+    return ids.dtype.kind == "i" and ids[0] in (0, 1) and bool(np.all(np.diff(ids) == 1))
 
 
 def _are_numbers(ids: pd.Index) -> bool:

@@ -13,44 +13,37 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import zarr
-from scipy import sparse
 
 from sft_dask.errors import InputError, StorageError
 from sft_dask.io.options import IfPresent, Input
 from sft_dask.io.origins import open_watched
 from sft_dask.io.readers import arrays, files, frames, zarr_stores
-from sft_dask.io.readers.base import MAX_BYTES, Opened, Request, refuse_member
+from sft_dask.io.readers.base import MAX_BYTES, Opened, Request
 from sft_dask.io.readers.choosing import open_tree
 from sft_dask.io.readers.internals import plain_source
 from sft_dask.io.readers.objects import AnnDataTree, XarrayTree, is_instance
 from sft_dask.io.readers.tables.columns import kept_columns, with_member
 from sft_dask.io.readers.tables.vectors import PACKED, are_packed_bits
-from sft_dask.io.readers.taken import Chosen
-from sft_dask.io.readers.transposed import transposed
+from sft_dask.io.readers.taken import Chosen, transposed
 from sft_dask.io.rows import Column, Reader, Rows
 from sft_dask.io.stores.versions import Version
-
-__all__ = ["Input", "open_column", "open_rows"]
 
 
 def open_rows(data: Any, name: str) -> Rows:
     """Open a matrix of features. `name` is the argument that gave it, for errors."""
-    if isinstance(data, Input) and isinstance(data.data, Rows):
-        data = data.data
-    if isinstance(data, Rows):
-        return replace(data, name=name)
     options = data if isinstance(data, Input) else Input(data)
+    if isinstance(options.data, Rows):
+        return replace(options.data, name=name)
     opened, versions = _open(Request(name, False, options))
     _check_matrix(opened.reader, name)
-    beside: dict[str, Any] = _ids(opened, name) | {"versions": versions}
+    beside = _beside(opened, name, versions)
     labels = _own_column(opened.labels, f"the labels of {name}", opened.reader)
-    labels = labels and replace(labels, **beside, **_label_options(opened, options))
     batches = _own_column(opened.batches, f"the batches of {name}", opened.reader)
     return Rows(
         name,
         opened.reader,
         opened.feature_names,
-        labels,
+        labels and replace(labels, **beside, title=opened.label_name, missing_marks=_marks(options)),
         **beside,
         var=opened.var,
         batches=batches and replace(batches, title=str(options.batch_column)),
@@ -65,21 +58,17 @@ def _reopen(options: Input, name: str, left_out: tuple[str, ...], columns: tuple
 
 def open_column(data: Any, name: str) -> Column:
     """Open labels: one value for each row. `name` is the argument that gave them, for errors."""
-    if isinstance(data, Input) and isinstance(data.data, Column):
-        data = data.data
-    if isinstance(data, Column):
-        return replace(data, name=name)
     options = data if isinstance(data, Input) else Input(data)
+    if isinstance(options.data, Column):
+        return replace(options.data, name=name)
     opened, versions = _open(Request(name, True, options))
     _check_column(opened.reader, name)
-    return Column(
-        name, opened.reader, **_ids(opened, name), versions=versions, **_label_options(opened, options)
-    )
+    beside = _beside(opened, name, versions)
+    return Column(name, opened.reader, **beside, title=opened.label_name, missing_marks=_marks(options))
 
 
-def _label_options(opened: Opened, options: Input) -> dict[str, Any]:
-    marks = options.missing_labels
-    return {"title": opened.label_name, "missing_marks": marks if marks is None else tuple(map(str, marks))}
+def _marks(options: Input) -> tuple[str, ...] | None:
+    return None if options.missing_labels is None else tuple(map(str, options.missing_labels))
 
 
 def _open(request: Request) -> tuple[Opened, tuple[Version, ...]]:
@@ -127,23 +116,19 @@ def _dispatch(data: Any, request: Request) -> Opened:
         return open_tree(AnnDataTree(data, request), member, request)
     if is_instance(data, "xarray", "Dataset"):
         return open_tree(XarrayTree(data, request), member, request)
-    is_arrow = isinstance(data, pa.Array | pa.ChunkedArray) and not request.want_labels
-    is_frame = isinstance(data, pd.DataFrame | pd.Series)
+    if is_instance(data, "xarray", "DataArray"):
+        return open_tree(XarrayTree(data.to_dataset(name="<values>"), request), member or "<values>", request)
     if frames.is_dask_frame(data):
         return frames.open_dask_frame(data, with_member(request, member))
-    if (
-        is_frame
-        or is_arrow
-        or (not sparse.issparse(data) and hasattr(data, "columns") and hasattr(data, "to_pandas"))
-    ):
-        return frames.open_frame(data if is_frame else data.to_pandas(), with_member(request, member))
-    refuse_member(f"the {type(data).__name__}", member)
-    if is_instance(data, "xarray", "DataArray"):
-        return open_tree(XarrayTree(data.to_dataset(name="<values>"), request), "<values>", request)
-    if isinstance(data, da.Array) and (source := plain_source(data)) is not None:
+    is_arrow_column = isinstance(data, pa.Array | pa.ChunkedArray) and not request.want_labels
+    if is_arrow_column or (hasattr(data, "columns") and hasattr(data, "to_pandas")):
+        data = data.to_pandas()
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return frames.open_frame(data, with_member(request, member))
+    if isinstance(data, da.Array) and not member and (source := plain_source(data)) is not None:
         # Workers read the store itself, but the numbers are those that the array computes to.
         return open_tree(*zarr_stores.of_object(source, request, unpack=False), request)
-    request.refuse_columns("an array")
+    request.refuse_names("an array", member)
     if isinstance(data, da.Array):
         return Opened(arrays.dask_reader(data, request, request.want_labels))
     return Opened(arrays.array_reader(data, request.want_labels))
@@ -160,10 +145,8 @@ def _check_matrix(reader: Reader, name: str) -> None:
             + (", or check that labels were not given in place of features" if len(shape) == 1 else "")
         )
     if 0 in shape:
-        what = "sample(s)" if shape[0] == 0 else "feature(s)"
-        raise InputError(
-            f"{name} is empty: it has 0 {what} (shape={shape}) while a minimum of 1 is required."
-        )
+        what = "0 sample(s)" if shape[0] == 0 else "0 feature(s)"
+        raise InputError(f"{name} is empty: it has {what} (shape={shape}) while a minimum of 1 is required.")
     if reader.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold numbers, but its type is {reader.dtype}")
     if shape[1] >= 2**31 or math.prod(shape) * (1 if reader.density is None else reader.density) > MAX_BYTES:
@@ -186,13 +169,11 @@ def _check_column(reader: Reader, name: str) -> None:
         raise InputError(f"{name} must hold integers or text, but its type is {reader.dtype}")
 
 
-def _ids(opened: Opened, name: str) -> dict[str, Any]:
-    held = opened.held_ids
-    fits = held is not None and held.shape == opened.reader.shape[:1]
-    return {
-        "ids": _own_column(opened.ids, f"the ids of {name}", opened.reader),
-        "held_ids": Column(opened.held_name, held) if held and fits else None,
-    }
+def _beside(opened: Opened, name: str, versions: tuple[Version, ...]) -> dict[str, Any]:
+    """Return the fields that features and labels have in common."""
+    ids, held = _own_column(opened.ids, f"the ids of {name}", opened.reader), opened.held_ids
+    held_ids = Column(opened.held_name, held) if held and held.shape == opened.reader.shape[:1] else None
+    return {"ids": ids, "held_ids": held_ids, "versions": versions}
 
 
 def _own_column(reader: Reader | None, name: str, owner: Reader) -> Column | None:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import re
 import unicodedata
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sft_dask.errors import DataWarning, InputError
-from sft_dask.io.readers.base import Derived, ranges, some
+from sft_dask.errors import InputError
+from sft_dask.io.readers.base import Derived, blocks_of, some, warn
 from sft_dask.io.readers.taken import take_column, take_rows
 from sft_dask.io.rows import Column, Reader, Rows, flat_values, is_missing
 from sft_dask.io.stores.fingerprints import fingerprint
@@ -46,13 +45,13 @@ def with_marks_missing(labels: Column) -> Column:
     reader, marks = labels.reader, labels.missing_marks
     if marks == () or reader.shape[1:] not in ((), (1,)) or (marks is None and reader.dtype.kind in "bu"):
         return labels
-    distinct = {value for span in ranges(reader) for value in pd.unique(flat_values(reader.read(*span)))}
+    distinct = {value for block in blocks_of(reader) for value in pd.unique(flat_values(block))}
     spelt = {value: _spelling(value) for value in distinct if not pd.isna(value)}
     marks = marks or _usual_marks({*spelt.values()} - {""}, labels.name)
     if not (marked := [value for value, text in spelt.items() if text in marks]):
         return labels
-    blocks = (pd.Series(flat_values(reader.read(*span))).isin(marked) for span in ranges(reader))
-    return replace(with_gaps_at(labels, np.concatenate(list(blocks))), missing_marks=())
+    mask = np.concatenate([pd.Series(flat_values(block)).isin(marked) for block in blocks_of(reader)])
+    return replace(with_gaps_at(labels, mask), missing_marks=())
 
 
 def _spelling(value: Any) -> str:
@@ -61,13 +60,11 @@ def _spelling(value: Any) -> str:
 
 def _usual_marks(found: set[str], name: str) -> tuple[str, ...]:
     """-1 is a mark where it is the only negative one among three classes or more, as in scikit-learn."""
-    classes, doubt = found - {*_MARKS}, None
+    classes = found - {*_MARKS}
     has_minus_one = len(classes) > 2 and [label for label in classes if label.startswith("-")] == ["-1"]
-    if classes == {"-1", "0", "1"}:
-        doubt = "-1"
-    elif "NA" in found and len(classes) > 1 and all(re.fullmatch("[A-Z]{2}", label) for label in classes):
-        doubt = "NA"  # among codes of countries or regions
-    if doubt:
+    are_regions = len(classes) > 1 and all(re.fullmatch("[A-Z]{2}", label) for label in classes)
+    if classes == {"-1", "0", "1"} or ("NA" in found and are_regions):
+        doubt = "NA" if are_regions else "-1"
         raise InputError(
             f"{name} has the labels {some(sorted(found))}, so {doubt} may be a class or may mark unlabelled "
             f"rows. Pass --missing-labels none for a class, or --missing-labels={doubt} for a mark (in "
@@ -81,11 +78,9 @@ def missing_labels(labels: Column) -> np.ndarray | None:
     reader = labels.reader
     if reader.dtype.kind in "biu" and not reader.nullable:
         return None
-    blocks = (dense(reader.read(*span)) for span in ranges(reader))
+    gaps = (is_missing(flat_values(dense(block))).reshape(block.shape[0], -1) for block in blocks_of(reader))
     # A row of several values has no label only if it lacks them all.
-    missing = np.concatenate(
-        [is_missing(flat_values(rows)).reshape(len(rows), -1).all(axis=1) for rows in blocks]
-    )
+    missing = np.concatenate([block.all(axis=1) for block in gaps])
     if missing.all():
         raise InputError(f"{labels.name} has no labels: every value is missing (NaN, None or empty)")
     return missing if missing.any() else None
@@ -95,7 +90,7 @@ def split_by_labels(rows: Rows, labels: Column, use: str) -> tuple[Rows, Column,
     """Return the rows that have a label, their labels, and the others. `use` says what becomes of those."""
     if (missing := missing_labels(labels)) is None:
         return rows, labels, None
-    _warn(
+    warn(
         f"{labels.name} has no label for {missing.sum():,} of its {len(missing):,} rows, "
         f"the first being row {missing.argmax()}. They are {use}"
     )
@@ -121,7 +116,7 @@ def warn_of_odd_classes(classes: np.ndarray, name: str) -> None:
     seen: dict[str, str] = {}
     for label in classes.tolist():
         if (twin := seen.setdefault(as_seen(label), label)) != label:
-            _warn(
+            warn(
                 f"{name} has the classes {twin!a} and {label!a}, "
                 "which differ only in case or spaces, or in invisible characters"
             )
@@ -133,7 +128,7 @@ def warn_of_measured_classes(classes: np.ndarray, counts: np.ndarray, name: str)
     if classes.dtype.kind not in "iuf" or len(classes) < 10:
         return
     if np.mean(counts == 1) >= 0.25 and float(classes[-1]) - float(classes[0]) >= 1.2 * len(classes):
-        _warn(
+        warn(
             f"{name} holds whole numbers, which are taken for {len(classes):,} classes in {counts.sum():,} "
             "rows. If they are measured values, pass --task regression (in Python, use TransferRegressor)"
         )
@@ -141,15 +136,6 @@ def warn_of_measured_classes(classes: np.ndarray, counts: np.ndarray, name: str)
 
 def as_seen(label: str) -> str:
     """Spell labels that a reader would take for one in one way."""
-    letters = unicodedata.normalize("NFKC", label).casefold()
-    shown = (
-        letter
-        for letter in letters
-        if letter.isspace()
-        or (unicodedata.category(letter) not in ("Cc", "Cf") and letter not in _BLANK_LETTERS)
-    )
-    return " ".join("".join(shown).split())
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=3)
+    letters = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    shown = (letter for letter in letters if unicodedata.category(letter) not in ("Cc", "Cf"))
+    return " ".join("".join(letter for letter in shown if letter not in _BLANK_LETTERS).split())

@@ -28,10 +28,13 @@ class ArrayReader(Reader):
 
 
 class DaskReader(Reader):
-    """A Dask array with known chunk sizes. Passes extend its graph and do not call `read`."""
+    """A Dask array with known chunk sizes. Passes extend its graph and do not call `read`.
 
-    def __init__(self, array: Any) -> None:
-        self.array = array
+    `stores` are the Zarr arrays that it is computed from, which Dask itself neither checks nor fingerprints.
+    """
+
+    def __init__(self, array: Any, *stores: Reader) -> None:
+        self.array, self.parts = array, stores
         self.shape, self.dtype = array.shape, array.dtype
         self.chunk_rows = max(1, *array.chunks[0])
 
@@ -39,4 +42,5 @@ class DaskReader(Reader):
         return self.array[start:stop].compute()
 
     def fingerprint(self) -> str:
-        return graph_fingerprint(self.array)
+        graph, stores = graph_fingerprint(self.array), sorted(store.fingerprint() for store in self.parts)
+        return fingerprint(graph, stores) if stores else graph

@@ -11,6 +11,7 @@ import numpy as np
 
 from sft_dask.io.readers.base import Opened, reading
 from sft_dask.io.readers.files import locate
+from sft_dask.io.rows import Reader
 from sft_dask.io.stores.guard import watch
 from sft_dask.io.stores.locations import absolute_url, filesystem
 from sft_dask.io.stores.versions import Version, blaming
@@ -27,10 +28,9 @@ def open_watched(data: Any, open_data: Callable[[], Opened]) -> tuple[Opened, tu
     with blaming(versions):
         opened = open_data()
     # Names and labels can lie beside an array, and an object has no path but through its readers.
-    for origin in sorted({origin for reader in vars(opened).values() for origin in _origins(reader)}):
-        if not any(
-            origin.startswith((f"{known.url}/", f"{known.url}:")) or origin == known.url for known in versions
-        ):
+    readers = [reader for reader in vars(opened).values() if isinstance(reader, Reader)]
+    for origin in sorted({origin for reader in readers for origin in _origins(reader)}):
+        if not any(f"{origin}/".startswith((f"{known.url}/", f"{known.url}:")) for known in versions):
             with reading(origin):
                 versions.append(watch(origin))
     return opened, tuple(versions)
@@ -55,9 +55,8 @@ def _file_behind(data: Any) -> str | None:
     return absolute_url(name) if isinstance(name, str | Path) and Path(name).is_file() else None
 
 
-def _origins(reader: Any) -> Iterator[str]:
-    for origin in getattr(reader, "origins", [getattr(reader, "origin", None)]):
-        if isinstance(origin, str) and ("://" in origin or os.path.isabs(origin)):  # noqa: PTH117
-            yield origin
-    for part in getattr(reader, "parts", ()):
+def _origins(reader: Reader) -> Iterator[str]:
+    if reader.origin and ("://" in reader.origin or Path(reader.origin).is_absolute()):
+        yield reader.origin
+    for part in reader.parts:
         yield from _origins(part)

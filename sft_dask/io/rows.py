@@ -15,8 +15,7 @@ from scipy import sparse
 from sft_dask.errors import InputError
 from sft_dask.io.stores.fingerprints import fingerprint
 from sft_dask.io.stores.versions import Version
-from sft_dask.numerics.row_blocks import Block as Block
-from sft_dask.numerics.row_blocks import dense as dense
+from sft_dask.numerics.row_blocks import Block
 
 Step: TypeAlias = Callable[[Block], Block]
 """A row-wise transform. It must not change its argument."""
@@ -41,6 +40,8 @@ class Reader(ABC):
     """Where workers find the data. None for data held by this process."""
     origin: str | None = None
     """The file or store that the data came from, even if this process now holds it."""
+    parts: tuple[Reader, ...] = ()
+    """The readers that this one takes its values from."""
     nullable = False
     """Values may be missing although `dtype` has no way to say so. Such blocks hold objects and None."""
     may_have_header = False
@@ -58,8 +59,10 @@ class Reader(ABC):
     def fingerprint(self) -> str:
         """Return a digest that changes when the data does, without a pass over stored data."""
 
-    def check_visible(self) -> None:  # noqa: B027
+    def check_visible(self) -> None:
         """Raise `StorageError` unless this process can read the data."""
+        for part in self.parts:
+            part.check_visible()
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ import pandas as pd
 from sft_dask.errors import InputError
 from sft_dask.io.inputs import open_column, open_rows
 from sft_dask.io.options import IfPresent, Input
-from sft_dask.io.readers.base import Derived, ranges, some
+from sft_dask.io.readers.base import Derived, blocks_of, ranges, some
 from sft_dask.io.readers.tables.columns import CENSORED, is_censored
 from sft_dask.io.readers.taken import Chosen
-from sft_dask.io.readers.text.numbers import decimal_shown, is_text, parse_number
+from sft_dask.io.readers.text.numbers import TWO_WAYS, decimal_shown, is_text, parse_number
 from sft_dask.io.rows import Column, Reader, is_missing
 from sft_dask.io.stores.fingerprints import fingerprint
 from sft_dask.numerics.row_blocks import dense
@@ -96,10 +96,7 @@ class _Parsed(Derived):
 
     def read(self, start: int, stop: int) -> np.ndarray:
         if self.doubtful:
-            raise InputError(
-                f"{self.name}: {self.doubtful!r} could have a decimal mark or a thousands mark. Pass "
-                "--decimal . or --decimal , (in Python, Input(data, decimal=...))"
-            )
+            raise InputError(f"{self.name}: {self.doubtful!r} {TWO_WAYS}")
         cells = _cells(self.parts[0], start, stop)
         numbers = [parse_number(cell, self.decimal) for cell in cells]
         if None in numbers:
@@ -149,8 +146,7 @@ def holds_fractions(values: Values) -> bool:
         return any((parse_number(cell, mark) or 0) % 1 > 0 for cell in every)
     if reader.dtype.kind != "f":
         return False
-    blocks = (np.asarray(dense(reader.read(*span))) for span in ranges(reader))
-    return any((block[np.isfinite(block)] % 1).any() for block in blocks)
+    return any((block[np.isfinite(block)] % 1).any() for block in map(dense, blocks_of(reader)))
 
 
 def _cells(text: Reader, start: int, stop: int) -> list[str]:

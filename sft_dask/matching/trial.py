@@ -14,7 +14,7 @@ from sft_dask.execution.tasks import Task
 from sft_dask.inputs.statistics import Statistics
 from sft_dask.io.archives.stages import Stages
 from sft_dask.io.memory import ArrayReader
-from sft_dask.io.readers.stretches import at_most
+from sft_dask.io.readers.taken import at_most
 from sft_dask.io.rows import Rows
 from sft_dask.mapping.folds import HeldOut
 from sft_dask.mapping.recall import standard_error

@@ -11,7 +11,7 @@ import numpy as np
 from sft_dask.checks.findings import Finding
 from sft_dask.execution.passes import fold
 from sft_dask.io.memory import ArrayReader
-from sft_dask.io.readers.stretches import at_most
+from sft_dask.io.readers.taken import at_most
 from sft_dask.io.rows import Rows
 from sft_dask.mapping.folds import HeldOut
 from sft_dask.mapping.recall import DEPTH, MAX_QUERIES, MIN_INDEX, IndexSearch, Recall, overlap, unit_rows

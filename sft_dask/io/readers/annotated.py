@@ -13,11 +13,11 @@ from scipy import sparse
 
 from sft_dask.errors import DataWarning, InputError, StorageError
 from sft_dask.io.memory import ArrayReader
-from sft_dask.io.readers.base import names_in
+from sft_dask.io.readers.base import names_in, read_whole
 from sft_dask.io.readers.encoded import Csr, checked_sparse
 from sft_dask.io.readers.frames import series_values
 from sft_dask.io.readers.trees import SPARSE, Node, Tree
-from sft_dask.io.rows import FeatureTable, Reader, flat_values
+from sft_dask.io.rows import FeatureTable, Reader
 from sft_dask.io.stores.fingerprints import fingerprint
 from sft_dask.silencing import ignoring
 
@@ -75,9 +75,8 @@ class Annotations:
         def first(choices: Iterable[str]) -> tuple[str, ...] | None:
             for place in filter(None, map(stored.get, choices)):
                 with suppress(InputError, StorageError), ignoring(DataWarning):
-                    if (found := names_in(decode(self.tree, place, True))) != names_in(
-                        decode(self.tree, index, True)
-                    ):
+                    found, own = (names_in(decode(self.tree, column, True)) for column in (place, index))
+                    if found != own:
                         return found
             return None
 
@@ -120,9 +119,7 @@ def decoded(tree: Tree, path: str, node: Node) -> Reader | None:
 
 def reordered(values: Reader, their_names: Reader, our_names: Reader) -> Reader:
     """Return a column of a MuData's own `obs` for the cells of one of its modalities."""
-    column, theirs, ours = (
-        flat_values(part.read(0, part.shape[0])) for part in (values, their_names, our_names)
-    )
+    column, theirs, ours = map(read_whole, (values, their_names, our_names))
     if np.array_equal(theirs, ours):
         return values
     return ArrayReader(series_values(pd.Series(column, theirs, object).reindex(ours)), values.origin)
@@ -133,5 +130,5 @@ def _sparse(tree: Tree, path: str, node: Node) -> Reader:
     data, indices, indptr = (tree.array(join(path, name)) for name in ("data", "indices", "indptr"))
     if node.encoding == "csr_matrix":
         return Csr(data, indices, indptr, shape, tree.name)
-    whole = tuple(flat_values(part.read(0, part.shape[0])) for part in (data, indices, indptr))
+    whole = tuple(map(read_whole, (data, indices, indptr)))
     return ArrayReader(checked_sparse(sparse.csc_array, whole, shape, tree.name), tree.name)

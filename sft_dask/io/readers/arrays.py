@@ -16,7 +16,6 @@ from sft_dask.io.readers.base import Request
 from sft_dask.io.readers.encoded import canonical
 from sft_dask.io.readers.internals import zarr_sources
 from sft_dask.io.rows import Reader
-from sft_dask.io.stores.fingerprints import fingerprint
 
 
 class NotNumbersError(InputError, TypeError):
@@ -62,22 +61,6 @@ def _unmask(array: Any, is_column: bool) -> np.ndarray:
     return array.astype(np.result_type(array.dtype, np.float32) if numeric else object).filled(np.nan)
 
 
-class StoredDaskReader(DaskReader):
-    """A Dask array computed from Zarr arrays, which Dask itself neither checks nor fingerprints."""
-
-    def __init__(self, array: Any, stores: list[Reader]) -> None:
-        super().__init__(array)
-        self.stores = stores
-        self.origins = [store.origin for store in stores]
-
-    def fingerprint(self) -> str:
-        return fingerprint(super().fingerprint(), sorted(store.fingerprint() for store in self.stores))
-
-    def check_visible(self) -> None:
-        for store in self.stores:
-            store.check_visible()
-
-
 def dask_reader(array: Any, request: Request, is_column: bool) -> Reader:
     stores = [zarr_stores.stored_reader(source, request) for source in zarr_sources(array)]
     if array.ndim == 0:
@@ -88,7 +71,7 @@ def dask_reader(array: Any, request: Request, is_column: bool) -> Reader:
         dtype = np.result_type(array.dtype, np.float32) if array.dtype.kind in "biufc" else np.dtype(object)
         dtype = array.dtype if is_column else dtype
         array = array.map_blocks(_unmask, is_column, meta=np.empty((0,) * array.ndim, dtype))
-    reader = StoredDaskReader(array, stores) if stores else DaskReader(array)
+    reader = DaskReader(array, *stores)
     reader.nullable = is_masked
     if sparse.issparse(meta_from_array(array)):
         first = array.blocks[0, 0].compute()

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from fsspec.utils import infer_compression
+from scipy import sparse
 
 from sft_dask.errors import DataWarning, InputError, StorageError, redacted
 from sft_dask.io.options import IfPresent, Input
@@ -24,6 +25,10 @@ MAX_BYTES = 2**50
 BLOCK_BYTES = 2**23
 
 
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=3)
+
+
 @dataclass(frozen=True)
 class Request:
     name: str
@@ -34,7 +39,7 @@ class Request:
         return replace(self, options=replace(self.options, **changes))
 
     def warn(self, message: str) -> None:
-        warnings.warn(f"{self.name}: {message}", DataWarning, stacklevel=2)
+        warn(f"{self.name}: {message}")
 
     def absent_chunks(self, problem: str, share: float, array: Any, fill: Any, stored: Iterable[Any]) -> None:
         """Accept, warn of or refuse absent chunks. `stored` yields some others of the same columns."""
@@ -49,8 +54,10 @@ class Request:
             raise StorageError(f"{problem}. Rows of {fill} are unlike the data, so they look lost. {remedy}")
         self.warn(f"{problem} and are read as {fill}. Lost chunks would look the same. {remedy}")
 
-    def refuse_columns(self, what: str) -> None:
-        """Refuse a label or id column for an input that has no named columns."""
+    def refuse_names(self, what: str, member: str = "") -> None:
+        """Refuse the name of an array or of a column, for an input that is one bare array."""
+        if member:
+            raise InputError(f"{what} holds one array, so the name {member!r} does not apply")
         for option in ("label_column", "id_column", "batch_column"):
             if (wanted := getattr(self.options, option)) is not None and not isinstance(wanted, IfPresent):
                 raise InputError(f"{option} is {wanted!r}, but {what} has no named columns")
@@ -122,10 +129,6 @@ class Derived(Reader):
     def fingerprint(self) -> str:
         return fingerprint(type(self).__name__, self.settings, [part.fingerprint() for part in self.parts])
 
-    def check_visible(self) -> None:
-        for part in self.parts:
-            part.check_visible()
-
 
 @contextmanager
 def reading(url: str) -> Iterator[None]:
@@ -134,15 +137,11 @@ def reading(url: str) -> Iterator[None]:
         yield
     except (InputError, StorageError, Warning):
         raise
-    except FileNotFoundError as error:
-        raise StorageError(f"{url} is gone, or this machine cannot see it") from _shown(error, url)
     except Exception as error:
-        raise StorageError(f"cannot read {url}: {type(error).__name__}: {error}") from _shown(error, url)
-
-
-def _shown(cause: Exception, url: str) -> Exception | None:
-    """A traceback prints the cause too, which may quote the secrets of the URL."""
-    return cause if redacted(url) == url else None
+        cause = error if redacted(url) == url else None  # a traceback prints it, with the URL's secrets
+        if isinstance(error, FileNotFoundError):
+            raise StorageError(f"{url} is gone, or this machine cannot see it") from cause
+        raise StorageError(f"cannot read {url}: {type(error).__name__}: {error}") from cause
 
 
 DOWNLOADS = "sft-dask-download-"
@@ -162,11 +161,6 @@ def open_unpacked(url: str) -> Any:
     return open_file(url, compression=infer_compression(url))
 
 
-def refuse_member(url: str, member: str) -> None:
-    if member:
-        raise InputError(f"{url} holds one array, so the name {member!r} does not apply")
-
-
 def given_names(names: Iterable[Any]) -> tuple[str, ...] | None:
     """Return column names, unless they only count the columns, as pandas and AnnData do by default."""
     text = tuple(map(str, names))
@@ -175,7 +169,7 @@ def given_names(names: Iterable[Any]) -> tuple[str, ...] | None:
 
 def names_in(reader: Reader) -> tuple[str, ...] | None:
     """Read feature names. Numbers, such as wavelengths, are spelt as a header would spell them."""
-    values = flat_values(reader.read(0, reader.shape[0]))
+    values = read_whole(reader)
     if values.dtype.kind == "f":
         return given_names(np.format_float_positional(value, trim="-") for value in values)
     return given_names(name.decode(errors="replace") if isinstance(name, bytes) else name for name in values)
@@ -195,3 +189,18 @@ def ranges(reader: Reader) -> Iterator[tuple[int, int]]:
     step = unit * max(1, BLOCK_BYTES // (row_bytes * unit))
     for start in range(0, reader.shape[0], step):
         yield start, min(start + step, reader.shape[0])
+
+
+def blocks_of(reader: Reader) -> Iterator[Any]:
+    return (reader.read(*span) for span in ranges(reader))
+
+
+def read_whole(reader: Reader) -> np.ndarray:
+    """Read all of a 1-D array."""
+    return flat_values(reader.read(0, reader.shape[0]))
+
+
+def stacked_rows(blocks: list[Any]) -> Any:
+    if len(blocks) == 1:
+        return blocks[0]
+    return sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)

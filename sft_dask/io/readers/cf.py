@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import base64
-import posixpath
 import re
 from collections.abc import Iterator
+from posixpath import basename, dirname, join
 from typing import Any
 
 import numpy as np
 
 from sft_dask.errors import import_extra
 from sft_dask.io.memory import ArrayReader
-from sft_dask.io.readers.base import Derived
+from sft_dask.io.readers.base import Derived, read_whole
 from sft_dask.io.readers.encoded import with_gaps
 from sft_dask.io.readers.tables.columns import NAMES_AN_AXIS
 from sft_dask.io.readers.trees import Node, Tree
-from sft_dask.io.rows import Reader, flat_values
+from sft_dask.io.rows import Reader
 from sft_dask.io.stores.fingerprints import fingerprint
 from sft_dask.silencing import ignoring
 
@@ -35,9 +35,7 @@ class Packed(Derived):
         self.is_scaled = "scale_factor" in self.attrs
         sign = {"true": "u", "false": "i"}.get(self.attrs.get("_Unsigned", ""), stored.dtype.kind)
         self.plain_type = np.dtype(f"{sign}{stored.dtype.itemsize}")
-        self.invalid = (
-            list(_netcdf_rules(node.attrs, stored.dtype, self.plain_type)) if node.is_netcdf else []
-        )
+        self.invalid = [*_netcdf_rules(node.attrs, stored.dtype, self.plain_type)] if node.is_netcdf else []
         self.nullable = is_column and sign != "f" and not self.is_scaled
         widened = np.result_type(self.plain_type, np.float64 if self.is_scaled or self.marks else np.float32)
         self.dtype = self.plain_type if self.nullable else widened
@@ -89,9 +87,8 @@ def coordinate(tree: Tree, path: str, node: Node, axis: int) -> str | None:
     """
     if axis >= len(node.dimensions) or not (dimension := node.dimensions[axis]):
         return None
-    group = posixpath.dirname(path)
     for names in ([dimension], str(node.attrs.get("coordinates", "")).split()):
-        found = [posixpath.join(group, name) for name in names]
+        found = [join(dirname(path), name) for name in names]
         found = [name for name in found if name != path and _runs_along(tree.readable(name), dimension)]
         if len(found) > 1:
             found = [name for name in found if _identifies(name, tree.readable(name), axis)]
@@ -102,14 +99,14 @@ def coordinate(tree: Tree, path: str, node: Node, axis: int) -> str | None:
 
 def _identifies(path: str, node: Node | None, axis: int) -> bool:
     has_role = node is not None and str(node.attrs.get("cf_role")).endswith("_id")
-    return has_role or bool((NAMES_AN_AXIS if axis else _NAMES_IDS).fullmatch(posixpath.basename(path)))
+    return has_role or bool((NAMES_AN_AXIS if axis else _NAMES_IDS).fullmatch(basename(path)))
 
 
 def _times(stored: Reader, attrs: dict[str, Any]) -> Reader:
     """Each file counts time from a start of its own, so only the dates can be compared."""
     xarray = import_extra("xarray", "xarray")
     coding = {key: attrs[key] for key in ("units", "calendar") if key in attrs}
-    variable = "row", flat_values(stored.read(0, stored.shape[0])), coding | _packing(attrs, stored.dtype)
+    variable = "row", read_whole(stored), coding | _packing(attrs, stored.dtype)
     try:
         times = xarray.decode_cf(xarray.Dataset({"times": variable}))["times"].to_numpy()
     except (ValueError, OverflowError):  # such as months, which have no fixed length
@@ -127,10 +124,8 @@ def _runs_along(node: Node | None, dimension: str) -> bool:
 def _packing(attrs: dict[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
     """Return the attributes that change values. A scale in double precision has xarray compute in it."""
     found: dict[str, Any] = {}
-    scale, offset = (
-        (_numbers(attrs.get("scale_factor")) or [1])[0],
-        (_numbers(attrs.get("add_offset")) or [0])[0],
-    )
+    scale = (_numbers(attrs.get("scale_factor")) or [1])[0]
+    offset = (_numbers(attrs.get("add_offset")) or [0])[0]
     if (scale, offset) != (1, 0):
         found |= {"scale_factor": float(scale), "add_offset": float(offset)}
     for key in _MARKS:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from sft_dask.errors import StorageError
-from sft_dask.io.readers.base import Derived, ranges
+from sft_dask.io.readers.base import Derived, blocks_of
 from sft_dask.io.rows import Reader, flat_values
 
 NO_INTEGER = ("", "NA", "NaN", "nan", "#N/A")
@@ -27,9 +27,7 @@ class Csr(Derived):
     def __init__(self, data: Reader, indices: Reader, indptr: Reader, shape: tuple[int, ...], name: str):
         super().__init__(data, indices, indptr, settings=shape)
         if len(shape) != 2 or indptr.shape != (shape[0] + 1,) or data.shape != indices.shape:
-            raise StorageError(
-                f"{name}: the sparse matrix is damaged: its arrays do not fit the shape {shape}"
-            )
+            raise StorageError(f"{name}: the sparse matrix is damaged: its arrays do not fit {shape}")
         self.shape, self.name, self.chunk_rows = shape, name, 1
         self.dtype = data.dtype.newbyteorder("=")
         self.density = data.shape[0] / max(1, shape[0] * shape[1])
@@ -84,8 +82,6 @@ def whole_numbers(labels: Reader) -> Reader:
     """Return float labels as integers if they all are."""
     if labels.dtype.kind != "f" or labels.density is not None:
         return labels
-    blocks = (labels.read(*span) for span in ranges(labels))
-    whole = all(
-        np.all(np.isnan(block) | ((block == np.round(block)) & (np.abs(block) < 2**53))) for block in blocks
-    )
+    known = (block[~np.isnan(block)] for block in blocks_of(labels))
+    whole = all(np.all((values == np.round(values)) & (np.abs(values) < 2**53)) for values in known)
     return Integers(labels) if whole else labels

@@ -30,7 +30,7 @@ def tree_at(path: str | os.PathLike[str], request: Request) -> Iterator[tuple[Tr
     """Open the HDF5 file or Zarr store that a path leads into, if it does, and give the place within it."""
     url, member = _found(absolute_url(path), request)
     if (name := format_of(url)) == "HDF5":
-        with hdf5.unblamed_hdf5_file(url) as file:
+        with hdf5.hdf5_file(url) as file:
             yield hdf5.Hdf5Tree(url, file, request), member
     elif name in ("Zarr", "zipped Zarr"):
         yield (zarr_stores.in_folder if name == "Zarr" else zarr_stores.in_zip)(url, member, request)

@@ -46,13 +46,6 @@ _without_collection = _CollectionPause()
 
 @contextmanager
 def hdf5_file(url: str) -> Iterator[Any]:
-    """Open the file, and blame it for whatever fails meanwhile."""
-    with reading(url), unblamed_hdf5_file(url) as file:
-        yield file
-
-
-@contextmanager
-def unblamed_hdf5_file(url: str) -> Iterator[Any]:
     h5py = import_extra("h5py", "hdf5")
     with (
         nullcontext() if is_local(url) else _without_collection,
@@ -71,7 +64,7 @@ class Hdf5Reader(FileReader):
             self.chunk_rows = max(1, min(self.shape[0], dataset.chunks[-1 if transposed else 0]))
 
     def read(self, start: int, stop: int) -> Any:
-        with hdf5_file(self.origin) as file:
+        with reading(self.origin), hdf5_file(self.origin) as file:
             dataset = file[self.path]
             dataset = dataset.asstr("utf-8") if self.dtype.kind == "O" else dataset
             return dataset[..., start:stop].T if self.transposed else dataset[start:stop]
@@ -129,9 +122,7 @@ class Hdf5Tree(Tree):
             # HDF5 reads an absent source as fill values, and a source may be any file of the user's.
             raise InputError(f"{name} keeps its values in other files. Copy it into one file with h5repack")
         if dataset.chunks:
-            n_chunks = math.prod(
-                -(-size // step) for size, step in zip(dataset.shape, dataset.chunks, strict=True)
-            )
+            n_chunks = math.prod(map(math.ceil, np.divide(dataset.shape, dataset.chunks)))
             n_absent = n_chunks - dataset.id.get_num_chunks()
         else:
             n_chunks, n_absent = 1, int(dataset.size > 0 and dataset.id.get_storage_size() == 0)

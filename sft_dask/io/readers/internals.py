@@ -9,6 +9,8 @@ from typing import Any
 import zarr
 from zarr.core.sync import collect_aiterator
 
+_GRAPH_MAKERS = ("dask.", "xarray.")
+
 
 def listed(keys: AsyncIterator[str]) -> tuple[str, ...]:
     """Run a store's listing on Zarr's own event loop, to which the store's connections belong."""
@@ -25,9 +27,7 @@ def zarr_sources(array: Any) -> list[Any]:
         seen.add(id(value))
         if isinstance(value, zarr.Array):
             found.append(value)
-        elif isinstance(value, dict | list | tuple) or type(value).__module__.startswith(
-            ("dask.", "xarray.")
-        ):
+        elif isinstance(value, dict | list | tuple) or type(value).__module__.startswith(_GRAPH_MAKERS):
             pending += gc.get_referents(value)
     return found
 

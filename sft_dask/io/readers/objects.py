@@ -27,15 +27,8 @@ def is_instance(data: Any, module: str, name: str) -> bool:
 
 class _HeldTree(Tree):
     def __init__(self, name: str, request: Request, origin: str | None) -> None:
-        self.name, self.origin = origin or name, origin
-        self.request = request
-        self.nodes, self.values = {"": Node()}, dict[str, Any]()
-
-    def node(self, path: str) -> Node | None:
-        return self.nodes.get(path)
-
-    def children(self, path: str) -> list[str]:
-        return [name.rpartition("/")[2] for name in self.nodes if name and name.rpartition("/")[0] == path]
+        self.name, self.origin, self.request = origin or name, origin, request
+        self.nodes, self.values = {}, dict[str, Any]()
 
     def element(self, path: str) -> Any:
         return self.values[path]
@@ -58,6 +51,9 @@ class AnnDataTree(_HeldTree):
     def __init__(self, data: Any, request: Request, origin: str | None = None) -> None:
         super().__init__(f"the {type(data).__name__}", request, origin)
         self._add("", data)
+
+    def children(self, path: str) -> list[str]:
+        return [name.rpartition("/")[2] for name in self.nodes if name and name.rpartition("/")[0] == path]
 
     def array(self, path: str) -> Reader:
         stored = getattr(self.values[path], "group", self.values[path])
@@ -82,10 +78,7 @@ class AnnDataTree(_HeldTree):
             names = ("mod",) if hasattr(value, "mod") else ("X", "layers", "raw")
             parts = {name: getattr(value, name, None) for name in (*names, "obs", "obsm", "var")}
         else:
-            dtype = getattr(value, "dtype", None)
-            self.nodes[path] = Node(
-                tuple(getattr(value, "shape", ())), dtype if isinstance(dtype, np.dtype) else np.dtype(object)
-            )
+            self.nodes[path] = Node(tuple(getattr(value, "shape", ())), _numpy_type(value))
         for name, part in parts.items():
             if name is not None and part is not None:
                 self._add(f"{path}/{name}".lstrip("/"), part)
@@ -97,10 +90,12 @@ class XarrayTree(_HeldTree):
     def __init__(self, dataset: Any, request: Request, origin: str | None = None) -> None:
         super().__init__("the Dataset", request, origin)
         for name, variable in dataset.variables.items():
-            attrs = {"coordinates": " ".join(map(str, dataset[name].coords))} | (
-                variable.attrs if origin else {}
-            )
-            dtype = variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object)
-            dimensions = tuple(map(str, variable.dims))
-            self.nodes[str(name)] = Node(variable.shape, dtype, attrs, dimensions, is_netcdf=bool(origin))
+            attrs = {"coordinates": " ".join(map(str, dataset[name].coords))}
+            attrs |= variable.attrs if origin else {}
+            axes = tuple(map(str, variable.dims))
+            self.nodes[str(name)] = Node(variable.shape, _numpy_type(variable), attrs, axes, bool(origin))
             self.values[str(name)] = variable.data if variable.chunks else variable
+
+
+def _numpy_type(value: Any) -> np.dtype[Any]:
+    return dtype if isinstance(dtype := getattr(value, "dtype", None), np.dtype) else np.dtype(object)

@@ -7,6 +7,7 @@ import tempfile
 import threading
 import weakref
 from bisect import bisect_right
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from scipy import sparse
 
 from sft_dask.errors import StorageError
 from sft_dask.io.memory import ArrayReader
+from sft_dask.io.readers.base import stacked_rows
 from sft_dask.io.rows import Reader
 
 MEMORY_BYTES = 2**26
@@ -25,7 +27,7 @@ class Spool(Reader):
     The file has no name, so that not even a killed process leaves it behind.
     """
 
-    def __init__(self, origin: str) -> None:
+    def __init__(self, origin: str, blocks: Iterable[Any] = ()) -> None:
         self.origin = origin
         self.shape, self.dtype = (0,), np.dtype(np.float64)
         self._file = tempfile.SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115
@@ -35,6 +37,8 @@ class Spool(Reader):
         self._starts = [0]
         self._pieces: list[list[tuple[int, np.dtype[Any], tuple[int, ...]]]] = []
         self._stored = 0
+        for block in blocks:
+            self.append(block)
 
     def append(self, block: Any) -> None:
         """Add rows. Sparse blocks may differ in width: the widest counts."""
@@ -57,9 +61,7 @@ class Spool(Reader):
         for index in range(bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1)):
             first, end = self._starts[index : index + 2]
             blocks.append(self._rows(index, max(start, first) - first, min(stop, end) - first))
-        if len(blocks) == 1:
-            return blocks[0]
-        return np.concatenate(blocks) if self.density is None else sparse.vstack(blocks, format="csr")
+        return stacked_rows(blocks)
 
     def finished(self) -> Spool:
         return self
@@ -98,7 +100,5 @@ class Spool(Reader):
         data, indices, indptr = self._pieces[index]
         edges = self._load(indptr, start, stop + 1)
         span = int(edges[0]), int(edges[-1])
-        return sparse.csr_array(
-            (self._load(data, *span), self._load(indices, *span), edges - edges[0]),
-            shape=(stop - start, self.shape[1]),
-        )
+        arrays = self._load(data, *span), self._load(indices, *span), edges - edges[0]
+        return sparse.csr_array(arrays, shape=(stop - start, self.shape[1]))

@@ -1,27 +1,46 @@
-"""Chosen rows of another reader, in any order, or chosen columns."""
+"""Readers that rearrange another: chosen rows or columns, rows in turn, or columns as rows."""
 
 from __future__ import annotations
 
 import threading
+from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from sft_dask.io.memory import ArrayReader
-from sft_dask.io.readers.base import Derived, ranges
+from sft_dask.io.memory import ArrayReader, DaskReader
+from sft_dask.io.readers.base import Derived, Opened, blocks_of, names_in, ranges, stacked_rows
 from sft_dask.io.readers.spool import Spool
 from sft_dask.io.rows import Column, Reader, Rows
 from sft_dask.io.stores.fingerprints import fingerprint
 from sft_dask.numerics.row_blocks import dense
 
-_GATHERING = threading.RLock()
+_STAGING = threading.RLock()
 _STRIDE = 2**16
+STRETCHES = 32
 
 
-class Taken(Derived):
-    """Gathers its rows in one pass, when they are first read.
+class _Staged(Derived):
+    """Stages its rows in one pass over the source, in the process that first reads them."""
+
+    _staged: Any = None
+
+    @abstractmethod
+    def _stage(self) -> Any: ...
+
+    def staged(self) -> Any:
+        with _STAGING:
+            self._staged = self._staged or self._stage()
+        return self._staged
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_staged": None}
+
+
+class Taken(_Staged):
+    """Rows in any order.
 
     Each source block is staged in the order of the result, so that any range of the result is
     one run from each block. Reading rows one by one would decode every chunk again and again.
@@ -31,20 +50,14 @@ class Taken(Derived):
         super().__init__(source, settings=fingerprint(order))
         self.order = order
         self.shape, self.chunk_rows, self.url = (len(order), *source.shape[1:]), 1, None
-        self._gathered: tuple[Reader, np.ndarray] | None = None
 
     def read(self, start: int, stop: int) -> Any:
-        with _GATHERING:
-            self._gathered = self._gathered or self._gather()
-        staged, places = self._gathered[0], self._gathered[1][start:stop]
-        if not len(places):
-            return staged.read(0, 0)
-        ascending = np.sort(places)
-        runs = np.split(ascending, np.flatnonzero(np.diff(ascending) > 1) + 1)
-        blocks = [staged.read(int(run[0]), int(run[-1]) + 1) for run in runs]
-        return _stacked(blocks)[np.searchsorted(ascending, places)]
+        staged, places = self.staged()
+        ascending = np.sort(places := places[start:stop])
+        rows = _rows_at(staged, ascending, np.diff(ascending) > 1)
+        return rows[np.searchsorted(ascending, places)]
 
-    def _gather(self) -> tuple[Reader, np.ndarray]:
+    def _stage(self) -> tuple[Reader, np.ndarray]:
         source, spool = self.parts[0], Spool(self.origin or "the rows")
         # Labels and ids may be objects, with None for a missing one, which no file can hold.
         held: list[np.ndarray] = []
@@ -60,8 +73,25 @@ class Taken(Derived):
                 places[wanted] = np.arange(low, high)
         return ArrayReader(np.concatenate(held)) if held else spool, places
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_gathered": None}
+
+class Transposed(_Staged):
+    """Each block of the source is staged turned round, so that a range of rows is one run from each."""
+
+    def __init__(self, source: Reader) -> None:
+        super().__init__(source)
+        self.shape, self.chunk_rows, self.url = source.shape[::-1], 1, None
+
+    def read(self, start: int, stop: int) -> Any:
+        spool, n_rows, blocks = self.staged(), self.shape[0], []
+        for number, (low, high) in enumerate(ranges(self.parts[0])):
+            block = spool.read(number * n_rows + start, number * n_rows + min(stop, n_rows))
+            blocks.append(block[:, : high - low])
+        return np.hstack(blocks) if self.density is None else sparse.hstack(blocks, format="csr")
+
+    def _stage(self) -> Spool:
+        return Spool(
+            self.origin or "the columns", (_indexable(block.T) for block in blocks_of(self.parts[0]))
+        )
 
 
 class Kept(Derived):
@@ -71,21 +101,36 @@ class Kept(Derived):
         self.bits = np.packbits(mask)
         super().__init__(source, settings=fingerprint(self.bits))
         self.shape, self.chunk_rows = (int(mask.sum()), *source.shape[1:]), 1
-        self.counts = np.cumsum(
-            [0, *(part.sum() for part in np.split(mask, range(_STRIDE, len(mask), _STRIDE)))]
-        )
+        strides = np.split(mask, range(_STRIDE, len(mask), _STRIDE))
+        self.counts = np.cumsum([0, *map(np.count_nonzero, strides)])
 
     def read(self, start: int, stop: int) -> Any:
-        source = self.parts[0]
         first, last = np.searchsorted(self.counts, start, "right") - 1, np.searchsorted(self.counts, stop)
         mask = np.unpackbits(self.bits[first * _STRIDE // 8 : last * _STRIDE // 8])
-        places = (first * _STRIDE + np.flatnonzero(mask))[start - self.counts[first] :][
-            : max(0, stop - start)
+        places = (
+            first * _STRIDE + np.flatnonzero(mask)[start - self.counts[first] : stop - self.counts[first]]
+        )
+        step = next(ranges(self.parts[0]))[1]
+        return _rows_at(self.parts[0], places, np.diff(places // step))
+
+
+class Stretches(Derived):
+    """`count` rows in evenly spread stretches, whatever the chunks. No other chunk is read."""
+
+    def __init__(self, source: Reader, count: int) -> None:
+        super().__init__(source, settings=count)
+        self.shape, self.chunk_rows = (count, *source.shape[1:]), 1
+        self.edges = np.arange(STRETCHES + 1) * count // STRETCHES
+        self.skipped = np.arange(STRETCHES) * (source.shape[0] - count) // (STRETCHES - 1)
+
+    def read(self, start: int, stop: int) -> Any:
+        edges = self.edges.clip(start, stop).tolist()
+        blocks = [
+            self.parts[0].read(first + skipped, last + skipped)
+            for first, last, skipped in zip(edges, edges[1:], self.skipped.tolist(), strict=False)
+            if last > first
         ]
-        step = next(ranges(source))[1]
-        runs = np.split(places, np.flatnonzero(np.diff(places // step)) + 1) if len(places) else []
-        blocks = [_indexable(source.read(int(run[0]), int(run[-1]) + 1))[run - run[0]] for run in runs]
-        return _stacked(blocks or [source.read(0, 0)])
+        return stacked_rows(blocks)
 
 
 class Chosen(Derived):
@@ -117,28 +162,41 @@ class Joined(Derived):
                 block = rows.read(max(start, 0), min(stop, rows.n_rows))
                 blocks.append(dense(block) if self.density is None else sparse.csr_array(block))
             start, stop = start - rows.n_rows, stop - rows.n_rows
-        return _stacked(blocks)
+        return stacked_rows(blocks)
 
 
 def _indexable(block: Any) -> Any:
     return sparse.csr_array(block) if sparse.issparse(block) else np.asarray(block)
 
 
-def _stacked(blocks: list[Any]) -> Any:
-    return sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+def _rows_at(source: Reader, places: np.ndarray, breaks: np.ndarray) -> Any:
+    """Read ascending places, in one read for each run between `breaks`."""
+    runs = np.split(places, np.flatnonzero(breaks) + 1) if len(places) else []
+    blocks = []
+    for run in runs:
+        block = _indexable(source.read(int(run[0]), int(run[-1]) + 1))
+        blocks.append(block if block.shape[0] == len(run) else block[run - run[0]])
+    return stacked_rows(blocks or [source.read(0, 0)])
+
+
+def _take(data: Any, order: np.ndarray, *beside: str) -> Any:
+    """`beside` names the columns that go with the rows."""
+    columns = {key: take_column(column, order) for key in beside if (column := getattr(data, key))}
+    return replace(data, reader=(Kept if order.dtype == bool else Taken)(data.reader, order), **columns)
 
 
 def take_column(column: Column, order: np.ndarray, name: str | None = None) -> Column:
-    ids = {key: _take_beside(getattr(column, key), order) for key in ("ids", "held_ids")}
-    return replace(column, name=name or column.name, reader=_taken(column.reader, order), **ids)
+    return replace(_take(column, order, "ids", "held_ids"), name=name or column.name)
 
 
 def take_rows(rows: Rows, order: np.ndarray, name: str) -> Rows:
     """Return the rows at the positions `order`, or where a mask is true, with their labels and ids."""
-    beside = {
-        key: _take_beside(getattr(rows, key), order) for key in ("labels", "ids", "held_ids", "batches")
-    }
-    return replace(rows, name=name, reader=_taken(rows.reader, order), reopen=None, **beside)
+    return replace(_take(rows, order, "labels", "ids", "held_ids", "batches"), name=name, reopen=None)
+
+
+def at_most(rows: Rows, count: int) -> Rows:
+    """Bound the cost of a pass."""
+    return rows if rows.n_rows <= count else replace(rows, reader=Stretches(rows.reader, count), ids=None)
 
 
 def join_rows(first: Rows, second: Rows) -> Rows:
@@ -146,9 +204,18 @@ def join_rows(first: Rows, second: Rows) -> Rows:
     return Rows(name, Joined(first, second), first.feature_names or second.feature_names, versions=versions)
 
 
-def _take_beside(column: Column | None, order: np.ndarray) -> Any:
-    return column and take_column(column, order)
-
-
-def _taken(reader: Reader, order: np.ndarray) -> Reader:
-    return Kept(reader, order) if order.dtype == bool else Taken(reader, order)
+def transposed(opened: Opened) -> Opened:
+    """Swap rows with columns, and so the ids that the data holds with its feature names."""
+    source = opened.reader
+    if len(source.shape) != 2:
+        return opened
+    reader: Reader = Transposed(source)
+    if isinstance(source, ArrayReader):
+        reader = ArrayReader(source.array.T, source.origin)
+    elif isinstance(source, DaskReader) and not source.parts and source.density is None:
+        reader = DaskReader(source.array.T)
+    names = None if opened.held_ids is None else names_in(opened.held_ids)
+    if opened.ids or opened.feature_names is None:
+        return Opened(reader, names, opened.labels, opened.ids, batches=opened.batches)
+    ids = ArrayReader(np.array(opened.feature_names, object))
+    return Opened(reader, names, opened.labels, ids, held_ids=ids, batches=opened.batches)

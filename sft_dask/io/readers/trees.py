@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from posixpath import join
 from typing import Any
 
 import numpy as np
@@ -46,17 +46,18 @@ class Node:
 
 
 class Tree(ABC):
-    """The root's path is ""."""
+    """The root's path is "". A tree with no groups need only list its `nodes`."""
 
     name: str
+    nodes: dict[str, Node]
     remark = ""
     """Why an array that the user expects may not be among those listed."""
 
-    @abstractmethod
-    def node(self, path: str) -> Node | None: ...
+    def node(self, path: str) -> Node | None:
+        return self.nodes.get(path) if path else Node()
 
-    @abstractmethod
-    def children(self, path: str) -> list[str]: ...
+    def children(self, path: str) -> list[str]:
+        return list(self.nodes)
 
     @abstractmethod
     def array(self, path: str) -> Reader:
@@ -79,7 +80,7 @@ class Tree(ABC):
 
     def walk(self, path: str, depth: int = 0) -> Iterator[tuple[str, Node]]:
         for child in self.children(path):
-            name = posixpath.join(path, child)
+            name = join(path, child)
             node = self.readable(name)
             if node is not None and node.is_array:
                 yield name, node
@@ -94,6 +95,4 @@ class Tree(ABC):
         if node.shape is not None:
             return [self.array(path)]
         names = sorted(self.children(path), reverse=True)
-        return [
-            array for name in names for array in self.stored_arrays(posixpath.join(path, name), depth + 1)
-        ]
+        return [array for name in names for array in self.stored_arrays(join(path, name), depth + 1)]

@@ -23,10 +23,10 @@ from sft_dask.io.memory import ArrayReader
 from sft_dask.io.readers.base import (
     MAX_BYTES,
     Request,
+    blocks_of,
     is_reachable,
     is_unlike_fill,
     open_file,
-    ranges,
     reading,
 )
 from sft_dask.io.readers.internals import listed
@@ -135,9 +135,7 @@ class ZarrReader(Reader):
         self.may_lack = False
         self.unlisted: Request | None = None
         if math.prod(array.shape) > MAX_BYTES or math.prod(array.chunks) > 2**36 or 0 in array.chunks:
-            raise InputError(
-                f"{self.name} claims the shape {array.shape} in chunks of {array.chunks}, which is absurd"
-            )
+            raise InputError(f"{self.name} claims an absurd shape, {array.shape} in chunks of {array.chunks}")
         _refuse_pickles(array, self.name)
         self._check_chunks(array, request)
 
@@ -172,13 +170,12 @@ class ZarrReader(Reader):
         except Exception as error:
             if "codec not available" in str(error):
                 raise StorageError(f"{self.name} needs a codec that is not installed: {error}") from error
-            raise StorageError(
-                f"{self.name}: a chunk in rows {start} to {stop} is damaged or truncated ({error})"
-            ) from error
+            fault = f"a chunk in rows {start} to {stop} is damaged or truncated"
+            raise StorageError(f"{self.name}: {fault} ({error})") from error
 
     def fingerprint(self) -> str:
         if self.place.url is None:
-            return fingerprint([fingerprint(self.read(*span)) for span in ranges(self)])
+            return fingerprint([fingerprint(block) for block in blocks_of(self)])
         with reading(self.name):
             return fingerprint(self.name, self.shape, str(self.dtype), self.place.listing(self.path))
 
@@ -197,13 +194,12 @@ class ZarrReader(Reader):
     def _check_chunks(self, array: Any, request: Request) -> None:
         ours = check_mark(array.attrs.get(MARK), self.name)
         policy = "error" if ours else request.options.missing_chunks
-        keys = self.place.listing(self.path)
+        keys, fill = self.place.listing(self.path), array.fill_value
         if not keys:
             first = (array.blocks[(0,) * array.ndim] for _ in range(array.ndim == 2 and array.size > 0))
-            is_dense = policy == "warn" and is_unlike_fill(array, array.fill_value, first)
+            is_dense = policy == "warn" and is_unlike_fill(array, fill, first)
             self.may_lack = policy != "error" and not is_dense
-            if policy == "warn":
-                self.unlisted = request.with_options(data=None)
+            self.unlisted = request.with_options(data=None) if policy == "warn" else None
             return
         n_absent, n_chunks, examples = absent_chunks(array, keys)
         if not n_absent:
@@ -211,9 +207,7 @@ class ZarrReader(Reader):
         problem = f"{n_absent} of the {n_chunks} chunks of {self.name} are absent ({examples})"
         if ours:
             raise StorageError(f"{problem}. They were all written, so data has been lost")
-        request.absent_chunks(
-            problem, n_absent / n_chunks, array, array.fill_value, _beside_gaps(array, keys)
-        )
+        request.absent_chunks(problem, n_absent / n_chunks, array, fill, _beside_gaps(array, keys))
         self.may_lack = True
 
 
@@ -254,10 +248,9 @@ def _beside_gaps(array: Any, keys: dict[str, str]) -> Iterator[np.ndarray]:
 def absent_chunks(array: Any, keys: dict[str, str]) -> tuple[int, int, str]:
     """Count the absent chunks and all chunks, and name the first absent ones, in time bounded by `keys`."""
     grid, stored = _stored_chunks(array, keys)
-    n_present, key_of = len(stored), array.metadata.encode_chunk_key
-    n_chunks = math.prod(grid)
-    if n_present == n_chunks:
+    n_chunks, key_of = math.prod(grid), array.metadata.encode_chunk_key
+    if len(stored) == n_chunks:
         return 0, n_chunks, ""
     every_key = (key_of(tuple(map(int, np.unravel_index(flat, grid)))) for flat in range(n_chunks))
     first = list(islice((key for key in every_key if key not in keys), 6))
-    return n_chunks - n_present, n_chunks, ", ".join(first[:5]) + (", ..." if len(first) > 5 else "")
+    return n_chunks - len(stored), n_chunks, ", ".join(first[:5]) + (", ..." if len(first) > 5 else "")

@@ -30,7 +30,7 @@ from sft_dask.io.inputs import open_column, open_rows
 from sft_dask.io.options import Input
 from sft_dask.io.readers import spool
 from sft_dask.io.readers.matrices import numpy_files
-from sft_dask.io.readers.tables import parquet
+from sft_dask.io.readers.tables import arrow
 from sft_dask.numerics.row_blocks import dense
 
 pytestmark = pytest.mark.filterwarnings("ignore:::zarr", "ignore:::anndata", "ignore:::xarray")
@@ -257,7 +257,7 @@ def test_a_partition_folder_can_be_the_labels(tmp_path):
 
 @pytest.mark.parametrize("key", ["one.npz", "two.npz:x", "csr.npz", "a.parquet", "a.csv", "1.svm"])
 def test_large_files_are_staged_or_read_in_place(tmp_path, monkeypatch, key):
-    for module in (numpy_files, parquet, spool):
+    for module in (numpy_files, arrow, spool):
         monkeypatch.setattr(module, "MEMORY_BYTES", 100)
     for module in ("matrices.numpy_files", "tables.arrow", "text.delimited", "text.svmlight"):
         monkeypatch.setattr(f"sft_dask.io.readers.{module}.BLOCK_BYTES", 200)

@@ -13,15 +13,7 @@ from scipy import sparse
 
 from sft_dask.errors import InputError
 from sft_dask.io.memory import ArrayReader
-from sft_dask.io.readers.base import (
-    Opened,
-    Request,
-    names_in,
-    open_unpacked,
-    reading,
-    refuse_member,
-    some,
-)
+from sft_dask.io.readers.base import Opened, Request, names_in, open_unpacked, reading, some
 from sft_dask.io.readers.encoded import Csr, canonical
 from sft_dask.io.readers.taken import Chosen
 from sft_dask.io.readers.trees import Tree
@@ -54,8 +46,7 @@ def open_folder(url: str, member: str, request: Request) -> Opened:
 def open_matrix_market(url: str, member: str, request: Request) -> Opened:
     barcodes, features = _beside(url, "barcodes"), _beside(url, "features", "genes")
     if barcodes is None or features is None:
-        refuse_member(url, member)
-        request.refuse_columns("a Matrix Market file")
+        request.refuse_names("a Matrix Market file", member)
         return Opened(ArrayReader(_read_matrix(url), url))
     table = _read_table(features)
     # An id, a symbol and a type, of which old files lack the last.
@@ -87,9 +78,8 @@ def open_hdf5(tree: Tree, group: str, member: str, request: Request) -> Opened:
     # Genes by cells, stored by column, is cells by genes, stored by row.
     counts = Csr(data, indices, indptr, tuple(shape.read(0, 2).tolist())[::-1], tree.name)
     var = FeatureTable(text("features/feature_type") or None, text("features/id", "genes") or None)
-    return _cells(
-        counts, barcodes, text("features/name", "gene_names"), var, "" if member == group else member, request
-    )
+    names, kind = text("features/name", "gene_names"), "" if member == group else member
+    return _cells(counts, barcodes, names, var, kind, request)
 
 
 def _cells(
@@ -99,7 +89,7 @@ def _cells(
     if request.want_labels:
         raise InputError(f"{url} holds counts, and no labels")
     is_barcode = str(options.id_column).lower() in ("index", "barcode", "barcodes", "0")
-    (request.with_options(id_column=None) if is_barcode else request).refuse_columns("a 10x matrix")
+    (request.with_options(id_column=None) if is_barcode else request).refuse_names("a 10x matrix")
     if counts.shape != (ids.shape[0], len(names)):
         raise InputError(
             f"{url} has {counts.shape[1]:,} features and {counts.shape[0]:,} cells, "

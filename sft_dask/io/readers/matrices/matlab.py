@@ -25,8 +25,7 @@ class _Variables(Tree):
     def __init__(self, url: str) -> None:
         from scipy.io import matlab
 
-        self.name = url
-        self.nodes: dict[str, Node] = {}
+        self.name, self.nodes = url, {}
         with open_file(url) as file:
             try:
                 listed = matlab.whosmat(file)
@@ -39,12 +38,6 @@ class _Variables(Tree):
         for name, shape, kind in (entry for entry in listed if entry[0] != "__function_workspace__"):
             is_numeric = kind in ("double", "single", "logical", "sparse") or "int" in kind
             self.nodes[name] = Node(_vector_shape(shape), np.dtype(float if is_numeric else object))
-
-    def node(self, path: str) -> Node | None:
-        return self.nodes.get(path) if path else Node()
-
-    def children(self, path: str) -> list[str]:
-        return list(self.nodes)
 
     def array(self, path: str) -> Reader:
         from scipy.io import loadmat
@@ -80,9 +73,7 @@ class _Hdf5Variables(Hdf5Tree):
         if node is None or node.dtype is None or not node.shape:
             raise InputError(f"{self.address(path)} is empty, or a MATLAB object. {_PLAIN_VARIABLES}")
         if "MATLAB_sparse" in found.attrs:
-            data, rows, starts = (
-                found[name][:] if name in found else np.empty(0) for name in ("data", "ir", "jc")
-            )
+            data, rows, starts = (np.asarray(found.get(name, ())) for name in ("data", "ir", "jc"))
             arrays = data, rows.astype(np.int64), starts.astype(np.int64)
             return ArrayReader(checked_sparse(sparse.csc_array, arrays, node.shape, self.name), self.name)
         if node.dtype.names:
@@ -95,11 +86,8 @@ class _Hdf5Variables(Hdf5Tree):
         kind = found.attrs.get("MATLAB_class")
         if found.attrs.get("MATLAB_empty"):
             return np.empty(0)
-        if (
-            found.attrs.get("MATLAB_object_decode")
-            or not hasattr(found, "shape")
-            or (is_cell and found.dtype == object)
-        ):
+        is_nested = not hasattr(found, "shape") or (is_cell and found.dtype == object)
+        if is_nested or found.attrs.get("MATLAB_object_decode"):
             raise InputError(f"{self.name} has a cell that nests other arrays. {_PLAIN_VARIABLES}")
         values = found[...].T
         if kind in (b"char", "char"):
@@ -132,11 +120,9 @@ def _vector_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _from_cells(cells: list[Any], name: str) -> np.ndarray:
     """Return the one value in each cell. An empty cell is a missing value."""
-    if not all(
-        isinstance(cell, np.ndarray) and cell.size <= 1 and cell.dtype.kind in "biufU" for cell in cells
-    ):
+    are_plain = (isinstance(cell, np.ndarray) and cell.dtype.kind in "biufU" for cell in cells)
+    if not all(are_plain) or any(cell.size > 1 for cell in cells):
         raise InputError(f"{name} nests other arrays. {_PLAIN_VARIABLES}")
     values = [cell.item() if cell.size else None for cell in cells]
-    if any(isinstance(value, str) for value in values):
-        return np.array(["" if value is None else value for value in values])
-    return np.array([np.nan if value is None else value for value in values])
+    gap = "" if any(isinstance(value, str) for value in values) else np.nan
+    return np.array([gap if value is None else value for value in values])

@@ -14,16 +14,7 @@ from scipy import sparse
 
 from sft_dask.errors import InputError, StorageError
 from sft_dask.io.memory import ArrayReader
-from sft_dask.io.readers.base import (
-    BLOCK_BYTES,
-    Derived,
-    FileReader,
-    Opened,
-    Request,
-    open_file,
-    reading,
-    refuse_member,
-)
+from sft_dask.io.readers.base import BLOCK_BYTES, Derived, FileReader, Opened, Request, open_file, reading
 from sft_dask.io.readers.choosing import open_tree
 from sft_dask.io.readers.encoded import Csr, checked_sparse
 from sft_dask.io.readers.spool import MEMORY_BYTES, Spool
@@ -60,8 +51,7 @@ class RawReader(FileReader):
 
 
 def open_npy(url: str, member: str, request: Request) -> Opened:
-    refuse_member(url, member)
-    request.refuse_columns("a .npy file")
+    request.refuse_names("a .npy file", member)
     with open_file(url) as file:
         header = _read_header(file)
         offset = file.tell()
@@ -79,29 +69,24 @@ class _Fvecs(Derived):
     def read(self, start: int, stop: int) -> Any:
         records = self.parts[0].read(start, stop)
         if (wrong := records.view("<i4")[:, 0] != self.shape[1]).any():
-            raise StorageError(
-                f"{self.origin}: vector {start + wrong.argmax()} has another length than the first"
-            )
+            raise StorageError(f"{self.origin}: vector {start + wrong.argmax()} is not as long as the first")
         return np.ascontiguousarray(records[:, 1:])
 
 
 def open_fvecs(url: str, member: str, request: Request) -> Opened:
-    refuse_member(url, member)
-    request.refuse_columns("an .fvecs file")
+    request.refuse_names("an .fvecs file", member)
     with open_file(url) as file:
         width, size = int.from_bytes(file.read(4), "little") + 1, file.seek(0, 2)
     if size % (4 * width):
-        raise StorageError(
-            f"{url} is truncated: {size:,} bytes are no whole number of vectors of {width - 1}"
-        )
+        raise StorageError(f"{url} is truncated: vectors of {width - 1} do not fill its {size:,} bytes")
     return Opened(_Fvecs(RawReader(url, 0, ((size // (4 * width), width), False, np.dtype("<f4")))))
 
 
 def open_npz(url: str, member: str, request: Request) -> Opened:
     tree = _Archive(url)
-    if member or not {"format", "shape", "data"} <= set(tree.headers):
+    if member or not {"format", "shape", "data"} <= set(tree.nodes):
         return open_tree(tree, member, request)
-    request.refuse_columns("a sparse matrix")
+    request.refuse_names("a sparse matrix")
     with open_file(url) as file, np.load(file) as arrays:
         if arrays["format"].item() in ("csr", b"csr"):
             shape = tuple(arrays["shape"].tolist())
@@ -113,21 +98,12 @@ def open_npz(url: str, member: str, request: Request) -> Opened:
 
 class _Archive(Tree):
     def __init__(self, url: str) -> None:
-        self.name = url
-        self.headers: dict[str, Header] = {}
+        self.name, self.nodes = url, {}
         with open_file(url) as file, zipfile.ZipFile(file) as archive:
             for entry in archive.namelist():
-                if entry.endswith(".npy"):
-                    with archive.open(entry) as member:
-                        self.headers[entry.removesuffix(".npy")] = _read_header(member)
-
-    def node(self, path: str) -> Node | None:
-        if path in self.headers:
-            return Node(self.headers[path][0], self.headers[path][2])
-        return None if path else Node()
-
-    def children(self, path: str) -> list[str]:
-        return list(self.headers)
+                with archive.open(entry) as member:
+                    shape, _, dtype = _read_header(member)
+                self.nodes[entry.removesuffix(".npy")] = Node(shape, dtype)
 
     def array(self, path: str) -> Reader:
         with open_file(self.name) as file, zipfile.ZipFile(file) as archive:
@@ -144,10 +120,9 @@ class _Archive(Tree):
                 if by_column or entry.file_size <= MEMORY_BYTES:
                     member.seek(0)
                     return ArrayReader(npy.read_array(member, allow_pickle=False), self.name)
-                spool, row_bytes = Spool(self.name), math.prod(shape[1:]) * dtype.itemsize
-                while raw := member.read(max(1, BLOCK_BYTES // row_bytes) * row_bytes):
-                    spool.append(np.frombuffer(raw, dtype).reshape(-1, *shape[1:]))
-                return spool
+                row_bytes = math.prod(shape[1:]) * dtype.itemsize
+                pieces = iter(lambda: member.read(max(1, BLOCK_BYTES // row_bytes) * row_bytes), b"")
+                return Spool(self.name, (np.frombuffer(raw, dtype).reshape(-1, *shape[1:]) for raw in pieces))
 
 
 def _read_header(file: Any) -> Header:

@@ -7,20 +7,25 @@ from typing import Any
 
 from sft_dask.errors import import_extra
 from sft_dask.io.readers.base import Opened, Request, reading
-from sft_dask.io.readers.tables import arrow
-from sft_dask.io.readers.tables.columns import assign_roles, open_table, with_member
-from sft_dask.io.rows import Reader
+from sft_dask.io.readers.tables.arrow import ArrowTable, open_arrow
+from sft_dask.io.readers.tables.columns import with_member
 from sft_dask.io.stores.locations import filesystem
 
 
-class LanceReader(arrow.ArrowReader):
-    version: int
+class _Table(ArrowTable):
+    def __init__(self, url: str, dataset: Any) -> None:
+        self.url, self.version, self.n_rows = url, dataset.version, dataset.count_rows()
 
-    def batches(self, start: int, stop: int) -> Iterator[Any]:
-        with reading(self.origin):
-            yield from _table(self.origin, self.version).to_batches(
-                self.columns, offset=start, limit=stop - start, batch_size=self.batch_rows
-            )
+    def batches(self, columns: list[str], start: int, stop: int, size: int) -> Iterator[Any]:
+        with reading(self.url):
+            dataset = _dataset(self.url, self.version)
+            yield from dataset.to_batches(columns, offset=start, limit=stop - start, batch_size=size)
+
+    def has_null_lists(self, name: str) -> bool:
+        return bool(_dataset(self.url, self.version).count_rows(f"`{name}` IS NULL"))
+
+    def filled(self, name: str) -> Iterator[Any]:
+        return _dataset(self.url, self.version).to_batches([name], filter=f"`{name}` IS NOT NULL", limit=1000)
 
 
 def is_table(url: str) -> bool:
@@ -29,31 +34,9 @@ def is_table(url: str) -> bool:
 
 
 def open_lance(url: str, member: str, request: Request) -> Opened:
-    table, request = _table(url), with_member(request, member)
-    schema = table.schema
-
-    def first_value(name: str) -> Any:
-        return arrow.first_filled(table.to_batches([name], filter=f"`{name}` IS NOT NULL", limit=1000))
-
-    def reader(fields: list[Any], width: int | None, dtype: Any) -> Reader:
-        opened = LanceReader(url, table.count_rows(), [field.name for field in fields], width, dtype)
-        opened.version = table.version
-        return opened
-
-    def features() -> Reader:
-        fields = [schema.field(at) for at in roles.features]
-        opened = reader(fields, *arrow.feature_layout(fields, roles.of_vectors, first_value))
-        opened.has_null_rows = roles.of_vectors and table.count_rows(f"`{fields[0].name}` IS NULL") > 0
-        return opened
-
-    roles = assign_roles(schema.names, request, vectors=arrow.vector_columns(schema, first_value))
-    return open_table(
-        roles,
-        request,
-        lambda at: reader([schema.field(at)], None, arrow.column_dtype(schema.field(at))),
-        features,
-    )
+    dataset = _dataset(url)
+    return open_arrow(_Table(url, dataset), dataset.schema, with_member(request, member))
 
 
-def _table(url: str, version: int | None = None) -> Any:
+def _dataset(url: str, version: int | None = None) -> Any:
     return import_extra("lance", "lance").dataset(url, version=version)

@@ -22,7 +22,7 @@ from sft_dask.io.readers.tables.wavelengths import wavelengths
 from sft_dask.io.readers.text.layout import Layout, Record, cells_of, find_layout, records
 from sft_dask.io.readers.text.lines import next_line, stretches
 from sft_dask.io.readers.text.notes import without_notes
-from sft_dask.io.readers.text.numbers import MISSING, decimal_shown, is_text, parse_number
+from sft_dask.io.readers.text.numbers import MISSING, TWO_WAYS, decimal_shown, is_text, parse_number
 from sft_dask.io.rows import Reader, check_padding
 
 _WIDEST_FOR_ARROW = 30_000  # it takes kilobytes for each column
@@ -189,10 +189,7 @@ class _Table:
             self.decimal = "."
             return
         where = next(row.first_line for row in self._rows(stretch, line) if doubtful in row.cells)
-        raise InputError(
-            f"{doubtful!r} in line {where} could have a decimal mark or a thousands mark. "
-            "Pass --decimal . or --decimal , (in Python, Input(data, decimal=...))"
-        )
+        raise InputError(f"{doubtful!r} in line {where} {TWO_WAYS}")
 
     def _rows(self, stretch: str, line: int) -> Iterator[Record]:
         layout, width = self.layout, len(self.layout.names)

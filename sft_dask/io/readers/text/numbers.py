@@ -9,6 +9,10 @@ from collections.abc import Iterable
 from sft_dask.io.readers.tables.vectors import is_vector
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "?", "-", ".", "\\N")
+TWO_WAYS = (
+    "could have a decimal mark or a thousands mark. "
+    "Pass --decimal . or --decimal , (in Python, Input(data, decimal=...))"
+)
 _TRUTH = {"true": 1.0, "false": 0.0}
 _PLAIN = str.maketrans(
     {"\u2212": "-", "\u2013": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"}

@@ -40,7 +40,7 @@ def open_svmlight(url: str, head: str, text: Any, request: Request) -> Opened | 
         return None
     from sklearn.datasets import load_svmlight_file
 
-    request.refuse_columns("an svmlight file")
+    request.refuse_names("an svmlight file")
     features, labels = Spool(url), Spool(url)
     uses_zero, line = False, 1
     for stretch in stretches(text, BLOCK_BYTES, quoted=False):
