@@ -26,7 +26,6 @@ from sft_dask.io.readers.tables.columns import kept_columns, with_member
 from sft_dask.io.readers.tables.vectors import PACKED, are_packed_bits
 from sft_dask.io.readers.taken import Chosen, transposed
 from sft_dask.io.rows import Column, Reader, Rows
-from sft_dask.io.stores.versions import Version
 
 
 def open_rows(data: Any, name: str) -> Rows:
@@ -34,9 +33,7 @@ def open_rows(data: Any, name: str) -> Rows:
     options = data if isinstance(data, Input) else Input(data)
     if isinstance(options.data, Rows):
         return replace(options.data, name=name)
-    opened, versions = _open(Request(name, False, options))
-    _check_matrix(opened.reader, name)
-    beside = _beside(opened, name, versions)
+    opened, beside = _open(Request(name, False, options))
     labels = _own_column(opened.labels, f"the labels of {name}", opened.reader)
     batches = _own_column(opened.batches, f"the batches of {name}", opened.reader)
     return Rows(
@@ -61,9 +58,7 @@ def open_column(data: Any, name: str) -> Column:
     options = data if isinstance(data, Input) else Input(data)
     if isinstance(options.data, Column):
         return replace(options.data, name=name)
-    opened, versions = _open(Request(name, True, options))
-    _check_column(opened.reader, name)
-    beside = _beside(opened, name, versions)
+    opened, beside = _open(Request(name, True, options))
     return Column(name, opened.reader, **beside, title=opened.label_name, missing_marks=_marks(options))
 
 
@@ -71,11 +66,16 @@ def _marks(options: Input) -> tuple[str, ...] | None:
     return None if options.missing_labels is None else tuple(map(str, options.missing_labels))
 
 
-def _open(request: Request) -> tuple[Opened, tuple[Version, ...]]:
+def _open(request: Request) -> tuple[Opened, dict[str, Any]]:
+    """Open and check an input. The dict has the fields that `Rows` and `Column` have in common."""
     try:
-        return open_watched(request.options.data, partial(_oriented, request))
+        opened, versions = open_watched(request.options.data, partial(_oriented, request))
     except (InputError, StorageError) as error:
         raise type(error)(f"{request.name}: {error}") from error.__cause__
+    (_check_column if request.want_labels else _check_matrix)(opened.reader, request.name)
+    ids, held = _own_column(opened.ids, f"the ids of {request.name}", opened.reader), opened.held_ids
+    held_ids = Column(opened.held_name, held) if held and held.shape == opened.reader.shape[:1] else None
+    return opened, {"ids": ids, "held_ids": held_ids, "versions": versions}
 
 
 def _oriented(request: Request) -> Opened:
@@ -167,13 +167,6 @@ def _check_column(reader: Reader, name: str) -> None:
         raise InputError(f"{name} is empty")
     if np.dtype(reader.dtype).kind not in "biufOUST":
         raise InputError(f"{name} must hold integers or text, but its type is {reader.dtype}")
-
-
-def _beside(opened: Opened, name: str, versions: tuple[Version, ...]) -> dict[str, Any]:
-    """Return the fields that features and labels have in common."""
-    ids, held = _own_column(opened.ids, f"the ids of {name}", opened.reader), opened.held_ids
-    held_ids = Column(opened.held_name, held) if held and held.shape == opened.reader.shape[:1] else None
-    return {"ids": ids, "held_ids": held_ids, "versions": versions}
 
 
 def _own_column(reader: Reader | None, name: str, owner: Reader) -> Column | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
@@ -99,6 +98,6 @@ class Input:
         if self.label_column is not None and self.label_column == self.id_column:
             raise InputError(f"label_column and id_column are both {self.id_column!r}")
         try:
-            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+            "".encode(self.encoding or "utf-8")
         except LookupError:
             raise InputError(f"encoding {self.encoding!r} is not known") from None

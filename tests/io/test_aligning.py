@@ -19,7 +19,7 @@ from sft_dask.io.inputs import open_column, open_rows
 from sft_dask.io.labels import missing_labels
 from sft_dask.io.options import Input
 from sft_dask.io.readers import base
-from sft_dask.io.readers.taken import take_rows
+from sft_dask.io.readers.taken import at_most, join_rows, take_rows
 from sft_dask.numerics.row_blocks import dense
 
 FRAME = pd.DataFrame(np.arange(12.0).reshape(4, 3), columns=list("abc"))
@@ -122,6 +122,17 @@ def test_rows_in_any_order_from_many_blocks(order, wrap):
         patch.setattr(base, "BLOCK_BYTES", 200)
         rows = take_rows(open_rows(wrap(values), "X"), np.array(order), "taken")
         np.testing.assert_array_equal(dense(rows.read(2, len(order))), values[order[2:]])
+
+
+@given(st.integers(1, 100), st.integers(0, 100), st.integers(1, 100))
+def test_stretches_of_joined_inputs(count, start, size):
+    values = np.arange(101)[:, None]
+    joined = join_rows(open_rows(values[:40], "a"), open_rows(sparse.csr_array(values[40:]), "b"))
+    assert joined.read(start, start + size).tolist() == values[start : start + size].tolist()
+    rows, start = at_most(joined, count), start % count
+    kept = read(rows)
+    assert len(kept) == count and np.all(np.diff(kept, axis=0) > 0) and kept[-1] == [100]
+    assert rows.read(start, start + size).tolist() == kept[start : start + size]
 
 
 def indexed(index, name, wrap=lambda frame: frame):

@@ -62,7 +62,8 @@ def _unmask(array: Any, is_column: bool) -> np.ndarray:
 
 
 def dask_reader(array: Any, request: Request, is_column: bool) -> Reader:
-    stores = [zarr_stores.stored_reader(source, request) for source in zarr_sources(array)]
+    places = (zarr_stores.of_object(source, request) for source in zarr_sources(array))
+    stores = [tree.array(path) for tree, path in places]
     if array.ndim == 0:
         raise InputError("expected an array with rows, got a single value")
     if np.isnan(array.shape).any():

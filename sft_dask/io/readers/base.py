@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -189,6 +190,13 @@ def ranges(reader: Reader) -> Iterator[tuple[int, int]]:
     step = unit * max(1, BLOCK_BYTES // (row_bytes * unit))
     for start in range(0, reader.shape[0], step):
         yield start, min(start + step, reader.shape[0])
+
+
+def overlaps(edges: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Yield each piece between `edges` that has rows of a range: its number, and their range within it."""
+    for at in range(bisect_right(edges, start) - 1, bisect_left(edges, min(stop, edges[-1]))):
+        if (low := max(start, edges[at])) < (high := min(stop, edges[at + 1])):
+            yield at, low - edges[at], high - edges[at]
 
 
 def blocks_of(reader: Reader) -> Iterator[Any]:

@@ -24,19 +24,12 @@ def is_dask_frame(data: Any) -> bool:
     return module is not None and isinstance(data, module.DataFrame | module.Series)
 
 
-def frame_roles(frame: Any, request: Request, head: Any = None) -> Roles:
+def frame_roles(frame: Any, request: Request) -> Roles:
     """Assign roles to the columns, and to the index, which counts as one more after them."""
     names = [*map(str, frame.columns), str(frame.index.name or "")]
-    for option in ("label_column", "id_column", "batch_column"):
-        wanted = getattr(request.options, option)
-        if isinstance(wanted, int) and wanted < 0:
-            request = request.with_options(**{option: wanted - 1})
-    ignored = [at - 1 if isinstance(at, int) and at < 0 else at for at in request.options.ignore_columns]
-    head = frame if head is None else head
-    vectors = [
-        at for at, dtype in enumerate(head.dtypes) if dtype.kind in "OU" and _holds_vectors(head.iloc[:, at])
-    ]
-    return assign_roles(names, request.with_options(ignore_columns=ignored), [len(names) - 1], (), vectors)
+    texts = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind in "OU"]
+    vectors = [at for at in texts if _holds_vectors(frame.iloc[:, at])]
+    return assign_roles(names, request, [len(names) - 1], (), vectors)
 
 
 def _holds_vectors(column: Any) -> bool:
@@ -52,19 +45,14 @@ def open_frame(frame: Any, request: Request) -> Opened:
     if frame.shape[1] == 0:
         return Opened(ArrayReader(np.empty(frame.shape)))
     roles = frame_roles(frame, request)
-    return open_table(
-        roles,
-        request,
-        lambda place: ArrayReader(column_values(frame, place)),
-        lambda: (
-            _vectors(frame, roles) if roles.of_vectors else ArrayReader(feature_values(frame, roles.features))
-        ),
-    )
+    features = partial(_features, frame, roles)
+    return open_table(roles, request, lambda place: ArrayReader(column_values(frame, place)), features)
 
 
-def _vectors(frame: Any, roles: Roles) -> Reader:
-    rows = _vector_values(frame, (roles.features[0], None))
-    reader = ArrayReader(rows)
+def _features(frame: Any, roles: Roles) -> Reader:
+    if not roles.of_vectors:
+        return ArrayReader(feature_values(frame, roles.features))
+    reader = ArrayReader(rows := _vector_values(frame, (roles.features[0], None)))
     reader.has_null_rows = bool(np.isnan(rows[:, :1]).any())
     return reader
 
@@ -80,7 +68,7 @@ def open_dask_frame(frame: Any, request: Request) -> Opened:
 
     frame = frame.to_frame() if frame.ndim == 1 else frame
     has_objects = not request.want_labels and any(dtype.kind in "OU" for dtype in frame.dtypes)
-    roles = frame_roles(frame, request, head := frame.head(1000) if has_objects else make_meta(frame))
+    roles = frame_roles(head := frame.head(1000) if has_objects else make_meta(frame), request)
     if roles.held_id == frame.shape[1] and not frame.index.name and frame.index.dtype.kind in "iu":
         roles = replace(roles, held_id=None)  # row numbers are not worth a pass over the frame
     lengths = tuple(int(length) for length in frame.map_partitions(len).compute())
@@ -96,7 +84,7 @@ def open_dask_frame(frame: Any, request: Request) -> Opened:
 
     features = partial(lazy, feature_values, roles.features)
     if roles.of_vectors:
-        features = partial(lazy, _vector_values, (roles.features[0], _vectors(head, roles).shape[1]))
+        features = partial(lazy, _vector_values, (roles.features[0], _features(head, roles).shape[1]))
     return open_table(roles, request, partial(lazy, column_values), features)
 
 

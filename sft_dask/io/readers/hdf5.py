@@ -19,39 +19,26 @@ from sft_dask.io.stores.locations import is_local
 from sft_dask.silencing import ignoring
 
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+_ONE_AT_A_TIME = threading.RLock()  # which costs nothing, as h5py's own lock lets in one thread
 
 
-class _CollectionPause:
+@contextmanager
+def _remote(url: str) -> Iterator[Any]:
     """h5py holds its lock while fsspec's thread fetches. Collecting garbage there would wait for ever."""
-
-    def __init__(self) -> None:
-        self.lock, self.depth, self.was_enabled = threading.Lock(), 0, False
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.depth:
-                self.was_enabled = gc.isenabled()
-                gc.disable()
-            self.depth += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.depth -= 1
-            if not self.depth and self.was_enabled:
+    with _ONE_AT_A_TIME, open_file(url) as file:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield file
+        finally:
+            if was_enabled:
                 gc.enable()
-
-
-_without_collection = _CollectionPause()
 
 
 @contextmanager
 def hdf5_file(url: str) -> Iterator[Any]:
     h5py = import_extra("h5py", "hdf5")
-    with (
-        nullcontext() if is_local(url) else _without_collection,
-        nullcontext(url) if is_local(url) else open_file(url) as source,
-        h5py.File(source) as file,
-    ):
+    with nullcontext(url) if is_local(url) else _remote(url) as source, h5py.File(source) as file:
         yield file
 
 

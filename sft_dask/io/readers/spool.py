@@ -6,7 +6,6 @@ import hashlib
 import tempfile
 import threading
 import weakref
-from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,7 +14,7 @@ from scipy import sparse
 
 from sft_dask.errors import StorageError
 from sft_dask.io.memory import ArrayReader
-from sft_dask.io.readers.base import stacked_rows
+from sft_dask.io.readers.base import overlaps, stacked_rows
 from sft_dask.io.rows import Reader
 
 MEMORY_BYTES = 2**26
@@ -54,17 +53,8 @@ class Spool(Reader):
         self._pieces.append([self._store(np.ascontiguousarray(part)) for part in parts])
 
     def read(self, start: int, stop: int) -> Any:
-        stop = min(stop, self.shape[0])
-        if stop <= start:
-            return np.empty((0, *self.shape[1:]), self.dtype)
-        blocks = []
-        for index in range(bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1)):
-            first, end = self._starts[index : index + 2]
-            blocks.append(self._rows(index, max(start, first) - first, min(stop, end) - first))
-        return stacked_rows(blocks)
-
-    def finished(self) -> Spool:
-        return self
+        blocks = [self._rows(*part) for part in overlaps(self._starts, start, stop)]
+        return stacked_rows(blocks) if blocks else np.empty((0, *self.shape[1:]), self.dtype)
 
     def fingerprint(self) -> str:
         return f"{self._hash.hexdigest()[:32]}{self.shape}"

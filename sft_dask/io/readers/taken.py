@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from sft_dask.io.memory import ArrayReader, DaskReader
-from sft_dask.io.readers.base import Derived, Opened, blocks_of, names_in, ranges, stacked_rows
+from sft_dask.io.readers.base import Derived, Opened, blocks_of, names_in, overlaps, ranges, stacked_rows
 from sft_dask.io.readers.spool import Spool
 from sft_dask.io.rows import Column, Reader, Rows
 from sft_dask.io.stores.fingerprints import fingerprint
@@ -89,9 +89,8 @@ class Transposed(_Staged):
         return np.hstack(blocks) if self.density is None else sparse.hstack(blocks, format="csr")
 
     def _stage(self) -> Spool:
-        return Spool(
-            self.origin or "the columns", (_indexable(block.T) for block in blocks_of(self.parts[0]))
-        )
+        blocks = (_indexable(block.T) for block in blocks_of(self.parts[0]))
+        return Spool(self.origin or "the columns", blocks)
 
 
 class Kept(Derived):
@@ -107,9 +106,8 @@ class Kept(Derived):
     def read(self, start: int, stop: int) -> Any:
         first, last = np.searchsorted(self.counts, start, "right") - 1, np.searchsorted(self.counts, stop)
         mask = np.unpackbits(self.bits[first * _STRIDE // 8 : last * _STRIDE // 8])
-        places = (
-            first * _STRIDE + np.flatnonzero(mask)[start - self.counts[first] : stop - self.counts[first]]
-        )
+        before = self.counts[first]
+        places = first * _STRIDE + np.flatnonzero(mask)[start - before : stop - before]
         step = next(ranges(self.parts[0]))[1]
         return _rows_at(self.parts[0], places, np.diff(places // step))
 
@@ -120,17 +118,13 @@ class Stretches(Derived):
     def __init__(self, source: Reader, count: int) -> None:
         super().__init__(source, settings=count)
         self.shape, self.chunk_rows = (count, *source.shape[1:]), 1
-        self.edges = np.arange(STRETCHES + 1) * count // STRETCHES
-        self.skipped = np.arange(STRETCHES) * (source.shape[0] - count) // (STRETCHES - 1)
+        self.edges = [at * count // STRETCHES for at in range(STRETCHES + 1)]
+        spare = source.shape[0] - count
+        self.firsts = [self.edges[at] + at * spare // (STRETCHES - 1) for at in range(STRETCHES)]
 
     def read(self, start: int, stop: int) -> Any:
-        edges = self.edges.clip(start, stop).tolist()
-        blocks = [
-            self.parts[0].read(first + skipped, last + skipped)
-            for first, last, skipped in zip(edges, edges[1:], self.skipped.tolist(), strict=False)
-            if last > first
-        ]
-        return stacked_rows(blocks)
+        parts = ((self.firsts[at], low, high) for at, low, high in overlaps(self.edges, start, stop))
+        return stacked_rows([self.parts[0].read(first + low, first + high) for first, low, high in parts])
 
 
 class Chosen(Derived):
@@ -150,19 +144,17 @@ class Joined(Derived):
     def __init__(self, *inputs: Rows) -> None:
         super().__init__(*(rows.reader for rows in inputs), settings=[rows.steps for rows in inputs])
         self.inputs = [replace(rows.bare(), allow_missing=True) for rows in inputs]
-        self.shape, self.chunk_rows = (sum(rows.n_rows for rows in inputs), inputs[0].n_columns), 1
+        self.edges = np.cumsum([0, *(rows.n_rows for rows in inputs)]).tolist()
+        self.shape, self.chunk_rows = (self.edges[-1], inputs[0].n_columns), 1
         self.dtype = np.dtype(np.float64)
         densities = [rows.reader.density for rows in inputs]
         self.density = None if None in densities else max(filter(None, densities), default=0.0)
 
     def read(self, start: int, stop: int) -> Any:
-        blocks = []
-        for rows in self.inputs:
-            if start < rows.n_rows and stop > 0:
-                block = rows.read(max(start, 0), min(stop, rows.n_rows))
-                blocks.append(dense(block) if self.density is None else sparse.csr_array(block))
-            start, stop = start - rows.n_rows, stop - rows.n_rows
-        return stacked_rows(blocks)
+        read = (self.inputs[at].read(low, high) for at, low, high in overlaps(self.edges, start, stop))
+        return stacked_rows(
+            [dense(rows) if self.density is None else sparse.csr_array(rows) for rows in read]
+        )
 
 
 def _indexable(block: Any) -> Any:

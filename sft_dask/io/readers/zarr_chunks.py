@@ -27,11 +27,7 @@ def _unblosc(chunk: np.ndarray) -> Any:
     return Blosc().decode(chunk)
 
 
-_DECODERS: dict[str | None, Callable[[np.ndarray], Any]] = {
-    None: np.asarray,
-    "zstd": Zstd().decode,
-    "blosc": _unblosc,
-}
+_DECODERS: dict[str | None, Any] = {None: np.asarray, "zstd": Zstd().decode, "blosc": _unblosc}
 
 
 @dataclass(frozen=True)

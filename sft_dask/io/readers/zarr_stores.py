@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import partial
-from itertools import product
 from typing import Any
 
 import zarr
@@ -32,22 +30,19 @@ class ZarrTree(Tree):
     def _open(self, path: str) -> Any:
         if path not in self.opened:
             with reading(self.place.name(path)):
-                self.opened[path] = self._find(path)
+                try:
+                    self.opened[path] = self._find(path)
+                except (KeyError, ValueError) as error:
+                    fault = f"a codec or metadata that zarr {zarr.__version__} does not know"
+                    raise InputError(f"{self.place.name(path)} has {fault}: {error}") from error
         return self.opened[path]
 
     def _find(self, path: str) -> Any:
-        # Consolidated metadata would let one unknown array block the rest, and may be stale.
-        as_group = partial(zarr.open_group, use_consolidated=False)
-        for zarr_format, open_node in product((3, 2), (zarr.open_array, as_group)):
-            try:
-                return open_node(self.store, path=path, mode="r", zarr_format=zarr_format)
-            except (FileNotFoundError, zarr.errors.NodeTypeValidationError):
-                continue
-            except (KeyError, ValueError) as error:
-                raise InputError(
-                    f"{self.place.name(path)} has a codec or metadata that zarr {zarr.__version__} "
-                    f"does not know: {error}"
-                ) from error
+        # One format at a time, since some web servers forbid what they lack.
+        for version in (3, 2):
+            with suppress(FileNotFoundError):
+                # Consolidated metadata would let one unknown array block the rest, and may be stale.
+                return zarr.open(self.store, path=path, mode="r", zarr_format=version, use_consolidated=False)
         return None
 
     def node(self, path: str) -> Node | None:
@@ -118,13 +113,6 @@ def in_zip(url: str, member: str, request: Request) -> tuple[Tree, str]:
 def of_object(node: Any, request: Request, unpack: bool = True) -> tuple[Tree, str]:
     place, path = _place_of(node)
     return ZarrTree(place, request, unpack), path
-
-
-def stored_reader(array: Any, request: Request) -> Reader:
-    """Return the reader of an array's values as they are stored."""
-    place, path = _place_of(array)
-    with reading(place.name(path)):
-        return ZarrReader(place, path, array, request)
 
 
 def _place_of(node: Any) -> tuple[Place, str]:

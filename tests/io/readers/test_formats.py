@@ -238,6 +238,15 @@ def test_label_and_id_columns(tmp_path, kind):
     assert values(rows.ids) == values(column.ids) == IDS.tolist()
 
 
+@pytest.mark.parametrize("index", [FRAME.index, IDS])
+def test_the_last_column_is_not_the_index(tmp_path, index):
+    table = FRAME.assign(kind=Y).set_index(index)
+    table.to_parquet(tmp_path / "a.parquet")
+    for data in (table, tmp_path / "a.parquet"):
+        rows = open_rows(Input(data, label_column=-1, ignore_columns=-2), "X")
+        assert (rows.feature_names, values(rows.labels)) == (NAMES[:-1], Y.tolist())
+
+
 def test_shared_flags_apply_only_where_they_fit(tmp_path):
     np.savez(tmp_path / "study.npz", source=X, pairs=X[:9], y=Y)
     flags = {"label_column": "y", "workers": 2}

@@ -136,8 +136,7 @@ def _features(table: ArrowTable, schema: Any, roles: Roles) -> Reader:
     name, width = fields[0].name, len(fields)
     if width == 1 and (pa.types.is_binary(kinds[0]) or pa.types.is_fixed_size_binary(kinds[0])):
         raise InputError(f"column {name!r} holds bytes, which may be packed bits. {vectors.PACKED}")
-    if roles.of_vectors and not (width := vectors.stacked([table.first_value(name)], name).shape[1]):
-        raise vectors.all_null(name)
+    width = vectors.stacked([table.first_value(name)], name).shape[1] if roles.of_vectors else width
     for field in () if roles.of_vectors else fields:
         if not _is_numeric(field.type):
             raise not_numbers(field.name, f"its type is {field.type}")

@@ -180,6 +180,8 @@ def open_table(
             raise InputError("its samples are its columns, so no column can hold labels. Give them apart")
         return Opened(features(), names, held_ids=ids or held, is_table=True)
     reader, labels = (labels, None) if request.want_labels and labels else (features(), labels)
+    if roles.of_vectors and 0 in reader.shape:
+        raise InputError(f"every vector of {roles.names[roles.features[0]]!r} is null or empty")
     reader.of_vectors = roles.of_vectors
     return Opened(
         reader,
@@ -224,8 +226,11 @@ def _find(names: Sequence[str], index: Sequence[int], option: str, wanted: str |
                 return places[0]
         if wanted == "index" and index:
             return index[0]
-    if _POSITION.fullmatch(str(wanted)) and -len(names) <= int(wanted) < len(names):
-        return int(wanted) % len(names)
+    if _POSITION.fullmatch(str(wanted)):
+        # An index is stored after the columns, and is not the last of them.
+        places = [place for place in range(len(names)) if int(wanted) >= 0 or place not in index]
+        if -len(places) <= int(wanted) < len(places):
+            return places[int(wanted)]
     if not isinstance(wanted, IfPresent):
         raise InputError(f"{option} is {wanted!r}, but the columns are {some(names)}")
     return None

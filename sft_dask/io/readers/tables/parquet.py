@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,10 +14,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sft_dask.errors import InputError, StorageError
-from sft_dask.io.readers.base import Opened, Request, open_file, reading
+from sft_dask.io.readers.base import Opened, Request, open_file, overlaps, reading
 from sft_dask.io.readers.tables.arrow import ArrowTable, open_arrow
 from sft_dask.io.readers.tables.columns import with_member
 from sft_dask.io.stores.locations import listing
+
+_NO_DATA = re.compile(r"(^|/)(\.|_[^=/]*(/|$)|(?i:readme))|\.(md|json)$")
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,13 @@ class _Table(ArrowTable):
         self.implied = {name: _implied_type(group.implied[name] for group in groups) for name in shared}
 
     def batches(self, columns: list[str], start: int, stop: int, size: int) -> Iterator[Any]:
-        for index in range(bisect_right(self.starts, start) - 1, bisect_right(self.starts, stop - 1)):
-            first = self.starts[index]
-            for batch in self._group(self.groups[index], columns, size):
-                if (low := max(start - first, 0)) < len(batch):
-                    yield batch.slice(low, stop - first - low)
-                if (first := first + len(batch)) >= stop:
-                    return
+        for at, low, high in overlaps(self.starts, start, stop):
+            for batch in self._group(self.groups[at], columns, size):
+                if low < len(batch):
+                    yield batch[max(low, 0) : high]
+                low, high = low - len(batch), high - len(batch)
+                if high <= 0:
+                    break
 
     def has_null_lists(self, name: str) -> bool:
         return any(name in group.gappy for group in self.groups)
@@ -80,13 +81,8 @@ def open_parquet(url: str, member: str, request: Request) -> Opened:
 
 def data_files(url: str) -> list[str]:
     """List a folder without hidden files and notes, in natural order: part.2 comes before part.10."""
-    files = [name for name in listing(url) if not re.search(r"(^|/)(\.|_[^=/]*(/|$)|(?i:readme))", name)]
-    files = [name for name in files if not name.endswith((".md", ".json"))]
-    return sorted(files, key=_natural)
-
-
-def _natural(name: str) -> list[Any]:
-    return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+    files = (name for name in listing(url) if not _NO_DATA.search(name))
+    return sorted(files, key=lambda name: [int(s) if s.isdigit() else s for s in re.split(r"(\d+)", name)])
 
 
 def is_parquet_folder(url: str) -> bool:

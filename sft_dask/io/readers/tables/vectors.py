@@ -73,10 +73,6 @@ def stacked(cells: Iterable[Any], name: str, width: int | None = None, first: in
     return np.array([null if vector is None else vector for vector in vectors], dtype)
 
 
-def all_null(name: str) -> InputError:
-    return InputError(f"every vector of {name!r} is null or empty")
-
-
 class VectorSpool(Spool):
     """Stages a column of vectors, whose width shows only at the first that is not null."""
 
@@ -92,11 +88,6 @@ class VectorSpool(Spool):
             self.append(block.astype(np.float64))
         self.has_null_rows |= not block.size or bool(np.isnan(block[:, 0]).any())
         self.n_rows += len(cells)
-
-    def finished(self) -> Spool:
-        if not self.shape[0]:
-            raise all_null(self.name)
-        return self
 
 
 def are_packed_bits(rows: np.ndarray) -> bool:

@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from sft_dask.errors import InputError
 from sft_dask.io.readers.base import BLOCK_BYTES, Opened, Request
+from sft_dask.io.readers.frames import feature_values
 from sft_dask.io.readers.spool import Spool
-from sft_dask.io.readers.tables.columns import assign_roles, not_numbers, open_table
+from sft_dask.io.readers.tables.columns import assign_roles, open_table
 from sft_dask.io.readers.tables.vectors import VectorSpool, is_vector
 from sft_dask.io.readers.text.delimited import TextColumn
 from sft_dask.io.readers.text.lines import stretches
@@ -43,11 +44,11 @@ def open_json_lines(url: str, head: str, text: IO[str], request: Request) -> Ope
         if isinstance(features, VectorSpool):
             features.add([row.get(features.name) for row in rows])
         elif roles.features:
-            features.append(np.column_stack([_numbers(rows, names[at]) for at in roles.features]))
+            features.append(feature_values(pd.DataFrame(rows, columns=names), roles.features).astype(float))
         for at, column in texts.items():
             values = (row.get(names[at]) for row in rows)
             column.append(pa.array(["" if value is None else str(value) for value in values], pa.string()))
-    return open_table(roles, request, lambda at: texts[at].reader(), features.finished)
+    return open_table(roles, request, lambda at: texts[at].reader(), lambda: features)
 
 
 def _records(text: str, first_line: int) -> Iterator[dict[str, Any]]:
@@ -63,10 +64,3 @@ def _records(text: str, first_line: int) -> Iterator[dict[str, Any]]:
 def _fields(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
         yield from _fields(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
-
-
-def _numbers(rows: list[dict[str, Any]], name: str) -> np.ndarray:
-    values = [row.get(name) for row in rows]
-    if odd := [value for value in values if isinstance(value, str | list)]:
-        raise not_numbers(name, f"it has {str(odd[0])[:60]!r}", str(odd[0]))
-    return np.array(values, np.float64)

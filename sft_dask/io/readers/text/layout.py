@@ -21,7 +21,7 @@ from sft_dask.io.readers.tables.vectors import is_null, is_vector
 from sft_dask.io.readers.tables.wavelengths import wavelengths
 from sft_dask.io.readers.text.lines import MAX_FIELDS
 from sft_dask.io.readers.text.numbers import decimal_shown, is_number, is_text, parse_number
-from sft_dask.io.readers.text.numeric_headers import Verdict, is_second_axis, judge_first_row
+from sft_dask.io.readers.text.numeric_headers import is_second_axis, judge_first_row
 
 _USUAL_NAME = re.compile(r"(.*[ _.])?(labels?|class(es)?|target|category|y|id)", re.IGNORECASE)
 _HEADER_FLAGS = "Pass --header or --no-header (in Python, Input(data, header=...))"
@@ -55,22 +55,8 @@ class Body:
     n_fields: int
     width: int
     numeric: list[int]
-
-
-@dataclass(frozen=True)
-class Layout:
-    separator: str
-    skipped_lines: int
-    names: tuple[str, ...]
-    has_header: bool
-    n_fields: int
-    """The fields in a line. Those beyond `names` are empty, as when each line ends in a separator."""
-    exact_text: bool
-    """Text is quoted by a program, so that spaces around it are meant."""
-    may_have_header: bool
-    vectors: list[int]
-    """The columns that hold vectors."""
-    body: Body
+    is_quoted: bool
+    """A program quoted the text, so that spaces around it are meant."""
 
 
 def records(text: str, separator: str, first_line: int = 1) -> Iterator[Record]:
@@ -133,35 +119,25 @@ def find_body(head: str, request: Request) -> Body:
         cells = cells[1:]  # numpy.savetxt's header, between spaces
     elif len(cells) == width - 1 and _has_row_names(rest):
         cells = ["", *cells]  # R leaves the first column out of the header
-    return Body(separator, first, cells, rest, n_fields, width, numeric)
+    line = next(islice(_LINE.finditer(head), first.first_line - 1, None))[0]
+    return Body(separator, first, cells, rest, n_fields, width, numeric, line.startswith('"'))
 
 
-def find_layout(head: str, request: Request) -> Layout:
-    body = find_body(head, request)
-    first, cells, width = body.first, body.cells, body.width
-    has_header = _is_header(body, request) if request.options.header is None else request.options.header
-    if has_header and (len(cells) < width or any(cell.strip() for cell in cells[width:])):
+def find_header(body: Body, request: Request) -> tuple[tuple[str, ...], Record | None]:
+    """Return the names of the columns, and the header's last record if there is a header."""
+    last, cells, width = body.first, body.cells, body.width
+    if not (_is_header(body, request) if request.options.header is None else request.options.header):
+        return tuple(map(str, range(width))), None
+    if len(cells) < width or any(cell.strip() for cell in cells[width:]):
         raise InputError(
-            f"the header in line {first.first_line} has {len(cells)} fields, but the rows have {width}. "
+            f"the header in line {last.first_line} has {len(cells)} fields, but the rows have {width}. "
             "If that line is a title, pass --no-header"
         )
-    names = _names(cells[:width]) if has_header else tuple(map(str, range(width)))
-    names, last = _without_thousands_marks(names, body, request), first
-    while has_header and (merged := _with_second_header(names, body, last)):
+    names = _without_thousands_marks(_names(cells[:width]), body, request)
+    while merged := _with_second_header(names, body, last):
         last, names = merged
         request.warn(f"line {last.first_line} is a second line of the header, not a sample")
-    line = next(islice(_LINE.finditer(head), first.first_line - 1, None))[0]
-    return Layout(
-        body.separator,
-        last.last_line if has_header else first.first_line - 1,
-        names,
-        has_header,
-        body.n_fields,
-        exact_text=line.startswith('"'),
-        may_have_header=request.options.header is None and not has_header and cells == ["0"],
-        vectors=_vector_columns(body, names, request),
-        body=body,
-    )
+    return names, last
 
 
 def _without_thousands_marks(names: tuple[str, ...], body: Body, request: Request) -> tuple[str, ...]:
@@ -186,22 +162,19 @@ def _with_second_header(
     if 2 * len(places) <= len(body.numeric) or not rest:
         return None
     # Two more lines may belong to the header, so the samples to compare with start below those.
-    table = np.array(
-        [[_value(other.cells[at]) for at in places] for other in (row, *(rest[2:] or rest[-1:]))]
-    )
+    compared = row, *(rest[2:] or rest[-1:])
+    table = np.array([[_value(other.cells[at]) for at in places] for other in compared])
     are_units = ours and all(is_text(cells[at]) for at in places)
     if not (are_units or is_second_axis(table[0], table[1:])):
         return None
-    spare = [
-        (at in theirs and not ours) or (name.startswith("Unnamed: ") and is_text(cells[at]))
-        for at, name in enumerate(names)
-    ]
-    return row, tuple(
-        cell if is_spare else name for name, cell, is_spare in zip(names, cells, spare, strict=True)
-    )
+    merged = list(names)
+    for at, name in enumerate(names):
+        if (at in theirs and not ours) or (name.startswith("Unnamed: ") and is_text(cells[at])):
+            merged[at] = cells[at]
+    return row, tuple(merged)
 
 
-def _vector_columns(body: Body, names: tuple[str, ...], request: Request) -> list[int]:
+def vector_columns(body: Body, names: tuple[str, ...], request: Request) -> list[int]:
     """A column that is named alone, and is empty so far, may be one that a backfill has yet to reach."""
     rows = [row.cells for row in (*body.rest, body.first) if len(row.cells) == body.n_fields]
     firsts = (next((row[at] for row in rows if not is_null(row[at])), "") for at in range(body.width))
@@ -335,17 +308,15 @@ def _is_header(body: Body, request: Request) -> bool:
     if len(table) > 2 and is_second_axis(table[1], table[3:] if len(table) > 3 else table[2:]):
         table = np.delete(table, 1, axis=0)
     verdict = judge_first_row(table, is_named=bool(words) or not cells[0].strip())
-    if verdict is Verdict.UNCLEAR:
+    if verdict == "unclear":
         raise InputError(f"{where} could be data, or a header of numbers such as years. {_HEADER_FLAGS}")
-    if verdict is Verdict.LIKELY_HEADER:
+    if verdict == "likely header":
         request.warn(f"{where} is taken as a header of numbers, such as wavelengths. {_HEADER_FLAGS}")
-    if verdict in (Verdict.HEADER, Verdict.LIKELY_HEADER):
-        return True
-    if verdict is Verdict.ODD_DATA and not words:
-        request.warn(f"{where} is taken as data, though it is unlike the other lines. {_HEADER_FLAGS}")
-    if words:
+    elif words and verdict != "header":
         raise InputError(f"{where} has numbers and the text {words[0]!r}. Is it a header? {_HEADER_FLAGS}")
-    return False
+    elif verdict == "odd data":
+        request.warn(f"{where} is taken as data, though it is unlike the other lines. {_HEADER_FLAGS}")
+    return verdict in ("header", "likely header")
 
 
 def _value(cell: str) -> float:

@@ -45,10 +45,8 @@ def _first_note(lines: list[str], body: Body) -> int | None:
         else:
             below = at
             is_short = len(row.cells) < body.width and not any(map(is_number, row.cells))
-            is_lone_text = row.filled == row.cells[:1] and (
-                0 in body.numeric or len(row.cells[0].split()) > 2
-            )
-            start = at if is_short or is_lone_text else start
+            is_no_id = 0 in body.numeric or len(row.cells[0].split()) > 2
+            start = at if is_short or (row.filled == row.cells[:1] and is_no_id) else start
     return start
 
 

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from enum import Enum, auto
+from typing import Literal
 
 import numpy as np
 
 from sft_dask.io.readers.tables.wavelengths import MIN_BANDS, runs_one_way
 
-
-class Verdict(Enum):
-    HEADER = auto()
-    LIKELY_HEADER = auto()
-    UNCLEAR = auto()
-    ODD_DATA = auto()
-    DATA = auto()
+Verdict = Literal["header", "likely header", "unclear", "odd data", "data"]
 
 
 def judge_first_row(table: np.ndarray, is_named: bool) -> Verdict:
@@ -25,7 +19,7 @@ def judge_first_row(table: np.ndarray, is_named: bool) -> Verdict:
     """
     first, rest = table[0], table[1:]
     if len(first) < 3 or not np.isfinite(first).all():
-        return Verdict.DATA
+        return "data"
     with np.errstate(all="ignore"):
         rest = np.nan_to_num(rest)
         is_apart = _is_apart(first, rest)
@@ -35,17 +29,17 @@ def judge_first_row(table: np.ndarray, is_named: bool) -> Verdict:
     is_even = roughness[0] <= 0.02 and not np.any(roughness[1:] <= 5 * max(roughness[0], 0.004))
     is_long, is_sorted = len(first) >= MIN_BANDS, one_way[0] == 1
     if not is_long:
-        return _judge_short_row(first, rest, is_sorted) if is_apart else Verdict.DATA
+        return _judge_short_row(first, rest, is_sorted) if is_apart else "data"
     if one_way[0] < 0.85:
-        return Verdict.ODD_DATA if is_apart and len(rest) >= 5 else Verdict.DATA
+        return "odd data" if is_apart and len(rest) >= 5 else "data"
     is_alone = not np.any(one_way[1:] == 1)
     if (is_named and (is_sorted or is_even or is_apart)) or (is_apart and (is_even or is_alone)):
-        return Verdict.HEADER
+        return "header"
     if is_even and len(first) >= 16 and len(rest) >= 5:
-        return Verdict.LIKELY_HEADER
+        return "likely header"
     if is_sorted and is_alone:
-        return Verdict.UNCLEAR
-    return Verdict.LIKELY_HEADER if is_apart and len(rest) >= 5 else Verdict.DATA
+        return "unclear"
+    return "likely header" if is_apart and len(rest) >= 5 else "data"
 
 
 def is_second_axis(row: np.ndarray, rest: np.ndarray) -> bool:
@@ -66,8 +60,8 @@ def _is_apart(row: np.ndarray, rest: np.ndarray, ranges: float = 3) -> bool:
 def _judge_short_row(first: np.ndarray, rest: np.ndarray, is_sorted: bool) -> Verdict:
     """Judge a row of a few numbers that lies apart from the rest."""
     if len(rest) < 5:  # a few rows have no range, so only another order of magnitude counts
-        return Verdict.ODD_DATA if is_sorted and first.min() > 10 * np.abs(rest).max() else Verdict.DATA
+        return "odd data" if is_sorted and first.min() > 10 * np.abs(rest).max() else "data"
     is_whole = not np.any(first % 1)
     if is_sorted and (is_whole or len(first) >= 5):
-        return Verdict.LIKELY_HEADER
-    return Verdict.ODD_DATA if is_sorted or is_whole else Verdict.DATA
+        return "likely header"
+    return "odd data" if is_sorted or is_whole else "data"

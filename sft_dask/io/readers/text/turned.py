@@ -40,10 +40,8 @@ def open_turned(url: str, head: str, text: IO[str], request: Request) -> Opened 
     names_axis = not corner or bool(NAMES_AN_AXIS.fullmatch(corner))
     has_ids = names_axis or 2 * sum(map(is_text, top[1:])) > len(top) - 1
     is_labels = str(options.label_column).casefold() in ("0", corner.casefold())
-    adds_ids = (
-        has_ids and not is_labels and (options.id_column is None or isinstance(options.id_column, IfPresent))
-    )
-    adds_ids = adds_ids or (options.id_column == "index" and has_ids)
+    is_unasked = not is_labels and isinstance(options.id_column, IfPresent | None)
+    adds_ids = has_ids and (is_unasked or options.id_column == "index")
     request = request.with_options(
         transpose=False,
         separator=separator,

@@ -10,14 +10,15 @@ import re
 from typing import IO
 
 import numpy as np
+import pyarrow as pa
 
 from sft_dask.errors import InputError
 from sft_dask.io.options import IfPresent
 from sft_dask.io.readers.base import BLOCK_BYTES, Opened, Request
 from sft_dask.io.readers.spool import Spool
 from sft_dask.io.readers.tables.wavelengths import MIN_BANDS, runs_one_way
+from sft_dask.io.readers.text.delimited import TextColumn
 from sft_dask.io.readers.text.lines import MAX_FIELDS, next_line, stretches
-from sft_dask.io.rows import check_padding
 
 _TOKEN_COLUMN = (0, "0", "index")
 _COUNTS = re.compile(r"(\d{1,18}) (\d{1,7})")
@@ -29,10 +30,8 @@ def _shape_of(head: str, request: Request) -> tuple[int | None, int] | None:
     options = request.options
     others = [options.label_column, options.batch_column, *options.ignore_columns]
     others += [] if options.id_column in _TOKEN_COLUMN else [options.id_column]
-    asks_for_columns = any(
-        name is not None and (not isinstance(name, IfPresent) or name.lstrip("-").isdigit())
-        for name in others
-    )
+    given = [name for name in others if name is not None]
+    asks_for_columns = any(not isinstance(name, IfPresent) or name.lstrip("-").isdigit() for name in given)
     asks_for_columns |= not isinstance(options.columns, IfPresent | None)
     if request.want_labels or asks_for_columns or options.separator not in (None, " "):
         return None
@@ -52,10 +51,8 @@ def _shape_of(head: str, request: Request) -> tuple[int | None, int] | None:
     n_numbers = sum(not token or bool(_NUMBER.fullmatch(token.split(" ")[0])) for token in tokens)
     are_quoted = all(token.startswith('"') for token in tokens)
     first = rows[0][1:100]  # whole numbers, or many in order, may be a header of wavelengths
-    is_axis = all(map(str.isdigit, first)) or (
-        len(first) >= MIN_BANDS and runs_one_way(np.array(first, float))
-    )
-    may_be_header = tokens[0].startswith("#") or is_axis
+    is_axis = len(first) >= MIN_BANDS and runs_one_way(np.array(first, float))
+    may_be_header = tokens[0].startswith("#") or is_axis or all(map(str.isdigit, first))
     is_table = options.header or may_be_header or are_quoted or len(set(tokens)) < 0.9 * len(tokens)
     return (None, width) if 2 * n_numbers < len(tokens) and not is_table else None
 
@@ -69,25 +66,20 @@ def open_vectors(url: str, head: str, text: IO[str], request: Request) -> Opened
     if (shape := _shape_of(head, request)) is None:
         return None
     n_rows, width = shape
-    vectors, tokens, longest = Spool(url), Spool(url), 0
-    number = 0 if n_rows is None else bool(next_line(text))
+    vectors, words = Spool(url), TextColumn(url, "tokens", exact=True)
+    number = 1 if n_rows is None else 1 + bool(next_line(text))
     for stretch in stretches(text, BLOCK_BYTES, quoted=False):
-        words, rows = [], []
-        for line in stretch.removesuffix("\n").split("\n"):
-            number += 1
-            if line := _spaced(line):
-                word, row = _parse(line, width, number)
-                words.append(word)
-                rows.append(row)
-        longest = max([longest, *map(len, words)])
-        check_padding(longest, tokens.shape[0] + len(words), "the column of tokens")
-        vectors.append(np.array(rows).reshape(-1, width))
-        tokens.append(np.array(words, str))
+        lines = enumerate(map(_spaced, stretch.split("\n")), number)
+        rows = [_parse(line, width, at) for at, line in lines if line]
+        number += stretch.count("\n")
+        vectors.append(np.array([row for _, row in rows]))
+        words.append(pa.array([token for token, _ in rows], pa.string()))
     if n_rows not in (None, vectors.shape[0]):
         raise InputError(
             f"line 1 counts {n_rows:,} vectors, but {vectors.shape[0]:,} follow. "
             "If the file was cut short on purpose, correct that line"
         )
+    tokens = words.spool
     if request.options.id_column not in _TOKEN_COLUMN:
         return Opened(vectors, ids=tokens, held_ids=tokens, held_name="0")
     # With no line of counts it is also a table, whose columns go by their places.
