@@ -22,7 +22,7 @@ from sft_dask.settings.user_models import (
     check_source_model,
 )
 from sft_dask.solver.penalties import PENALTIES
-from sft_dask.solver.solve import DRIVERS
+from sft_dask.solver.solve import SOLVERS
 from sft_dask.stats.scaling import SCALINGS
 
 ON_FAILED_CHECK = Allowed(("raise", "warn"))
@@ -33,7 +33,7 @@ ALLOWED = {
     "covariance_weight": Allowed(("auto",), Real),
     "ridge": Allowed(("auto",), Real),
     "scaling": Allowed(("auto", *SCALINGS)),
-    "solver": Allowed(tuple(DRIVERS)),
+    "solver": Allowed(SOLVERS),
     "rho": Allowed(("auto",), Real, strict=True),
     "tol": Allowed((), Real),
     "max_iter": Allowed((), Integral, 1),

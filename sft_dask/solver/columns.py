@@ -67,15 +67,13 @@ class Columns:
             return to_device(array.astype(dtype, copy=False), device)
 
         held = self.sketched if precision == "sketch" else self.covariances
+        if held:
+            outlined = held.outline and (convert(held.outline[0]), held.outline[1])
+            source, target = held.source.converted(convert), held.target.converted(convert)
+            held = replace(held, source=source, target=target, outline=outlined)
         return replace(
             self,
-            covariances=held
-            and replace(
-                held,
-                source=held.source.converted(convert),
-                target=held.target.converted(convert),
-                outline=held.outline and (convert(held.outline[0]), held.outline[1]),
-            ),
+            covariances=held,
             pairs=self.pairs.converted(convert),
             cross=convert(self.cross),
             weight=stiffness * self.weight,
@@ -125,14 +123,10 @@ def split(problem: Problem, n_blocks: int, sketch: Sketch | None = None) -> list
             float(problem.covariance_weight),
             float(problem.ridge),
             make_penalty(problem.penalty, problem.gamma, None if weights is None else weights[:, span]),
-            _sketched(sketch, held.constant) if held and sketch else None,
+            Covariances(sketch.source, sketch.target, True, held.constant) if held and sketch else None,
         )
         for span, held in zip(spans, covariances, strict=True)
     ]
-
-
-def _sketched(sketch: Sketch, constant: float) -> Covariances:
-    return Covariances(Gram(sketch.source, thin=True), Gram(sketch.target, thin=True), True, constant)
 
 
 def _covariances(problem: Problem, pairs: Gram, spans: list[slice]) -> Sequence[Covariances | None]:
@@ -144,18 +138,11 @@ def _covariances(problem: Problem, pairs: Gram, spans: list[slice]) -> Sequence[
         source_outline = outline(source.array, OUTLINE_RANK)
     height = source.array.shape[1]
     expanded = 3 * height + (4 * target.array.shape[1] if target.thin else 2 * width) < 3.6 * width
-    constant = problem.target_squares / len(spans)
-    return [
-        Covariances(
-            source,
-            # Ct is symmetric, and its rows need no copy.
-            target if target.thin and expanded else Gram(problem.target_covariance[span].T),
-            expanded,
-            constant,
-            source_outline,
-        )
-        for span in spans
-    ]
+    whole = Covariances(source, target, expanded, problem.target_squares / len(spans), source_outline)
+    if target.thin and expanded:
+        return [whole] * len(spans)
+    # Ct is symmetric, and its rows need no copy.
+    return [replace(whole, target=Gram(problem.target_covariance[span].T)) for span in spans]
 
 
 def share(columns: Columns, A: Array) -> Share:

@@ -45,12 +45,7 @@ class Blocks:
     """
 
     def __init__(self, columns: Sequence[Columns], executor: Executor, device: str = "cpu") -> None:
-        self.executor = executor
-        self.columns = columns
-        self.device = device
-        self.forget()
-
-    def forget(self) -> None:
+        self.columns, self.executor, self.device = columns, executor, device
         self._sent: list[Handle] = []
         self._data: list[Handle] = []
         self._loaded: tuple[str, float] | None = None
@@ -74,16 +69,12 @@ class Blocks:
         self, kernel: Callable[..., Any], *own: Sequence[Handle], common: Sequence[Any] = ()
     ) -> list[Handle]:
         """Call `kernel(columns, *own arguments, *common)` for every block."""
-        return [
-            self.run(block, kernel, *(values[block] for values in own), *common)
-            for block in range(len(self.columns))
-        ]
+        each = zip(self._data, *own, strict=True)
+        return [self.executor.run(block, kernel, *values, *common) for block, values in enumerate(each)]
 
-    def once(self, kernel: Callable[..., Any], *arguments: Any) -> Handle:
-        return self.run(0, kernel, *arguments)
-
-    def shares(self, holders: Sequence[Handle], field: str = "A") -> list[Handle]:
-        return self.each(_share_of, holders, common=[field])
+    def shares(self, holders: Sequence[Handle]) -> list[Handle]:
+        """`holders` are maps, or named tuples with the map as `A`."""
+        return self.each(_share_of, holders)
 
     def pick(self, holders: Sequence[Handle], field: str) -> list[Handle]:
         return [self.executor.run(block, getattr, holder, field) for block, holder in enumerate(holders)]
@@ -120,5 +111,5 @@ def _mapped(value: Any, function: Callable[[Array], Array]) -> Any:
     return type(value)(*map(function, value)) if isinstance(value, tuple) else function(value)
 
 
-def _share_of(columns: Columns, holder: Any, field: str) -> Share:
-    return share(columns, getattr(holder, field) if isinstance(holder, tuple) else holder)
+def _share_of(columns: Columns, holder: Any) -> Share:
+    return share(columns, getattr(holder, "A", holder))

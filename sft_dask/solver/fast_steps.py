@@ -156,8 +156,7 @@ def begin(columns: Columns, A: Array, dual: Array | None, metric: np.ndarray, *s
     point = evaluate(columns, A, *shares)
     if dual is None:
         dual = columns.penalty.nearest_subgradient(A, point.gradient)
-    iterate = Iterate(A, point.gradient, dual, A, point.gradient)
-    return Judged(iterate, _read(point, iterate, metric, 0.0, 0.0))
+    return _judged(point, Iterate(A, point.gradient, dual, A, point.gradient), metric, 0.0, 0.0)
 
 
 def judge(
@@ -171,12 +170,12 @@ def judge(
 ) -> Judged:
     """Evaluate a proposal, whose share is `own`. H was built from the share `built`."""
     point = evaluate(columns, new.A, *shares)
-    iterate = Iterate(new.A, point.gradient, new.dual, last.A, last.gradient)
     size = drift = 0.0
     if own.exchanged is not None:
         size = inner(own.exchanged, own.exchanged)
         drift = size - 2 * inner(own.exchanged, built.exchanged) + inner(built.exchanged, built.exchanged)
-    return Judged(iterate, _read(point, iterate, metric, size, drift))
+    iterate = Iterate(new.A, point.gradient, new.dual, last.A, last.gradient)
+    return _judged(point, iterate, metric, size, drift)
 
 
 def change(columns: Columns, judged: Judged) -> float:
@@ -201,7 +200,7 @@ def _extrapolated(now: Array, last: Array, momentum: float) -> Array:
     return point
 
 
-def _read(point: Point, at: Iterate, metric: np.ndarray, size: float, drift: float) -> Reading:
+def _judged(point: Point, at: Iterate, metric: np.ndarray, size: float, drift: float) -> Judged:
     weights = beside(metric, at.A)
     sizes = total(row_squares(at.A) * weights), total(row_squares(at.dual) / weights)
-    return Reading(point.objective, point.covariance_term, point.residual_squares, *sizes, size, drift)
+    return Judged(at, Reading(*point[1:], *sizes, size, drift))

@@ -18,7 +18,7 @@ def inverses(blocks: Blocks, curvature: Curvature, shares: Sequence[Handle], thi
     width, n_blocks, run = blocks.columns[0].cross.shape[0], len(blocks.columns), blocks.executor.run
     n_panels = min(width // PANEL_WIDTH, MAX_PANELS)
     if thin or n_blocks == 1 or n_panels < 3:
-        return [blocks.once(kernels.invert, curvature, *shares)] * n_blocks
+        return [blocks.run(0, kernels.invert, curvature, *shares)] * n_blocks
     homes = [number % n_blocks for number in range(n_panels)]
     panels = [
         blocks.run(home, kernels.panel, span, curvature, *shares)

@@ -111,12 +111,11 @@ PENALTIES: dict[str, type[Penalty]] = {"l1": L1, "l12": L12}
 
 
 def make_penalty(name: str | None, gamma: float, entry_weights: np.ndarray | None = None) -> Penalty:
+    """`entry_weights` are those of the l1 penalty."""
     if name is None:
         return L1(0.0)
     if entry_weights is None:
         return PENALTIES[name](float(gamma))
-    if name != "l1":
-        raise ValueError(f"only the penalty 'l1' takes a weight for each entry, not {name!r}")
     return WeightedL1(float(gamma), gamma * entry_weights)
 
 

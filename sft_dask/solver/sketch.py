@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sft_dask.numerics.linalg import Gram
 from sft_dask.solver.problem import Problem
 
 MIN_WIDTH, MAX_RANK, RANK_SHARE = 512, 256, 1 / 12
@@ -22,10 +23,10 @@ MAX_ERROR = 5e-3
 
 @dataclass(frozen=True)
 class Sketch:
-    """Cs is about `source @ source.T`, and Ct about `target @ target.T`."""
+    """Thin stand-ins for Cs and Ct."""
 
-    source: np.ndarray  # (d_s, rank)
-    target: np.ndarray  # (d_t, rank)
+    source: Gram
+    target: Gram
     error: float  # what that does to the gradient, in the units of the residual: a few times too high
 
 
@@ -45,7 +46,8 @@ def sketch(problem: Problem) -> Sketch | None:
     kept = max(int(np.argmax(errors <= 2 * errors[-1])), 1)
     if not errors[kept] <= MAX_ERROR:
         return None
-    return Sketch(source[:, :kept].copy(), target[:, :kept].copy(), float(errors[kept]))
+    source, target = source[:, :kept].copy(), target[:, :kept].copy()
+    return Sketch(Gram(source, thin=True), Gram(target, thin=True), float(errors[kept]))
 
 
 def _nystrom(covariance: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:

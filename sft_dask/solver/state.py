@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -33,9 +34,16 @@ class Iteration(NamedTuple):
     rho: float
 
 
+Listener = Callable[[int, Iteration], None]
+
+
 @dataclass(frozen=True)
 class State:
-    """Everything that the next iterations depend on, whatever the number of blocks."""
+    """Everything that the next iterations depend on, whatever the number of blocks.
+
+    A solver keeps nothing else between segments, so any segment can be run again. The first state holds
+    only the start, as the array "A", or nothing for the ridge map.
+    """
 
     arrays: dict[str, np.ndarray]
     scalars: dict[str, Any]

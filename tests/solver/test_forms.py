@@ -53,7 +53,7 @@ def test_each_entry_can_have_its_own_weight():
 
 def test_a_sketch_changes_neither_the_answer_nor_the_reported_figures(monkeypatch):
     problem, arguments = posed(few_factors(), gamma=5.0), (*matrices(few_factors()), "l1", 5.0)
-    assert sketch(problem).source.shape[1] < 20
+    assert sketch(problem).source.array.shape[1] < 20
     found = solve(problem, Settings(tol=2e-4))
     assert found.converged
     assert found.objective == pytest.approx(oracle.objective(found.mapping, *arguments), rel=1e-9)
