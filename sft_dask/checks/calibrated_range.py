@@ -18,6 +18,7 @@ RESIDUAL_MARGIN = 3.0
 """How many times the typical target row's residual a row may leave."""
 WIDENING, FARTHEST = 4.0, 3.0
 """On tablets beyond a narrow calibration, nine errors in ten were within four times the interval."""
+Limits = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,7 @@ class CalibratedRange:
 
     @classmethod
     def of(
-        cls,
-        mapped: np.ndarray,
-        anchors: np.ndarray,
-        unlabelled: np.ndarray,
-        target: Moments,
-        limits: tuple[np.ndarray, np.ndarray],
+        cls, mapped: np.ndarray, anchors: np.ndarray, unlabelled: np.ndarray, target: Moments, limits: Limits
     ) -> CalibratedRange:
         """`mapped` are the calibration's rows in the target space, and `anchors` target rows with values.
 

@@ -54,34 +54,29 @@ class Coverage:
         return cls(uncovered, bool(chdtrc(len(gaps), hotelling) > 0.01 and uncovered < UNCOVERED))
 
 
-@dataclass(frozen=True)
-class MissedClasses:
-    """The classes that the pairs miss, and the share of the target that this may cost, if any."""
+def missed_codes(
+    found: np.ndarray, counts: np.ndarray, coverage: Coverage | None
+) -> tuple[np.ndarray, float]:
+    """Return the classes that the pairs miss, and the share of the target that this may cost, if any.
 
-    codes: np.ndarray
-    share: float
-
-    @classmethod
-    def of(cls, found: np.ndarray, counts: np.ndarray, coverage: Coverage | None) -> MissedClasses:
-        """`found` has the source classifier's class for each pair, and `counts` the labelled rows of each."""
-        shares = counts / counts.sum()
-        seen, expected = np.bincount(found, minlength=len(counts)), shares * len(found)
-        missed = (seen == 0) | ((seen <= FEW * expected) & (pdtr(seen, expected) < 0.02) & (seen < ENOUGH))
-        uncovered = coverage.uncovered if coverage else 0.0
-        if uncovered >= UNCOVERED and chdtrc(len(counts) - 1, _scatter(seen, expected)) < SURPRISING / 100:
-            missed |= (seen <= expected / 2) & (pdtr(seen, expected) < 0.1) & (seen < ENOUGH)
-            return cls(np.flatnonzero(missed), max(float(shares[missed].sum()), uncovered) * missed.any())
-        codes, share, others = np.flatnonzero(missed), float(shares[missed].sum()), ~missed
-        if not len(codes):
-            return cls(codes, 0.0)
-        by_chance = min(
-            len(counts) * pdtr(seen, expected)[missed].min(),
-            pdtrc(len(codes) - 1, np.exp(-0.85 * expected).sum() + 0.02 * (expected > 4).sum()),
-        )
-        # Labelled rows are often balanced where the data is not. A class that random pairs miss is then rare.
-        skewed = _scatter(seen[others], expected[others]) > SKEWED * max(others.sum() - 1, 1)
-        harmless = by_chance > SURPRISING or (skewed and coverage is not None and coverage.random)
-        return cls(codes, 0.0 if harmless and share < MAX_CLASSES else max(share, uncovered))
+    `found` has the source classifier's class for each pair, and `counts` the labelled rows of each.
+    """
+    shares = counts / counts.sum()
+    seen, expected = np.bincount(found, minlength=len(counts)), shares * len(found)
+    missed = (seen == 0) | ((seen <= FEW * expected) & (pdtr(seen, expected) < 0.02) & (seen < ENOUGH))
+    uncovered = coverage.uncovered if coverage else 0.0
+    if uncovered >= UNCOVERED and chdtrc(len(counts) - 1, _scatter(seen, expected)) < SURPRISING / 100:
+        missed |= (seen <= expected / 2) & (pdtr(seen, expected) < 0.1) & (seen < ENOUGH)
+        return np.flatnonzero(missed), max(float(shares[missed].sum()), uncovered) * missed.any()
+    codes, share, others = np.flatnonzero(missed), float(shares[missed].sum()), ~missed
+    if not len(codes):
+        return codes, 0.0
+    so_few = len(counts) * pdtr(seen, expected)[missed].min()
+    so_many = pdtrc(len(codes) - 1, np.exp(-0.85 * expected).sum() + 0.02 * (expected > 4).sum())
+    # Labelled rows are often balanced where the data is not. A class that random pairs miss is then rare.
+    skewed = _scatter(seen[others], expected[others]) > SKEWED * max(others.sum() - 1, 1)
+    harmless = min(so_few, so_many) > SURPRISING or (skewed and coverage is not None and coverage.random)
+    return codes, 0.0 if harmless and share < MAX_CLASSES else max(share, uncovered)
 
 
 def _scatter(seen: np.ndarray, expected: np.ndarray) -> float:

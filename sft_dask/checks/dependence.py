@@ -21,8 +21,6 @@ def dependence(source: np.ndarray, target: np.ndarray) -> float:
     directions = (unit_rows(some_rows(side - side.mean(axis=0), 2 * PROBE_ROWS)) for side in (source, target))
     ours, theirs = ((rows @ rows.T).astype(np.float32) for rows in directions)
     rng = np.random.default_rng(0)
-    shuffled = [
-        np.vdot(ours[order][:, order], theirs)
-        for order in (rng.permutation(len(ours)) for _ in range(SHUFFLES))
-    ]
+    orders = (rng.permutation(len(ours)) for _ in range(SHUFFLES))
+    shuffled = [np.vdot(ours[order][:, order], theirs) for order in orders]
     return float((np.vdot(ours, theirs) - np.mean(shuffled)) / (np.std(shuffled) + 1e-9))

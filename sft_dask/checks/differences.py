@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sft_dask.checks.reference_distribution import MAJORITY, SEVERAL, ColumnMoments, ReferenceDistribution
+from sft_dask.checks.reference_distribution import MAJORITY, SEVERAL, ColumnMoments, Reference
+from sft_dask.io.rows import Rows
 from sft_dask.stats.outliers import Outliers
 
 
@@ -30,8 +31,6 @@ A_SAMPLE = Bars(np.array([1.6, 1.7, 1.5]), 4.0, 8.0, offset=2.0)
 """For rows that are meant to stand for all the data, as the pairs are."""
 PROJECTED = Bars(np.array([2.2, 2.2, 1e3]), 8.0, 20.0, patterns=False)
 """For rows after a fitted projection. It follows the noise of its own rows, so all others are smaller."""
-PROJECTIONS_OWN = Bars(np.array([60, 60, 1e3]), 480.0, 20.0, patterns=False)
-"""For the rows that a projection was fitted on, against others."""
 SOME, FEWEST = 0.04, 4
 """The share and the number of rows, each outside on its own, from which a part of the batch is reported."""
 OUTSIDE, FAR = 2.0, 5.0
@@ -60,60 +59,46 @@ class Difference:
     gross: bool
 
 
-def find_difference(
-    rows: np.ndarray,
-    reference: ReferenceDistribution | ColumnMoments,
-    names: Names = None,
-    bars: Bars = ANY_PART,
-) -> Difference | None:
-    with np.errstate(all="ignore"):
-        if isinstance(reference, ColumnMoments):
-            moments, (most, columns) = reference, _outside_moments(rows, reference, bars)
-        else:
-            moments, (most, columns) = reference.column_moments, _outside_reference(rows, reference, bars)
-        excess = row_excess(rows, reference, bars)
-        out = excess > OUTSIDE
-        if len(columns) or most or out.all():
-            out[:] = True
-        elif out.sum() < max(SOME * len(rows), FEWEST):
-            pattern = bars.patterns and len(rows) >= MIN_FOR_PATTERN and _Comparison(rows, moments).pattern()
-            return Difference(1.0, pattern, True) if pattern else None
-        may_be_class = bool(out.mean() <= bars.class_share)
-        text, gross = _Comparison(rows[out], moments).describe(columns, names, bars, may_be_class)
-        is_far = bool(np.median(excess[out]) > FAR) and not may_be_class
-        return Difference(float(out.mean()), text, gross or is_far)
+@np.errstate(all="ignore")
+def find_difference(rows: np.ndarray, reference: Reference, names: Names, bars: Bars) -> Difference | None:
+    excess, ratios = row_excess(rows, reference, bars)
+    if isinstance(reference, ColumnMoments):
+        moments, (most, columns) = reference, _outside_moments(rows, reference, bars)
+    else:
+        # The fewer the rows, the nearer the bar is to that for one row.
+        bar = bars.ratios * np.maximum(reference.rare / bars.ratios, 1) ** len(rows) ** -0.75
+        most = len(rows) > 1 and np.sum(~(ratios <= bar), axis=0).max() > MAJORITY * len(rows)
+        moments, columns = reference.column_moments, reference.stray_columns(reference.fence.scaled(rows))
+    out = excess > OUTSIDE
+    if len(columns) or most or out.all():
+        out[:] = True
+    elif out.sum() < max(SOME * len(rows), FEWEST):
+        pattern = bars.patterns and len(rows) >= MIN_FOR_PATTERN and _Comparison(rows, moments).pattern()
+        return Difference(1.0, pattern, True) if pattern else None
+    may_be_class = bool(out.mean() <= bars.class_share)
+    text, gross = _Comparison(rows[out], moments).describe(columns, names, bars, may_be_class)
+    is_far = bool(np.median(excess[out]) > FAR) and not may_be_class
+    return Difference(float(out.mean()), text, gross or is_far)
 
 
-def row_excess(rows: np.ndarray, reference: ReferenceDistribution | ColumnMoments, bars: Bars) -> np.ndarray:
-    """Return how far out each row lies, where sound rows seldom pass 1. Beyond `OUTSIDE` it gets no label."""
-    with np.errstate(all="ignore"):
-        if isinstance(reference, ColumnMoments):
-            bar = bars.mean_square * (1 + 20 / reference.count) * (1 + ALONE) / OUTSIDE
-            excess = (((rows - reference.mean) / reference.unit) ** 2).mean(axis=1) / bar
-        else:
-            ratios = reference.ratios(reference.fence.scaled(rows))
-            excess = (ratios / np.maximum(reference.rare, bars.ratios)).max(axis=1)
-            shrunk = (
-                reference.shortest / (reference.fence.lengths(rows) + 1e-100) / (2 if bars.patterns else 10)
-            )
-            excess = np.maximum(excess, shrunk)
-    return np.nan_to_num(excess, nan=np.inf)
+@np.errstate(all="ignore")
+def row_excess(rows: np.ndarray, reference: Reference, bars: Bars) -> tuple[np.ndarray, np.ndarray]:
+    """Return how far out each row lies, and the ratios to the reference that say so.
 
-
-def _outside_reference(
-    rows: np.ndarray, reference: ReferenceDistribution, bars: Bars
-) -> tuple[bool, np.ndarray]:
-    """Say whether most rows are out, and list the columns that are."""
-    scaled, rare = reference.fence.scaled(rows), np.maximum(reference.rare, bars.ratios)
-    if len(rows) == 1:
-        return False, reference.stray_columns(scaled)
-    # The fewer the rows, the nearer the bar is to that for one row.
-    passed = ~(reference.ratios(scaled) <= bars.ratios * (rare / bars.ratios) ** len(rows) ** -0.75)
-    return passed.sum(axis=0).max() > MAJORITY * len(rows), reference.stray_columns(scaled)
+    Sound rows seldom pass 1. Beyond `OUTSIDE` a row gets no label.
+    """
+    if isinstance(reference, ColumnMoments):
+        ratios = (((rows - reference.mean) / reference.unit) ** 2).mean(axis=1)
+        excess = ratios / (bars.mean_square * (1 + 20 / reference.count) * (1 + ALONE) / OUTSIDE)
+    else:
+        ratios = reference.ratios(reference.fence.scaled(rows))
+        shrunk = reference.shortest / (reference.fence.lengths(rows) + 1e-100) / (2 if bars.patterns else 10)
+        excess = np.maximum((ratios / np.maximum(reference.rare, bars.ratios)).max(axis=1), shrunk)
+    return np.nan_to_num(excess, nan=np.inf), ratios
 
 
 def _outside_moments(rows: np.ndarray, column_moments: ColumnMoments, bars: Bars) -> tuple[bool, np.ndarray]:
-    """The same from moments alone, which show only gross faults."""
+    """Say whether most rows are out, and list the columns that are. Moments show only gross faults."""
     count, squares = len(rows), ((rows - column_moments.mean) / column_moments.unit) ** 2
     lengths, bar = squares.sum(axis=1) / squares.shape[1], bars.mean_square * (1 + 20 / column_moments.count)
     out = np.count_nonzero(lengths > bar * (1 + ALONE / count**1.5)) > MAJORITY * count
@@ -127,15 +112,15 @@ def _outside_moments(rows: np.ndarray, column_moments: ColumnMoments, bars: Bars
     return bool(out), columns.nonzero()[0]
 
 
-def describe_outliers(outliers: Outliers, name: str, names: Names) -> str:
+def describe_outliers(outliers: Outliers, rows: Rows) -> str:
     """Return a sentence that names the first rows, less its full stop."""
     listed = ", ".join(
-        f"row {row} ({_column_name(column, names)} is {_number(value, 6)})"
+        f"row {row} ({_column_name(column, rows.feature_names)} is {_number(value, 6)})"
         for row, column, value in outliers.named
     )
     more = f", and {outliers.count - len(outliers.named):,} more" * (outliers.count > len(outliers.named))
     how_many = "an outlier" if outliers.count == 1 else f"{outliers.count:,} outliers"
-    return f"{name} has {how_many}, counting from 0: {listed}{more}"
+    return f"{rows.name} has {how_many}, counting from 0: {listed}{more}"
 
 
 def _column_name(column: int, names: Names) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from sft_dask.checks.coverage import Coverage
 from sft_dask.checks.outlier_passes import Sifted
-from sft_dask.checks.reference_distribution import ColumnMoments, ReferenceDistribution
+from sft_dask.checks.reference_distribution import Reference
 from sft_dask.io.rows import Rows
 from sft_dask.stats.summary import Pairs, Summary
 
@@ -20,9 +20,6 @@ class Finding:
     unchecked: float = 0.0
     fatal: bool = False  # the answers are known to be wrong, so the fit is refused
     shifted: str | None = None  # "source" or "target", if that side of the pairs is unlike its other rows
-
-
-Reference = ReferenceDistribution | ColumnMoments
 
 
 @dataclass(frozen=True)

@@ -15,29 +15,22 @@ DENSE = 20
 
 
 def ids_as_features(given: CheckInputs) -> list[Finding]:
+    """Look for a source column that gives each pair a whole number of its own, as a target column does."""
     pairs, (source, target) = given.pairs, given.paired
-    n_rows = pairs.count + sum(given.read[role].kept.moments.count for role in given.references)
-    if (column := shared_id_column(pairs.source, pairs.target, n_rows)) is None:
+    if len(pairs.source) < MIN_PAIRS:
         return []
-    names = source.feature_names
+    n_rows = pairs.count + sum(given.read[role].kept.moments.count for role in given.references)
+    ours, theirs = (_numberings(some_rows(side, PROBE_ROWS), n_rows) for side in (pairs.source, pairs.target))
+    shared = [column for values, column in ours.items() if values in theirs]
+    if not 0 < len(shared) <= min(MAX_SHARED, pairs.source.shape[1] // 3):
+        return []
+    names, column = source.feature_names, shared[0]
     text = (
         f"Column {names[column] if names else column!r} of {source.name} looks like ids: it "
         f"gives each pair a whole number of its own, and {target.name} has the same numbers. As a feature "
         "it spoils the fit. Name it with --id-column (in Python, Input(data, id_column=...)), or leave it out"
     )
     return [Finding(text, 1.0, fatal=True)]
-
-
-def shared_id_column(source: np.ndarray, target: np.ndarray, n_rows: int) -> int | None:
-    """Return a source column that gives each pair a whole number of its own, as a target column does too.
-
-    `n_rows` is the number of all the rows of the fit.
-    """
-    if len(source) < MIN_PAIRS:
-        return None
-    ours, theirs = (_numberings(some_rows(side, PROBE_ROWS), n_rows) for side in (source, target))
-    shared = [column for values, column in ours.items() if values in theirs]
-    return shared[0] if 0 < len(shared) <= min(MAX_SHARED, source.shape[1] // 3) else None
 
 
 def _numberings(rows: np.ndarray, n_rows: int) -> dict[bytes, int]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from sft_dask.checks.differences import describe_outliers
 from sft_dask.errors import InputError
-from sft_dask.execution.summaries import refuse_overflow, summarise_inliers
+from sft_dask.execution.summaries import refuse_overflow, summarise_parts
 from sft_dask.io.archives.stages import Stages
 from sft_dask.io.rows import Column, Rows
 from sft_dask.stats.outliers import Fence, Outliers
@@ -42,12 +42,11 @@ def sift(summary: Summary, rows: Rows, labels: Column | None, stages: Stages, st
         classes = sample.labels if summary.classes else None
         fence, distances = Fence.around(sample.rows).limited(sample.rows, summary.moments.count, classes)
         if fence.may_be_crossed(summary.moments, distances):
-            kept, (found,) = stages.result(
-                f"{stage}_inliers", lambda: summarise_inliers([rows], [fence], labels)
-            )
+            stage = f"{stage}_inliers"
+            kept, (found,) = stages.result(stage, lambda: summarise_parts([rows], [fence], labels))
             if _are_few(found, summary.moments.count):
                 kept = replace(kept, sample=sample.take(distances <= fence.limit))
-                refuse_overflow(summary.moments, rows.name, text := _described(found, rows))
+                refuse_overflow(summary.moments, rows.name, text := describe_outliers(found, rows))
                 return Sifted(rows.name, summary, kept, (text,), fence)
     refuse_overflow(summary.moments, rows.name)
     return Sifted(rows.name, summary, summary)
@@ -60,21 +59,17 @@ def sift_pairs(pairs: Pairs, paired: tuple[Rows, Rows], stages: Stages) -> Sifte
     found = list(map(Fence.outliers, fences, views, outside)) if np.any(outside) else []
     moments = (pairs.source_moments(), pairs.target_moments()) if pairs.joint else ()
     if any(map(Fence.may_be_crossed, fences, moments, distances)):
-        inliers, found = stages.result("pairs_inliers", lambda: summarise_inliers(paired, fences))
+        inliers, found = stages.result("pairs_inliers", lambda: summarise_parts(paired, fences, None))
         joint = inliers.moments
     if not _are_few(sum(found, Outliers()), pairs.count):
         if pairs.joint:
             refuse_overflow(pairs.joint, name)
         return Sifted(name, pairs, pairs.by_sample())
     kept = pairs.take(np.flatnonzero(~np.any(outside, axis=0)), joint).by_sample()
-    texts = tuple(_described(some, rows) for some, rows in zip(found, paired, strict=True) if some)
+    texts = tuple(describe_outliers(some, rows) for some, rows in zip(found, paired, strict=True) if some)
     if any(abs(value) > LARGEST for some in found for _, _, value in some.named):
         raise InputError(f"{name} hold values that are too large to square. {'. '.join(texts)}")
     return Sifted(name, pairs, kept, texts)
-
-
-def _described(outliers: Outliers, rows: Rows) -> str:
-    return describe_outliers(outliers, rows.name, rows.feature_names)
 
 
 def _are_few(outliers: Outliers, count: int) -> bool:

@@ -124,12 +124,10 @@ class ReferenceDistribution:
         ends = fence.scaled(np.stack([sample.min(axis=0), sample.max(axis=0)]).astype(np.float64))
         ends = np.stack([np.floor(ends[0]), np.ceil(ends[1])])  # or they would be the extreme rows' values
         room = slack * np.maximum(1, (ends[1] - ends[0]) / 8)
-        column_moments = ColumnMoments(
-            fence.centre + fence.unit * scaled.mean(axis=0), fence.unit * scaled.std(axis=0), len(rows)
-        )
+        mean, deviation = fence.centre + fence.unit * scaled.mean(axis=0), fence.unit * scaled.std(axis=0)
         return cls(
             fence,
-            column_moments,
+            ColumnMoments(mean, deviation, len(rows)),
             ends[0] - room,
             ends[1] + room,
             _narrowest(scaled[:: -(-len(scaled) // SHAPING_ROWS)]),
@@ -166,6 +164,9 @@ class ReferenceDistribution:
         if len(scaled) >= SEVERAL and len(np.unique(scaled.sum(axis=1))) >= SEVERAL:
             columns |= scaled.std(axis=0) < self.narrowest
         return columns.nonzero()[0]
+
+
+Reference = ReferenceDistribution | ColumnMoments
 
 
 def _three(ratios: np.ndarray) -> np.ndarray:

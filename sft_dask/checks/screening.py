@@ -7,16 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sft_dask.checks.coverage import Coverage, MissedClasses
-from sft_dask.checks.differences import (
-    A_SAMPLE,
-    find_difference,
-)
+from sft_dask.checks.coverage import Coverage, missed_codes
+from sft_dask.checks.differences import A_SAMPLE, find_difference
 from sft_dask.checks.duplicates import first_copies
-from sft_dask.checks.findings import CheckInputs, Finding, Reference
+from sft_dask.checks.findings import CheckInputs, Finding
 from sft_dask.checks.id_columns import ids_as_features
 from sft_dask.checks.outlier_passes import Sifted
-from sft_dask.checks.reference_distribution import ColumnMoments, ReferenceDistribution
+from sft_dask.checks.reference_distribution import ColumnMoments, Reference, ReferenceDistribution
 from sft_dask.checks.units import labelled_unlike_target, pairs_unlike_rows
 from sft_dask.io.readers.base import some
 from sft_dask.io.rows import Rows
@@ -88,22 +85,18 @@ def screen(
     """
     kept = {role: sifted.kept for role, sifted in read.items() if role != "labelled_target"}
     references = {role: _reference(summary, thorough) for role, summary in kept.items()}
-    if {"labelled", "source"} <= set(kept) and kept["source"].moments.count < min(
-        MIN_REFERENCE, kept["labelled"].moments.count
-    ):
+    counts = {role: summary.moments.count for role, summary in kept.items()}
+    if counts.get("source", np.inf) < min(MIN_REFERENCE, counts.get("labelled", 0)):
         del references["source"]
-    distinct, repeats = (
-        _distinct_pairs(pairs.kept, paired, kept, references) if thorough else (pairs.kept, [])
-    )
+    distinct, repeats = _distinct(pairs.kept, paired, kept, references) if thorough else (pairs.kept, [])
     sufficient, given = _sufficient(distinct, paired, kept, thorough), None
     outliers = (*pairs.found, *(text for sifted in read.values() for text in sifted.found))
     if outliers or distinct is not pairs.given:
         with_all = {role: replace(kept[role], moments=read[role].given.moments) for role in kept}
         given = _sufficient(pairs.given, paired, with_all, thorough)
 
-    of_source = (
-        references.get("source") or references.get("labelled") or _reference(sufficient.source, thorough)
-    )
+    of_source = references.get("source") or references.get("labelled")
+    of_source = of_source or _reference(sufficient.source, thorough)
     of_target, coverage = references.get("target") or _reference(sufficient.target, thorough), None
     if "target" in read and isinstance(of_target, ReferenceDistribution):
         coverage = Coverage.of(of_target, sufficient.target_sample.rows, distinct.target)
@@ -138,19 +131,16 @@ def _sufficient(
     )
 
 
-def _distinct_pairs(
-    pairs: Pairs,
-    paired: tuple[Rows, Rows],
-    read: Mapping[str, Summary],
-    references: Mapping[str, Reference],
+def _distinct(
+    pairs: Pairs, paired: tuple[Rows, Rows], read: Mapping[str, Summary], references: Mapping[str, Reference]
 ) -> tuple[Pairs, list[Finding]]:
     """Keep the first copy of each pair."""
 
     def others(rows: np.ndarray, role: str) -> np.ndarray | None:
         """Rows that are unlike the pairs are far from them all, so any two pairs would pass for copies."""
         sample = read[role].sample if role in read and not is_projected(paired[role == "target"]) else None
-        probe = some_rows(rows, PROBE_ROWS)
-        return sample.rows if sample and not find_difference(probe, references[role], bars=A_SAMPLE) else None
+        is_unlike = sample and find_difference(some_rows(rows, PROBE_ROWS), references[role], None, A_SAMPLE)
+        return sample.rows if sample and not is_unlike else None
 
     of_source = others(pairs.source, "labelled" if "labelled" in read else "source")
     first = first_copies([pairs.source, pairs.target], [of_source, others(pairs.target, "target")])
@@ -166,27 +156,22 @@ def _distinct_pairs(
         f"{len(repeats):,} of {len(first):,} pairs are repeats, exactly or nearly{example}. A repeat cannot "
         f"test its own copy, so the verdict counts {len(kept):,} pairs. Only new objects would add to them"
     )
-    distinct = pairs.take(kept, joint)
-    return distinct, [Finding(text)] * (len(repeats) >= MANY_REPEATS * len(first))
+    return pairs.take(kept, joint), [Finding(text)] * (len(repeats) >= MANY_REPEATS * len(first))
 
 
 def _reference(summary: Summary, thorough: bool) -> Reference:
-    reference = (
-        ReferenceDistribution.of(summary.sample.rows, summary.moments.count)
-        if thorough and summary.sample
-        else None
-    )
-    return reference or ColumnMoments.of(summary.moments)
+    sample, moments = summary.sample if thorough else None, summary.moments
+    return (sample and ReferenceDistribution.of(sample.rows, moments.count)) or ColumnMoments.of(moments)
 
 
 def missed_classes(
     found: np.ndarray, classes: ClassMeans, coverage: Coverage | None
 ) -> tuple[tuple[object, ...], list[Finding]]:
     """Return the classes that the pairs miss, given the code that each pair is `found` to have."""
-    missed = MissedClasses.of(found, classes.counts, coverage)
-    labels = tuple(classes.labels[missed.codes].tolist())
+    codes, share = missed_codes(found, classes.counts, coverage)
+    labels = tuple(classes.labels[codes].tolist())
     text = (
         f"{len(labels):,} of the {len(classes.labels):,} classes have few or no pairs: "
         f"{some(labels, NAMED_CLASSES)}. The verdict does not speak for their rows. Add pairs of those"
     )
-    return labels, [Finding(text, float(missed.share))] if missed.share else []
+    return labels, [Finding(text, float(share))] if share else []

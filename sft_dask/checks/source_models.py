@@ -53,11 +53,10 @@ def check_model_input(model: Any, rows: np.ndarray, feature_names: tuple[str, ..
     """Compare source rows with the model's training rows, if one of its steps keeps their mean and spread."""
     model = getattr(model, "best_estimator_", model)
     steps = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
-    place = next(
-        (at for at, step in enumerate(steps) if isinstance(step, StandardScaler | PCA | PLSRegression)), None
-    )
-    if place is None:
+    keeps_spread = [isinstance(step, StandardScaler | PCA | PLSRegression) for step in steps]
+    if not any(keeps_spread):
         return []
+    place = keeps_spread.index(True)
     given = as_model_input(model, some_rows(rows, PROBE_ROWS), feature_names)
     scores = _standard_scores(steps[place], model[:place].transform(given) if place else given)
     if not scores.size or (distance := np.median(np.abs(scores))) <= FOREIGN:

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from sft_dask.checks.differences import (
-    A_SAMPLE,
-    ANY_PART,
-    PROJECTED,
-    PROJECTIONS_OWN,
-    Difference,
-    find_difference,
-)
+import numpy as np
+
+from sft_dask.checks.differences import A_SAMPLE, ANY_PART, PROJECTED, Bars, Difference, find_difference
 from sft_dask.checks.findings import CheckInputs, Finding
 from sft_dask.checks.reference_distribution import ReferenceDistribution
 from sft_dask.numerics.resampling import PROBE_ROWS, some_rows
 from sft_dask.preprocessing.external import is_projected, lined_up
 
+PROJECTIONS_OWN = Bars(np.array([60, 60, 1e3]), 480.0, 20.0, patterns=False)
+"""For the rows that a projection was fitted on, against others."""
 CLASS_SHARE, FEW_ROWS = 0.6, 30
 """Up to this share may be of classes that the other rows lack, if those are pairs, labelled or so few."""
 
@@ -30,10 +27,8 @@ def labelled_unlike_target(given: CheckInputs) -> list[Finding]:
     known, paired = given.read.get("labelled_target"), given.paired[1]
     if not known or not known.kept.sample:
         return []
-    probe, bars = (
-        some_rows(known.kept.sample.rows, PROBE_ROWS),
-        PROJECTED if is_projected(paired) else ANY_PART,
-    )
+    probe = some_rows(known.kept.sample.rows, PROBE_ROWS)
+    bars = PROJECTED if is_projected(paired) else ANY_PART
     difference = find_difference(probe, given.of_target, paired.feature_names, bars)
     whole = given.read["target"].name if "target" in given.read else paired.name
     return [_unlike(difference, (known.name, whole), difference.share)] if difference else []
@@ -54,14 +49,10 @@ def _compare(given: CheckInputs, role: str) -> list[Finding]:
         difference = None
     unchecked = difference.share if difference else 0.0
     # Rows in the wrong units may spread so widely that the pairs lie among them.
-    thorough = sample and isinstance(reference, ReferenceDistribution)
-    of_pairs = ReferenceDistribution.of(some_rows(pairs, 2 * PROBE_ROWS)) if thorough else None
-    if (
-        of_pairs
-        and sample
-        and (reverse := find_difference(some_rows(sample.rows, PROBE_ROWS), of_pairs, names, backward))
-        and (reverse.gross or reverse.share > CLASS_SHARE)  # or it is a class that the pairs miss
-    ):
+    thorough, reverse = isinstance(reference, ReferenceDistribution), None
+    if thorough and sample and (of_pairs := ReferenceDistribution.of(some_rows(pairs, 2 * PROBE_ROWS))):
+        reverse = find_difference(some_rows(sample.rows, PROBE_ROWS), of_pairs, names, backward)
+    if reverse and (reverse.gross or reverse.share > CLASS_SHARE):  # or it is a class that the pairs miss
         reverse = replace(reverse, gross=reverse.gross or bool(difference and difference.gross))
         difference, which, unchecked = reverse, which[::-1], max(unchecked, reverse.share)
     side = "target" if role == "target" else "source"

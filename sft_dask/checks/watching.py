@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import secrets
-import sys
-import warnings
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import Any
@@ -12,19 +10,11 @@ from typing import Any
 import numpy as np
 
 from sft_dask.callers import users_level
-from sft_dask.checks.differences import (
-    ANY_PART,
-    FEWEST,
-    OUTSIDE,
-    PROJECTED,
-    SOME,
-    describe_outliers,
-    find_difference,
-    row_excess,
-)
-from sft_dask.checks.reference_distribution import ColumnMoments, ReferenceDistribution
+from sft_dask.checks import differences
+from sft_dask.checks.differences import ANY_PART, FEWEST, OUTSIDE, PROJECTED, SOME
+from sft_dask.checks.reference_distribution import Reference
 from sft_dask.errors import DataWarning, failed_check
-from sft_dask.execution.context import current_resources
+from sft_dask.execution.context import current_resources, warn
 from sft_dask.io.rows import Rows
 from sft_dask.numerics.resampling import PROBE_ROWS
 from sft_dask.numerics.row_blocks import Block, dense
@@ -56,7 +46,7 @@ class WatchedRows(Rows):
     If a clear part of them is grossly wrong they are refused, unless `on_failed_check` is "warn".
     """
 
-    reference: ReferenceDistribution | ColumnMoments
+    reference: Reference
     count: int  # of the rows, which a task's copy has no reader to tell
     on_failed_check: str = "raise"
     n_readers: int = 1  # the processes among which the rows are shared out
@@ -72,15 +62,14 @@ class WatchedRows(Rows):
         count, seen = block.shape[0], _seen(self.call)
         probe = dense(block if count <= PROBE_ROWS else block[_probed(count)])
         bars = PROJECTED if is_projected(self) else ANY_PART
-        if not (difference := find_difference(probe, self.reference, self.feature_names, bars)):
+        if not (difference := differences.find_difference(probe, self.reference, self.feature_names, bars)):
             return False
         which = f"rows {start} to {start + count - 1}" if count < self.count else "the rows"
         some = f"about {difference.share:.0%} of " * (difference.share < 1)
         text = f"{some}{which} are unlike those that the model was fitted on: {difference.text}"
         seen.gross[start] = difference.gross * difference.share * count
-        if self.on_failed_check == "raise" and sum(seen.gross.values()) >= max(
-            SOME * self.count / self.n_readers, FEWEST
-        ):
+        most = max(SOME * self.count / self.n_readers, FEWEST)
+        if self.on_failed_check == "raise" and sum(seen.gross.values()) >= most:
             raise failed_check(f"{self.name} would get wrong answers, as {text}")
         self._tell("difference", f"{self.name} may get wrong answers, whatever the verdict says, as {text}")
         return True
@@ -89,21 +78,13 @@ class WatchedRows(Rows):
         fence = self.reference.fence
         if "outliers" in _seen(self.call).told or not fence.outside(block[[_wildest(block, fence)]])[0]:
             return
-        found = describe_outliers(
-            fence.outliers(block, fence.outside(block), start), self.name, self.feature_names
-        )
-        self._tell(
-            "outliers", f"{found}. Answers for rows so far from those of the fit are not to be trusted"
-        )
+        text = differences.describe_outliers(fence.outliers(block, fence.outside(block), start), self)
+        self._tell("outliers", f"{text}. Answers for rows so far from those of the fit are not to be trusted")
 
     def _tell(self, kind: str, text: str) -> None:
-        if kind in (told := _seen(self.call).told):
-            return
-        told.add(kind)
-        if _on_worker():
-            sys.modules["distributed"].warn(text, DataWarning)
-        else:
-            warnings.warn(text, DataWarning, users_level())
+        if kind not in (told := _seen(self.call).told):
+            told.add(kind)
+            warn(text, DataWarning, users_level())  # a worker passes it on to the driver
 
 
 def under_policy(rows: Rows, on_failed_check: str) -> Rows:
@@ -115,18 +96,13 @@ def under_policy(rows: Rows, on_failed_check: str) -> Rows:
     return replace(rows, on_failed_check=on_failed_check, n_readers=max(shared, 1))
 
 
-def lies_outside(
-    reference: ReferenceDistribution | ColumnMoments | None, projected: bool, block: Block
-) -> np.ndarray:
+def lies_outside(reference: Reference | None, projected: bool, block: Block) -> np.ndarray:
     """Say whether each prepared row is far from every row of the fit."""
-    outside, bars = np.zeros(block.shape[0], bool), PROJECTED if projected else ANY_PART
     if reference is None:
-        return outside
-    for start in range(0, len(outside), STEP_ROWS):
-        outside[start : start + STEP_ROWS] = (
-            row_excess(dense(block[start : start + STEP_ROWS]), reference, bars) > OUTSIDE
-        )
-    return outside
+        return np.zeros(block.shape[0], bool)
+    bars = PROJECTED if projected else ANY_PART
+    parts = (dense(block[start : start + STEP_ROWS]) for start in range(0, block.shape[0], STEP_ROWS))
+    return np.concatenate([differences.row_excess(rows, reference, bars)[0] for rows in parts]) > OUTSIDE
 
 
 def _probed(count: int) -> np.ndarray:
@@ -144,10 +120,3 @@ def _wildest(block: Block, fence: Fence) -> int:
 @cache
 def _signs(width: int) -> np.ndarray:
     return np.random.default_rng(0).choice([-1.0, 1.0], width)
-
-
-def _on_worker() -> bool:
-    try:
-        return "distributed" in sys.modules and bool(sys.modules["distributed"].get_worker())
-    except ValueError:
-        return False

@@ -10,15 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from sft_dask.execution.context import (
-    LOST,
-    WorkerLeft,
-    awaited,
-    blas_threads,
-    reaches_workers,
-    task_name,
-    workers_of,
-)
+from sft_dask.execution import context
 from sft_dask.execution.preflight import check_workers
 from sft_dask.numerics.devices import Array, use_device
 from sft_dask.solver.executor import Executor, Handle, WorkLost
@@ -33,51 +25,42 @@ class ClusterExecutor(Executor):
     """
 
     def __init__(self, client: Any, device: str = "cpu") -> None:
-        self.client, self.device, self.direct = client, device, reaches_workers(client)
-        self.homes: list[str] = []
-        self.threads: dict[str, int] = {}
+        self.client, self.device, self.direct = client, device, context.reaches_workers(client)
 
     def place(self, n_blocks: int) -> None:
-        while not (workers := workers_of(self.client)):
+        while not (workers := context.workers_of(self.client)):
             self.client.submit(int, pure=False).result()  # an adaptive cluster starts workers for a task
         check_workers(self.client)
         addresses = sorted(workers)
         self.homes = [addresses[block % len(addresses)] for block in range(n_blocks)]
-        self.threads = {
-            home: max(1, workers[home]["nthreads"] // self.homes.count(home)) for home in self.homes
-        }
+        self.threads = [max(1, workers[home]["nthreads"] // self.homes.count(home)) for home in self.homes]
 
     def send(self, values: Sequence[Any]) -> list[Handle]:
         async def send_all() -> list[Any]:
             options = {"hash": False, "timeout": SCATTER_SECONDS, "direct": self.direct, "asynchronous": True}
-            return await asyncio.gather(
-                *(
-                    self.client.scatter([value], workers=[home], **options)
-                    for value, home in zip(values, self.homes, strict=True)
-                )
-            )
+            each = zip(values, self.homes, strict=True)
+            sending = (self.client.scatter([value], workers=[home], **options) for value, home in each)
+            return await asyncio.gather(*sending)
 
         with self._watching(OSError, KeyError):
             return [futures[0] for futures in self.client.sync(send_all)]
 
     def run(self, block: int, kernel: Callable[..., Any], *arguments: Any) -> Handle:
-        home, key = self.homes[block], task_name(f"Solving {kernel.__name__}")
+        where = {"key": context.task_name(f"Solving {kernel.__name__}"), "workers": [self.homes[block]]}
         with self._watching():
-            return self.client.submit(
-                _call, self.threads[home], self.device, kernel, *arguments, key=key, workers=[home]
-            )
+            return self.client.submit(_call, self.threads[block], self.device, kernel, *arguments, **where)
 
     def fetch(self, handles: Sequence[Handle]) -> list[Any]:
         with self._watching(OSError):
             gathering = self.client.gather(list(handles), direct=self.direct, asynchronous=True)
-            return list(awaited(self.client, gathering, self.homes))
+            return list(context.awaited(self.client, gathering, self.homes))
 
     @contextmanager
     def _watching(self, *also: type[BaseException]) -> Iterator[None]:
         try:
             yield
-        except (*LOST, *also) as error:
-            cause = error if isinstance(error, WorkerLeft) else type(error).__name__
+        except (*context.LOST, *also) as error:
+            cause = error if isinstance(error, context.WorkerLeft) else type(error).__name__
             raise WorkLost(
                 f"the solver lost its workers again and again ({cause}). If they ran out of memory, "
                 "raise their memory limit, or column_blocks with the number of workers"
@@ -93,7 +76,7 @@ class _Boxed(NamedTuple):
 def _call(threads: int, device: str, kernel: Callable[..., Any], *arguments: Any) -> Any:
     use_device(device)
     # The driver judges a step that overflows by its result.
-    with blas_threads(threads), np.errstate(over="ignore", invalid="ignore"):
+    with context.blas_threads(threads), np.errstate(over="ignore", invalid="ignore"):
         result = kernel(*(value.array if isinstance(value, _Boxed) else value for value in arguments))
     is_on_device = is_array_api_obj(result) and not isinstance(result, np.ndarray | np.generic)
     return _Boxed(result) if is_on_device else result

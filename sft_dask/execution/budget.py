@@ -61,9 +61,7 @@ class Solve:
         source, target = self.source_width, self.target_width
         columns, fast = -(-target // n_blocks), self.parameters["solver"] == "auto"
         # Unscaled data and a tight tol may need float64 for more than the last check.
-        single = (
-            fast and self.parameters["tol"] >= 1e-4 and self.parameters["scaling"] not in ("center", "none")
-        )
+        single = self.parameters["tol"] >= 1e-4 and self.parameters["scaling"] not in ("center", "none")
         if fast and has_thin_curvature(source, target, self.n_pairs):
             pairs, curvature = source * self.n_pairs, source * (target + self.n_pairs + OUTLINE_RANK)
         else:
@@ -72,22 +70,19 @@ class Solve:
         factorising = 7 * curvature + 10 * source * columns
         stepping = 2 * curvature + columns * (20 * source + 1.5 * target)
         changing = max(factorising, stepping) + 3 * source * target * (n_blocks > 1)
-        return int(12 * fixed + (4 if single else 8) * changing)
+        return int(12 * fixed + (4 if fast and single else 8) * changing)
 
+    def learning_bytes(self, n_rows: int) -> int:
+        """Return what selection and the default classifier hold. Metadata has no classes: 100 are assumed."""
+        source, target = self.source_width, self.target_width
+        each_row = 3 * 1024 + 3 * max(source, target) + 20 * 100  # kernel features, copies, scores
+        return 30 * MIB + 8 * (n_rows * each_row + 6 * (source**2 + target**2))
 
-def learning_bytes(source_width: int, target_width: int, n_rows: int) -> int:
-    """Return what selection and the default classifier hold. Metadata has no classes, so 100 are assumed."""
-    each_row = 3 * 1024 + 3 * max(source_width, target_width) + 20 * 100  # kernel features, copies, scores
-    return 30 * MIB + 8 * (n_rows * each_row + 6 * (source_width**2 + target_width**2))
-
-
-def learning_pays_on_workers(
-    source_width: int, target_width: int, n_rows: int, task_bytes: int, resources: Resources
-) -> bool:
-    """Say whether selection, folds and the classifier are worth sending to workers, and fit there."""
-    work = (source_width + target_width) ** 2 * (n_rows + source_width + target_width)
-    has_room = WORKER_BASE + task_bytes < PAUSE_SHARE * resources.worker_memory
-    return resources.n_workers > 0 and has_room and work > MIN_LEARNING_WORK
+    def learning_pays_on_workers(self, n_rows: int, task_bytes: int, resources: Resources) -> bool:
+        """Say whether selection, folds and the classifier are worth sending to workers, and fit there."""
+        width = self.source_width + self.target_width
+        has_room = WORKER_BASE + task_bytes < PAUSE_SHARE * resources.worker_memory
+        return resources.n_workers > 0 and has_room and width**2 * (n_rows + width) > MIN_LEARNING_WORK
 
 
 def solver_layout(

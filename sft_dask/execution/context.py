@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 from distributed import Client, KilledWorker, Scheduler, get_worker
+from distributed import warn as warn
 from distributed.system import memory_limit
 from threadpoolctl import ThreadpoolController
 

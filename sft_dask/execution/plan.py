@@ -66,24 +66,14 @@ class Plan:
 
     def tables(self) -> tuple[list[tuple[str, str, str, str]], list[tuple[str, str]]]:
         """Return a header and a row for each phase, and the totals as labelled lines."""
-        resources = self.resources
-        rows = [("Phase", "Passes", "Memory per worker", "Memory on the driver")] + [
-            (phase.name, str(phase.passes), _size(phase.worker_bytes), _size(phase.driver_bytes))
-            for phase in self.phases
-        ]
-        workers = (
-            f"{resources.n_workers}, each with {resources.threads} thread(s)"
-            if resources.n_workers
-            else "none"
-        )
+        has, rows = self.resources, [("Phase", "Passes", "Memory per worker", "Memory on the driver")]
+        for phase in self.phases:
+            rows.append((phase.name, str(phase.passes), _size(phase.worker_bytes), _size(phase.driver_bytes)))
+        workers = f"{has.n_workers}, each with {has.threads} thread(s)" if has.n_workers else "none"
         lines = [("Workers", workers), ("Column blocks", str(self.column_blocks))]
-        if resources.n_workers:
-            lines.append(
-                ("Peak per worker", f"{_size(self.worker_bytes)} of {_size(resources.worker_memory)}")
-            )
-        lines.append(
-            ("Peak on the driver", f"{_size(self.driver_bytes)} of {_size(resources.driver_memory)}")
-        )
+        if has.n_workers:
+            lines.append(("Peak per worker", f"{_size(self.worker_bytes)} of {_size(has.worker_memory)}"))
+        lines.append(("Peak on the driver", f"{_size(self.driver_bytes)} of {_size(has.driver_memory)}"))
         lines.append(("Fits", "no" if self.refusal() else "yes"))
         return rows, lines
 
@@ -93,10 +83,8 @@ class Plan:
 
     def _repr_html_(self) -> str:
         (header, *rows), lines = self.tables()
-        refusal = self.refusal()
-        return html_table(rows, header=header) + html_table(
-            [*lines, *([("Why not", refusal)] if refusal else [])]
-        )
+        why = [("Why not", refusal)] if (refusal := self.refusal()) else []
+        return html_table(rows, header=header) + html_table(lines + why)
 
     def check(self) -> None:
         if refusal := self.refusal():
@@ -148,11 +136,9 @@ def plan_fit(
     blocks = solve.block_bytes(n_blocks) * math.ceil(n_blocks / resources.n_workers) if remote else 0
     here, learns_on_workers = solving * (not remote), False
     if learning_rows:  # a fold of the pairs may be solved whole even when the map itself is not
-        learning = solving + budget.learning_bytes(source, target, learning_rows)
+        learning = solving + solve.learning_bytes(learning_rows)
         in_tasks = found + sample_bytes + resources.threads * (problem + learning)
-        learns_on_workers = budget.learning_pays_on_workers(
-            source, target, learning_rows, in_tasks, resources
-        )
+        learns_on_workers = solve.learning_pays_on_workers(learning_rows, in_tasks, resources)
         here, blocks = (here, max(blocks, in_tasks)) if learns_on_workers else (learning, blocks)
     last = Phase(
         f"solving for the {source:,} x {target:,} map",

@@ -46,15 +46,13 @@ def check_workers(client: Any, reads: Iterable[Rows | Column] = (), writes: Iter
         url = data.reader.url
         if url is None or isinstance(data.reader, DaskReader):
             continue  # the driver sends these rows
-        faults = _faults(client, unchecked(url), data.reader.check_visible)
-        if faults:
+        if faults := _faults(client, unchecked(url), data.reader.check_visible):
             raise PathError(_blame(faults, workers, f"cannot read {data.name}") + _remedy(url))
         passed.update((address, url) for address in workers)
     for url in map(absolute_url, writes):
         with _marker_at(url) as marker:
-            faults = _faults(client, list(workers), partial(_write_beside, marker))
-        if faults:
-            raise PathError(_blame(faults, workers, f"cannot write {url}") + _remedy(url))
+            if faults := _faults(client, list(workers), partial(_write_beside, marker)):
+                raise PathError(_blame(faults, workers, f"cannot write {url}") + _remedy(url))
 
 
 def check_device(client: Any, device: str) -> None:
@@ -85,16 +83,13 @@ def _check_software(client: Any, addresses: list[str], workers: Mapping[str, Any
 
     def refuse(found: Mapping[str, str], wanted: str, remedy: str) -> None:
         if faults := {who: f"it has {has}" for who, has in found.items() if has != wanted}:
-            raise InputError(
-                f"{_blame(faults, workers, f'must have {wanted}, as this process does')}. {remedy}"
-            )
+            blame = _blame(faults, workers, f"must have {wanted}, as this process does")
+            raise InputError(f"{blame}. {remedy}")
 
     # Code that travels by value can crash another Python, so that comes first.
     hosts = {SCHEDULER: client.sync(client.scheduler.versions)}
     hosts |= _answers(client, addresses, partial(client.scheduler.broadcast, msg={"op": "versions"}))
-    pythons = {
-        who: "Python " + ".".join(host["host"]["python"].split(".")[:2]) for who, host in hosts.items()
-    }
+    pythons = {who: "Python {}.{}".format(*host["host"]["python"].split(".")) for who, host in hosts.items()}
     refuse(pythons, PYTHON, "Use one environment or image everywhere")
     found = {SCHEDULER: client.run_on_scheduler(release)}
     found |= _answers(client, addresses, partial(client.run, release))

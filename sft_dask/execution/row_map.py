@@ -50,11 +50,8 @@ class RowMap:
         import dask.array as da
 
         parts, edges = lazy_parts(rows, self.function, self.row_bytes, self.stage)
-        sizes = np.diff(edges).tolist()
-        pieces = zip(parts, sizes, strict=True)
-        return da.concatenate(
-            [da.from_delayed(part, (size, *self.shape), self.dtype) for part, size in pieces]
-        )
+        shapes = [(size, *self.shape) for size in np.diff(edges).tolist()]
+        return da.concatenate([da.from_delayed(*own, self.dtype) for own in zip(parts, shapes, strict=True)])
 
 
 def _is_lazy(reader: Any) -> bool:

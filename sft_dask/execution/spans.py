@@ -72,11 +72,8 @@ class Span:
             ]
             for offset in range(0, count, self.block_size):
                 # Even the whole of a sparse block is copied when it is sliced.
-                cut = (
-                    raw
-                    if count <= self.block_size
-                    else [part[offset : offset + self.block_size] for part in raw]
-                )
+                own = slice(offset, offset + self.block_size)
+                cut = raw if count <= self.block_size else [part[own] for part in raw]
                 pieces = zip(self.inputs, cut, strict=True)
                 yield first + offset, [data.finish(values, first + offset) for data, values in pieces]
             del raw, cut, pieces

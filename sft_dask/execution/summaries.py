@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -30,41 +31,33 @@ SINGLE_PRECISION_WORK = 4e9
 MAX_CLASSES = 20_000
 
 
+@dataclass
 class _Summing:
     """Blocks of features lie side by side. With `labels`, the last block is of labels, or of values."""
 
-    def __init__(
-        self,
-        n_rows: int,
-        width: int,
-        band: tuple[int, int] | None,
-        sample: int,
-        seed: int,
-        labels: str | None,
-        fences: Sequence[Fence] = (),
-        device: str = "cpu",
-    ) -> None:
-        self.fences, self.outliers = fences, [Outliers() for _ in fences]
-        self.moments = MomentAccumulator(width, band, device) if band else None
-        self.sampler = Sampler(sample, n_rows, seed) if sample else None
-        self.classes: ClassMeans | None = None
-        self.values: ValueMoments | None = None
-        self.scratch = Scratch()
-        self.labels, self.single = labels, n_rows * width**2 > SINGLE_PRECISION_WORK
+    moments: MomentAccumulator
+    single: bool
+    fences: Sequence[Fence]
+    outliers: list[Outliers]
+    sampler: Sampler | None
+    labels: str | None
+    of_labels: Any = None  # `ClassMeans` or `ValueMoments`
+    scratch: Scratch = field(default_factory=Scratch)
 
     def add(self, start: int, *blocks: Any) -> None:
         if self.fences and (blocks := self._inside_fences(start, blocks))[0].shape[0] == 0:
             return
         labels = blocks[-1] if self.labels else None
         block = _side_by_side(blocks[:-1] if self.labels else blocks)
-        if self.moments:
-            centred = Centred.of(block, self.single, self.scratch)
-            self.moments.add(centred)
-            if labels is not None and labels.ndim == 2:
-                self._add_values(ValueMoments.of(centred, labels))
-            elif labels is not None:
-                self._check_labels(labels, start)
-                self._add_classes(ClassMeans.of(centred, *np.unique(labels, return_inverse=True)))
+        self.moments.add(centred := Centred.of(block, self.single, self.scratch))
+        if labels is not None:
+            if labels.ndim == 1 and labels.dtype.kind == "f" and (fractional := labels % 1 != 0).any():
+                row = int(fractional.argmax())
+                raise InputError(
+                    f"{self.labels} holds continuous values, such as {labels[row]:g} in row {start + row}. "
+                    "Labels must be integers or text. For numbers, use TransferRegressor or --task regression"
+                )
+            self._add_labels((ValueMoments if labels.ndim == 2 else ClassMeans).of(centred, labels))
         if self.sampler:
             self.sampler.add(start, block, labels)
 
@@ -78,93 +71,79 @@ class _Summing:
 
     def merge(self, other: _Summing) -> None:
         self.outliers = [ours + theirs for ours, theirs in zip(self.outliers, other.outliers, strict=True)]
-        if self.moments and other.moments:
-            self.moments.merge(other.moments)
+        self.moments.merge(other.moments)
         if self.sampler and other.sampler:
             self.sampler.merge(other.sampler)
-        if other.classes:
-            self._add_classes(other.classes)
-        if other.values:
-            self._add_values(other.values)
+        if other.of_labels:
+            self._add_labels(other.of_labels)
 
-    def _add_values(self, more: ValueMoments) -> None:
-        self.values = self.values.merge(more) if self.values else more
+    def _add_labels(self, more: Any) -> None:
+        self.of_labels = self.of_labels.merge(more) if self.of_labels else more
+        if isinstance(more, ClassMeans):
+            refuse_ids_as_classes(len(self.of_labels.labels), self.labels)
 
-    def _add_classes(self, more: ClassMeans) -> None:
-        self.classes = self.classes.merge(more) if self.classes else more
-        if len(self.classes.labels) > MAX_CLASSES:
-            raise InputError(
-                f"{self.labels} has over {MAX_CLASSES:,} distinct values. Are they ids, not classes?"
-            )
 
-    def _check_labels(self, labels: np.ndarray, start: int) -> None:
-        if labels.dtype.kind == "f" and (fractional := labels % 1 != 0).any():
-            row = int(fractional.argmax())
-            raise InputError(
-                f"{self.labels} holds continuous values, such as {labels[row]:g} in row {start + row}. "
-                "Labels must be integers or text. For numbers, use TransferRegressor or --task regression"
-            )
+class _PairSampler(Sampler):
+    def add(self, start: int, *blocks: Any) -> None:  # type: ignore[override]
+        super().add(start, _side_by_side(blocks))
 
 
 def summarise(rows: Rows, labels: Column | None = None, sample: int = 0, seed: int = 0) -> Summary:
-    """Read `rows` once, or once for each band when the covariance is too wide for a worker."""
-    return _summarise([rows], labels, sample, seed, rows.feature_names)[0]
-
-
-def summarise_inliers(
-    parts: Sequence[Rows], fences: Sequence[Fence], labels: Column | None = None
-) -> tuple[Summary, list[Outliers]]:
-    """Leave out each row that is beyond the fence of its part, and list those. No sample is drawn."""
-    return _summarise(parts, labels, 0, 0, parts[0].feature_names if len(parts) == 1 else None, fences)
+    return summarise_parts([rows], (), labels, sample, seed)[0]
 
 
 def summarise_pairs(source: Rows, target: Rows, sample: int, seed: int = 0) -> Pairs:
     """Keep the pairs themselves if there are at most `sample`, and otherwise add their joint moments."""
-    width, joint = source.n_columns, None
     if source.n_rows <= sample:
-        make = partial(_Summing, source.n_rows, 0, None, sample, seed, None)
-        sampler = fold([source, target], make, "Reading the pairs").sampler
-        drawn = sampler.finish() if sampler else None
+        make = partial(_PairSampler, sample, source.n_rows, seed)
+        drawn, joint = fold([source, target], make, "Reading the pairs").finish(), None
     else:
-        summary = _summarise([source, target], None, sample, seed, None)[0]
+        summary = summarise_parts([source, target], (), None, sample, seed)[0]
+        assert summary.sample is not None
         drawn, joint = summary.sample, summary.moments
-    assert drawn is not None
-    sides = (side.astype(np.float64) for side in np.hsplit(drawn.rows, [width]))
+    sides = (side.astype(np.float64) for side in np.hsplit(drawn.rows, [source.n_columns]))
     samples = sample_groups(target) if (groups := sample_groups(source)) is None else groups
     return Pairs(next(sides), next(sides), joint, renumbered(samples, drawn.index))
 
 
-def _summarise(
-    parts: Sequence[Rows],
-    labels: Column | None,
-    sample: int,
-    seed: int,
-    names: tuple[str, ...] | None,
-    fences: Sequence[Fence] = (),
+def summarise_parts(
+    parts: Sequence[Rows], fences: Sequence[Fence], labels: Column | None, sample: int = 0, seed: int = 0
 ) -> tuple[Summary, list[Outliers]]:
+    """Read `parts` side by side once, or once for each band when the covariance is too wide for a worker.
+
+    With `fences`, each row that is beyond that of its part is left out, and listed.
+    """
     name, n_rows = " and ".join(rows.name for rows in parts), parts[0].n_rows
     width = sum(rows.n_columns for rows in parts)
     resources = current_resources() if runs_on_workers(parts) else None
     bands = covariance_bands(parts, resources) if resources and resources.n_workers else [(0, width)]
     device = current_device() if resources else own_device(current_device())
-    covariance = np.empty((width, width))
+    covariance, single = np.empty((width, width)), n_rows * width**2 > SINGLE_PRECISION_WORK
+
+    def make(band: tuple[int, int], labels: str | None) -> _Summing:
+        sampler = Sampler(sample, n_rows, seed) if sample and not band[0] else None
+        sums = MomentAccumulator(width, band, device)
+        return _Summing(sums, single, fences, [Outliers()] * len(fences), sampler, labels)
+
     for number, band in enumerate(bands):
         extra = labels if number == 0 else None
-        drawing = sample * (number == 0), seed, extra.name if extra else None
-        make = partial(_Summing, n_rows, width, band, *drawing, fences, device)
         stage = f"Reading {name}" + (f", band {number + 1} of {len(bands)}" if len(bands) > 1 else "")
-        total = fold([*parts, extra] if extra else parts, make, stage, band_bytes(width, band))
-        assert total.moments is not None
-        total.moments.write_covariance(covariance)
+        making = partial(make, band, extra.name if extra else None)
+        total = fold([*parts, extra] if extra else parts, making, stage, band_bytes(width, band))
+        moments = total.moments.finish(parts[0].feature_names if len(parts) == 1 else None, covariance)
         if number == 0:
-            mean, classes, sampler = total.moments.mean, total.classes, total.sampler
-            count, outliers, values = total.moments.count, total.outliers, total.values
+            found, sampler, outliers = total.of_labels, total.sampler, total.outliers
         del total
-    moments = Moments(count, mean, covariance, names)
     if sampler is None:
         refuse_overflow(moments, name)
+    classes, values = (found, None) if isinstance(found, ClassMeans) else (None, found)
     drawn = sampler.finish(classes.counts if classes else None) if sampler else None
     return Summary(moments, drawn, classes, values), outliers
+
+
+def refuse_ids_as_classes(n_classes: int, name: str | None) -> None:
+    if n_classes > MAX_CLASSES:
+        raise InputError(f"{name} has over {MAX_CLASSES:,} distinct values. Are they ids, not classes?")
 
 
 def refuse_overflow(moments: Moments, name: str, remedy: str = "Rescale them") -> None:

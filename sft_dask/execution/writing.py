@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -30,14 +31,11 @@ class _Writing:
 
     def add(self, start: int, block: Block) -> None:
         chunk, stop = self.writer.array.chunks[0], start + block.shape[0]
-        first = start
-        while first < stop:
-            last = min(stop, first - first % chunk + chunk)
+        for first, last in pairwise([start, *range(start - start % chunk + chunk, stop, chunk), stop]):
             self.pending.append(self.function(block[first - start : last - start]))
             if last % chunk == 0 or last == self.writer.array.shape[0]:
                 values, self.pending = np.concatenate(self.pending), []
                 self.writer.write(last - len(values), values)
-            first = last
 
     def merge(self, other: _Writing) -> None:
         pass

@@ -35,6 +35,5 @@ def moments_of_opened(parts: Sequence[Rows | Moments]) -> Moments:
     resources = current_resources()
     if phases := tuple(pass_phase([rows], resources) for rows in parts if isinstance(rows, Rows)):
         Plan(resources, phases).check()
-    return reduce(
-        Moments.merge, (summarise(part).moments if isinstance(part, Rows) else part for part in parts)
-    )
+    found = (summarise(part).moments if isinstance(part, Rows) else part for part in parts)
+    return reduce(Moments.merge, found)

@@ -37,6 +37,7 @@ ARGUMENTS = {
     "labelled_target_labels": "the labels of labeled_target",
 }
 """What the `fit` of a labelled estimator calls each role."""
+ROWS = "labelled", "source", "paired_source", "target", "paired_target", "labelled_target"
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,7 @@ class Inputs:
 
     def by_name(self) -> dict[str, Rows | Column | Moments | None]:
         """Stored sweeps are keyed by these names, so one that is added must be left out when absent."""
-        labelled = self.source.labelled
-        added: dict[str, Rows | Column] = {}
-        if given := self.labelled_target:
-            added = {"the labelled target rows": given.rows, "their labels": given.labels}
+        labelled, given = self.source.labelled, self.labelled_target
         return {
             "the labelled rows": labelled.rows if labelled else None,
             "the labels": labelled.labels if labelled else None,
@@ -80,7 +78,7 @@ class Inputs:
             "the target rows": self.target.unpaired,
             "the paired source rows": self.source.paired,
             "the paired target rows": self.target.paired,
-            **added,
+            **({"the labelled target rows": given.rows, "their labels": given.labels} if given else {}),
         }
 
     def streamed(self) -> list[Rows | Column]:
@@ -142,63 +140,32 @@ def open_inputs(
     knows each by, where that differs.
     """
     settings.check()
+    names = {role: names.get(role, role) for role in (*ARGUMENTS, *ROWS)}
     prepare = settings.map.source_prepare, settings.map.target_prepare
+    found = {role: _opened(role, data.get(role), prepare["target" in role], names[role]) for role in ROWS}
 
-    open_labels = open_values if settings.needs.values else open_column
+    def labels_of(rows: Rows, role: str, if_missing: str) -> Column:
+        if (given := rows.labels if data.get(role) is None else data[role]) is None:
+            raise InputError(if_missing)
+        return match_labels(rows, (open_values if settings.needs.values else open_column)(given, names[role]))
 
-    def name(role: str) -> str:
-        return names.get(role, role)
-
-    def opened(role: str, spec: Any, may_be_moments: bool = False) -> Any:
-        given = data.get(role)
-        if given is None and not role.startswith("paired"):
-            return None
-        if (moments := as_moments(given)) is None:
-            return open_for(spec, given, name(role))
-        if not may_be_moments:
-            raise InputError(
-                f"{name(role)} must be rows: moments do not say which row has which label or partner"
-            )
-        if spec is not None and recipe_of(spec) != AUTO:
-            raise InputError(f"{name(role)} holds moments, which cannot be prepared. Give its rows")
-        return moments
-
-    found = {
-        role: opened(role, prepare[0], role == "source") for role in ("labelled", "source", "paired_source")
-    }
-    for role in ("target", "paired_target", "labelled_target"):
-        found[role] = opened(role, prepare[1], role == "target")
-    for role in ("source", "target"):
-        if isinstance(found[role], Rows):
-            found[role] = without_null_vectors(found[role])
-    _refuse_crossed_widths(found, name("paired_source"), name("paired_target"))
+    _refuse_crossed_widths(found, names["paired_source"], names["paired_target"])
     paired = match_pairs(found["paired_source"], found["paired_target"])
+    found["paired_source"], found["paired_target"] = paired
     as_given = getattr(settings, "source_model", None) is not None  # it was trained on such rows
-    source, labelled = _side(
-        paired[0], found["source"], found["labelled"], prepare[0], name("source"), True, as_given
-    )
+    source, labelled = _side(found, "source", prepare[0], names["source"], as_given)
     if labelled is not None:
-        given = labelled.labels if data.get("labels") is None else data["labels"]
-        if given is None:
-            raise InputError(
-                f"this estimator requires {name('labels')} to be passed, but the target y is None"
-            )
-        labels = match_labels(labelled, open_labels(given, name("labels")))
-        source = _with_labels(source, labelled, labels)
-    target = _side(paired[1], found["target"], None, prepare[1], name("target"), False)[0]
+        missing = f"this estimator requires {names['labels']} to be passed, but the target y is None"
+        source = _with_labels(source, labelled, labels_of(labelled, "labels", missing))
+    target = _side(found, "target", prepare[1], names["target"], False)[0]
     if settings.needs.values:
         _refuse_too_few(source)
     if (rows := found["labelled_target"]) is None:
         return Inputs(source, target)
-    if (
-        given := rows.labels if data.get("labelled_target_labels") is None else data["labelled_target_labels"]
-    ) is None:
-        raise InputError(
-            f"{rows.name} has no labels: give {name('labelled_target_labels')}, or name a label column"
-        )
     steps, like = Preparation(parse_steps(target.prepare)), target.paired
     rows = steps.matched(rows, like.feature_names, like.n_columns, like.name)
-    labels = match_labels(rows, open_labels(given, name("labelled_target_labels")))
+    missing = f"{rows.name} has no labels: give {names['labelled_target_labels']}, or name a label column"
+    labels = labels_of(rows, "labelled_target_labels", missing)
     if isinstance(labels, Values) and source.labelled and isinstance(own := source.labelled.labels, Values):
         labels = labels.matched(own.names, own.width, own.name)
     return Inputs(source, target, LabelledRows(*split_by_labels(rows, labels, "left out")[:2]))
@@ -220,27 +187,33 @@ def _may_hold_moments(path: str | os.PathLike[str]) -> bool:
         return False  # opening it as rows gives the better message
 
 
+def _opened(role: str, given: Any, spec: Any, name: str) -> Any:
+    if given is None and not role.startswith("paired"):
+        return None
+    if (moments := as_moments(given)) is None:
+        rows = open_for(spec, given, name)
+        return without_null_vectors(rows) if role in ("source", "target") else rows
+    if role not in ("source", "target"):
+        raise InputError(f"{name} must be rows: moments do not say which row has which label or partner")
+    if spec is not None and recipe_of(spec) != AUTO:
+        raise InputError(f"{name} holds moments, which cannot be prepared. Give its rows")
+    return moments
+
+
 def _side(
-    paired: Rows,
-    unpaired: Any,
-    labelled: Rows | None,
-    spec: Any,
-    name: str,
-    is_source: bool,
-    as_given: bool = False,
+    found: dict[str, Any], which: str, spec: Any, name: str, as_given: bool
 ) -> tuple[Side, Rows | None]:
     """Put one domain's columns in one order. The labelled rows come apart, to be given their labels."""
-    given = {"labelled": labelled, "unpaired": unpaired, "paired": paired}
-    rows = {role: data for role, data in given.items() if isinstance(data, Rows)}
+    labelled, unpaired = found["labelled"] if which == "source" else None, found[which]
+    matched = {"labelled": labelled, "unpaired": unpaired, "paired": found[f"paired_{which}"]}
+    rows = {role: data for role, data in matched.items() if isinstance(data, Rows)}
     if as_given or isinstance(unpaired, Moments):
         prepare, aligned = None, match_domain(*rows.values())
     else:
-        prepare, aligned = choose_steps(spec, list(rows.values()), is_source)
-    matched: dict[str, Any] = given | dict(zip(rows, aligned, strict=True))
+        prepare, aligned = choose_steps(spec, list(rows.values()), which == "source")
+    matched.update(zip(rows, aligned, strict=True))
     if isinstance(unpaired, Moments):
-        matched["unpaired"] = unpaired.matched(
-            matched["paired"].feature_names, matched["paired"].n_columns, name
-        )
+        matched["unpaired"] = unpaired.matched(aligned[-1].feature_names, aligned[-1].n_columns, name)
     labelled = matched.pop("labelled")
     side = Side(**matched, prepare=prepare, chosen=prepare is not None and bool(recipe_of(spec)))
     own = [data for data in (labelled, side.unpaired) if data is not None] or [side.paired]

@@ -63,7 +63,9 @@ class Statistics:
         return self.sufficient.target_sample.rows
 
     def with_labels(self) -> LabelledStatistics:
-        raise InputError("a classifier needs labelled source rows")
+        if not isinstance(self, LabelledStatistics):
+            raise InputError("a classifier needs labelled source rows")
+        return self
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,6 @@ class LabelledStatistics(Statistics):
 
     labelled: Labelled
     distinct: Labelled
-
-    def with_labels(self) -> LabelledStatistics:
-        return self
 
 
 @dataclass(frozen=True)
@@ -100,32 +99,25 @@ def check_inputs(inputs: Inputs, summaries: Summaries, needs: Needs) -> Statisti
     target = replace(summaries.target, reference=references[1])
     rows = summaries.rows
     source_rows, target_rows = rows.get("source") or rows.get("labelled"), rows.get("target")
-    known, known_target = (
-        read[role].kept if role in read else None for role in ("labelled", "labelled_target")
-    )
-    samples = _samples(known, inputs.source.labelled)
+    kept = {role: sifted.kept for role, sifted in read.items()}
+    known, known_target = kept.get("labelled"), kept.get("labelled_target")
+    samples = _samples(known, given := inputs.source.labelled)
     target_samples = _samples(known_target, inputs.labelled_target)
-    measured_target = _measured(known_target, target_samples) if needs.values else None
+    measured, measured_target = _measured(known, samples), _measured(known_target, target_samples)
     if known_target and known_target.sample and target_samples is not None:
         known_target = replace(known_target, sample=known_target.sample.take(first_scans(target_samples)))
     common = sufficient, source, target, source_rows, target_rows, screening, as_given, known_target
     if needs.values:
-        measured, analytes = _measured(known, samples), []
-        if measured and (given := inputs.source.labelled):
-            measured = distinct_measured(measured)
+        measured, analytes = measured and distinct_measured(measured), []
+        if measured and given:
             analytes = _analytes(measured, replace(given, rows=rows["labelled"]), needs)
-        return MeasuredStatistics(
-            *common, measured, tuple(analytes), measured_target, *_value_columns(inputs)
-        )
-    if known:
-        return LabelledStatistics(*common, labelled := _labelled(known), distinct_labelled(labelled, samples))
+        values = getattr(given or inputs.labelled_target, "labels", None)
+        columns = (values.names, values.is_vector) if isinstance(values, Values) else (None, True)
+        return MeasuredStatistics(*common, measured, tuple(analytes), measured_target, *columns)
+    if known and known.classes and known.sample and known.sample.labels is not None:
+        labelled = Labelled(known.moments, known.classes, known.sample.rows, known.sample.labels)
+        return LabelledStatistics(*common, labelled, distinct_labelled(labelled, samples))
     return Statistics(*common)
-
-
-def _labelled(summary: Summary) -> Labelled:
-    classes, sample = summary.classes, summary.sample
-    assert classes is not None and sample is not None and sample.labels is not None
-    return Labelled(summary.moments, classes, sample.rows, sample.labels)
 
 
 def _samples(summary: Summary | None, given: LabelledRows | None) -> np.ndarray | None:
@@ -171,15 +163,6 @@ def _analytes(measured: Measured, given: LabelledRows, needs: Needs) -> list[Mea
     for place, part in enumerate(parts):
         enough(part.n_samples, place)
     return parts
-
-
-def _value_columns(inputs: Inputs) -> tuple[tuple[str, ...] | None, bool]:
-    given = inputs.source.labelled or inputs.labelled_target
-    return (
-        (given.labels.names, given.labels.is_vector)
-        if given and isinstance(given.labels, Values)
-        else (None, True)
-    )
 
 
 def _refuse_crossed_pairs(sufficient: SufficientStatistics, first: str, second: str) -> None:

@@ -34,11 +34,8 @@ def sample_rows(rows: Rows, n: int, seed: int, labels: Column | None = None) -> 
     if n >= rows.n_rows:
         return rows
     rng = np.random.default_rng(seed)
-    chosen = (
-        _stratified(labels, n, rng)
-        if labels and not isinstance(labels, Values)
-        else rng.choice(rows.n_rows, n, replace=False)
-    )
+    classes = None if isinstance(labels, Values) else labels
+    chosen = _stratified(classes, n, rng) if classes else rng.choice(rows.n_rows, n, replace=False)
     return take_rows(rows, np.sort(chosen), f"the sample of {rows.name}")
 
 
@@ -49,16 +46,13 @@ def _stratified(labels: Column, n: int, rng: np.random.Generator) -> np.ndarray:
     if n < len(counts):
         raise InputError(f"a sample of {n} rows cannot hold all {len(counts)} classes of {labels.name}")
     classes = sorted(counts)
-    quotas = _quotas(np.array([counts[label] for label in classes]), n)
-    ranks = {
-        label: np.sort(rng.choice(counts[label], quota, replace=False))
-        for label, quota in zip(classes, quotas, strict=True)
-    }
-    seen, chosen = dict.fromkeys(classes, 0), []
+    quotas = zip(classes, _quotas(np.array([counts[label] for label in classes]), n), strict=True)
+    ranks = {label: np.sort(rng.choice(counts[label], quota, replace=False)) for label, quota in quotas}
+    chosen = []
     for label, places in _places_by_class(labels):
-        low, high = np.searchsorted(ranks[label], (seen[label], seen[label] + len(places)))
-        chosen.append(places[ranks[label][low:high] - seen[label]])
-        seen[label] += len(places)
+        now, later = np.split(ranks[label], [ranks[label].searchsorted(len(places))])
+        chosen.append(places[now])
+        ranks[label] = later - len(places)
     return np.concatenate(chosen)
 
 

@@ -27,8 +27,8 @@ from sft_dask.numerics.ridge import RidgePath
 from sft_dask.progress import report
 from sft_dask.settings.fit import MapSettings
 from sft_dask.solver.problem import Problem
-from sft_dask.solver.solve import Settings, solve
-from sft_dask.solver.state import Solution
+from sft_dask.solver.solve import solve
+from sft_dask.solver.state import Settings, Solution
 from sft_dask.stats.scaling import AffineMap, Scale
 from sft_dask.stats.summary import MAX_PAIRS, SufficientStatistics
 
@@ -81,13 +81,10 @@ class BandedFit:
         self.means = scans.source.mean(axis=0), scans.target.mean(axis=0)
         self.prior_map = prior.forward().multiply(source.divisor[:, None]).tocsr()
         self.prior_map = self.prior_map.multiply(prior.gain / target.divisor).tocsr()
-        rows = (
-            (scans.source - self.means[0]) / source.divisor,
-            (scans.target - self.means[1]) / target.divisor,
-        )
-        self.scans, self.samples = (rows[0], rows[1] - rows[0] @ self.prior_map), scans.codes
+        ours, theirs = _centred(scans.source) / source.divisor, _centred(scans.target) / target.divisor
+        self.scans, self.samples = (ours, theirs - ours @ self.prior_map), scans.codes
         first = first_scans(self.samples)
-        self.source, self.target, self.missed = rows[0][first], rows[1][first], self.scans[1][first]
+        self.source, self.target, self.missed = ours[first], theirs[first], self.scans[1][first]
         shown = microaggregate(self.source, SHOWN_GROUPS)
         sides = (sample_means(side, scans.samples) for side in (scans.source, scans.target))
         self.band = Band(prior, *(means_of(side, shown) for side in sides))
@@ -120,16 +117,15 @@ class BandedFit:
             columns = subsample(self.target.shape[1], PROBE_COLUMNS)
             axes = np.linalg.eigh(self.target[:, columns].T @ self.target[:, columns])[1]
             errors, least = self._held_out_errors(path, columns, seed) @ axes, np.inf
-            for choice, error in zip(
-                path, np.log((errors**2).mean(axis=1) + 1e-20).mean(axis=1), strict=True
-            ):
+            means = np.log((errors**2).mean(axis=1) + 1e-20).mean(axis=1)
+            for choice, error in zip(path, means, strict=True):
                 if error < least + np.log(WIDER_MUST_LEAVE):
                     best, least = choice, error
         report(STAGE, 1, 1)
         return best
 
     def solve(self, choice: Choice, settings: MapSettings, stages: Stages) -> tuple[AffineMap, Solution]:
-        problem = self._problem(choice, np.arange(len(self.source)), self.band.prior.distances())
+        problem = self._problem(choice, np.arange(len(self.source)))
         solution = solve_here_or_on_workers(problem, settings, stages, stage="Solving for the band")
         mapping, (source, target) = solution.mapping + self.prior_map, self.scales
         # Unpaired rows differ in their mean by chance, so only the pairs say how the baselines differ.
@@ -139,18 +135,11 @@ class BandedFit:
     def hold_out(self, choice: Choice, settings: MapSettings) -> HeldOut:
         count, folds = len(self.source), []
         if count >= MIN_PAIRS:
-            rough, distances = (
-                replace(settings, **ROUGH, max_iter=ROUGH_ITERATIONS),
-                self.band.prior.distances(),
-            )
+            rough = replace(settings, **ROUGH, max_iter=ROUGH_ITERATIONS)
             penalty = RidgePath(self.source).fit(self.target).penalty
             for number, held in enumerate(split_folds(count, N_FOLDS, settings.random_state), 1):
-                kept = np.delete(np.arange(count), held)
-                problem, stage = (
-                    self._problem(choice, kept, distances),
-                    f"Holding out fold {number} of {N_FOLDS}",
-                )
-                change = solve_here_or_on_workers(problem, rough, stage=stage).mapping
+                kept, stage = np.delete(np.arange(count), held), f"Holding out fold {number} of {N_FOLDS}"
+                change = solve_here_or_on_workers(self._problem(choice, kept), rough, stage=stage).mapping
                 source, target = (_centred(side[kept]) for side in (self.source, self.target))
                 plain = plain_maps(source.T @ source, source.T @ target, penalty, len(kept), target)
                 folds.append(Fold(held, FactoredMap(change + self.prior_map), *plain))
@@ -171,9 +160,7 @@ class BandedFit:
         """
         columns = subsample(self.target.shape[1], PROBE_COLUMNS)
         target, missed, ridge = self.target[:, columns], self.missed[:, columns], RidgePath(self.source)
-        with_prior, without = (
-            ((rows - ridge.fit(rows).left_out) ** 2).sum(axis=0) for rows in (missed, target)
-        )
+        with_prior, without = (((own - ridge.fit(own).left_out) ** 2).sum(axis=0) for own in (missed, target))
         share = np.median(with_prior / ((target**2).sum(axis=0) + 1e-300))
         if strictly:
             return bool(share < VERY_CLOSE)
@@ -181,12 +168,12 @@ class BandedFit:
 
     def _held_out_errors(self, path: list[Choice], columns: np.ndarray, seed: int) -> np.ndarray:
         """Columns are separate problems, so a few can stand for all. The result is (path, pairs, columns)."""
-        count, distances = len(self.source), self.band.prior.distances(columns)
+        count = len(self.source)
         errors = np.zeros((len(path), count, len(columns)))
         for held in split_folds(count, N_FOLDS, seed):
             kept = np.delete(np.arange(count), held)
             source, missed = (side[held] - side[kept].mean(axis=0) for side in (self.source, self.missed))
-            problem = self._problem(path[0], kept, distances, columns)
+            problem = self._problem(path[0], kept, columns)
             for step, choice in enumerate(path):
                 problem = replace(problem, gamma=choice.gamma, ridge=choice.ridge)
                 change = solve(problem, Settings(tol=1e-2, max_iter=ROUGH_ITERATIONS)).mapping
@@ -194,17 +181,11 @@ class BandedFit:
         return errors
 
     def _problem(
-        self,
-        choice: Choice,
-        kept: np.ndarray,
-        distances: np.ndarray,
-        columns: np.ndarray | slice = slice(None),
+        self, choice: Choice, kept: np.ndarray, columns: np.ndarray | slice = slice(None)
     ) -> Problem:
         rows = np.isin(self.samples, kept)
         weight = np.sqrt(len(kept) / rows.sum())  # more scans are not more pairs
-        source, missed = (
-            weight * _centred(side[rows]) for side in (self.scans[0], self.scans[1][:, columns])
-        )
+        source, missed = (weight * _centred(own[rows]) for own in (self.scans[0], self.scans[1][:, columns]))
         gram = source.T @ source
         return Problem(
             gram,  # the two covariances have no weight
@@ -216,7 +197,7 @@ class BandedFit:
             covariance_weight=0.0,
             ridge=choice.ridge,
             n_pairs=len(source),
-            entry_weights=distances,
+            entry_weights=self.band.prior.distances(columns),
         )
 
 

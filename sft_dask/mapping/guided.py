@@ -70,15 +70,10 @@ def solve_near(
 ) -> tuple[Choice, Solution]:
     """Solve with a weight on `guide` that overrules the other terms, and a penalty that thresholds it."""
     problem = sufficient.problem(penalty=settings.penalty, alpha=settings.alpha, **vars(choice))
-    sides = zip(sufficient.scales(choice.scaling), (sufficient.source, sufficient.target), strict=True)
-    covariances = np.prod(
-        [np.linalg.norm(scale.covariance(side.moments.covariance)) for scale, side in sides]
-    )
+    covariances = np.linalg.norm(problem.source_covariance) * np.linalg.norm(problem.target_covariance)
     curvature = np.linalg.norm(problem.pair_gram) + choice.covariance_weight * covariances / settings.alpha
     guide, weight = regain(guide, level) * guide, OVERRULING * float(curvature)
     choice = replace(choice, gamma=gamma_for(guide, level, weight, settings))
-    problem, start = (
-        drawn_towards(replace(problem, gamma=choice.gamma), guide, weight),
-        thresholded(guide, level),
-    )
+    problem = drawn_towards(replace(problem, gamma=choice.gamma), guide, weight)
+    start = thresholded(guide, level)
     return choice, solve_here_or_on_workers(problem, settings, stages, start, "Solving for search")

@@ -84,16 +84,14 @@ class Prior:
         return np.exp(np.abs(places[:, None] - places) / (-reach * np.ptp(places)))
 
 
-def find_prior(
-    source: np.ndarray, target: np.ndarray, source_names: Names, target_names: Names
-) -> Prior | None:
+def find_prior(source: np.ndarray, target: np.ndarray, *names: Names) -> Prior | None:
     """Return the correspondence that the paired rows bear out best, or None if they bear out none."""
     if len(source) < MIN_PAIRS:
         return None
     rows = subsample(len(source), PROBE_ROWS)
     source, target = (_centred(side[rows]) for side in (source, target))
     best, best_rank = None, WORST_RANK
-    for kind, *places in _proposals(source.shape[1], target.shape[1], source_names, target_names):
+    for kind, *places in _proposals(source.shape[1], target.shape[1], *names):
         prior = Prior(kind, places[0], places[1], np.ones(target.shape[1]))
         rank = _partner_rank(prior, source, target)
         # The proposals come in order of their authority, so a later one has to be clearly better.
@@ -127,12 +125,9 @@ def _partner_rank(prior: Prior, source: np.ndarray, target: np.ndarray) -> float
     the other pairs cannot predict, once the movement common to all features is taken out.
     """
     shared = prior.target_shared()
-    if max(shared.mean(), prior.source_shared().mean()) < 0.5:
+    columns = some_rows(np.flatnonzero(shared & target.any(axis=0)), PROBE_FEATURES)
+    if max(shared.mean(), prior.source_shared().mean()) < 0.5 or not columns.size:
         return 1.0
-    columns = np.flatnonzero(shared & target.any(axis=0))
-    if not columns.size:
-        return 1.0
-    columns = some_rows(columns, PROBE_FEATURES)
     sides = source @ prior.forward()[:, columns], target[:, columns]
     expected, found = map(_unit_columns, sides)
     correlation = np.median((expected * found).sum(axis=0))

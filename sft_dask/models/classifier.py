@@ -24,11 +24,9 @@ from sft_dask.settings.allowed import check_coverage
 from sft_dask.settings.fit import ClassifierSettings
 from sft_dask.verdict.transfer import Verdict
 
-STAGE, FLOAT = "Predicting", np.dtype(np.float64)
-REFIT = "Fit it again"
+FLOAT, REFIT = np.dtype(np.float64), "Fit it again"
 WIDEST_EMBEDDING = 512
 """Wider rows were not reduced, and would only repeat the input."""
-OfRows = Callable[[Block], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -44,14 +42,13 @@ class FittedClassifier:
     familiarity: Familiarity | None = None
 
     def label_map(self) -> RowMap:
-        return self._map(partial(_labels, self._placed_head(), self.classes), (), self.classes.dtype)
+        return self._map(_Answers(self._placed_head(), self.classes).labels, (), self.classes.dtype)
 
     def probability_map(self) -> RowMap:
-        model = self._placed_head() if self.calibration is None else self._confidence()
-        return self._map(model.probabilities, self.classes.shape, FLOAT)
+        return self._map(self._answers().probabilities, self.classes.shape, FLOAT)
 
     def set_map(self, coverage: float) -> RowMap:
-        return self._map(partial(self._confidence().sets, check_coverage(coverage)), self.classes.shape, bool)
+        return self._map(self._answers(check_coverage(coverage)).sets, self.classes.shape, bool)
 
     def familiarity_map(self) -> RowMap:
         if self.familiarity is None:
@@ -59,11 +56,9 @@ class FittedClassifier:
         return self._map(self.familiarity, (), FLOAT)
 
     def status_map(self) -> RowMap:
-        return self._map(self._status(), (), STATUS)
+        return self._map(self._answers().status, (), STATUS)
 
-    def table_map(
-        self, coverage: float | None = None, probabilities: bool = False, cells: bool = False
-    ) -> RowMap:
+    def table_map(self, coverage: float | None, probabilities: bool, cells: bool) -> RowMap:
         """Return a table of each row's label, or else its `probabilities`, and its status.
 
         A `coverage` adds each row's confidence, familiarity and set, the last as a JSON list. For `cells`,
@@ -78,100 +73,82 @@ class FittedClassifier:
             columns.append(("probabilities", np.float32, self.classes.shape))
         if cells and (width := self.map.affine.mapping.shape[1]) <= WIDEST_EMBEDDING:
             columns.append(("embedding", np.float32, (width,)))
-        parts = self.label_map().function, self.probability_map().function, self._status()
-        sets = None if coverage is None else partial(self._confidence().fill, check_coverage(coverage))
-        return self._map(partial(_table, np.dtype(columns), *parts, sets), (), columns)
+        answers = self._answers(None if coverage is None else check_coverage(coverage))
+        return self._map(partial(answers.table, np.dtype(columns)), (), columns)
 
     def notes(self) -> dict[str, Any]:
         """Return the classes and the verdict as plain values, to store beside the labels."""
-        notes: dict[str, Any] = {
-            "classes": self.classes.astype(object if self.classes.dtype.kind == "U" else self.classes.dtype)
-        }
+        is_text = self.classes.dtype.kind == "U"
+        notes: dict[str, Any] = {"classes": self.classes.astype(object) if is_text else self.classes}
         if verdict := self.verdict:
-            figures = {
-                name: vars(part) for name in ("accuracy", "unknown") if (part := getattr(verdict, name))
-            }
-            notes |= {"verdict": str(verdict), **figures} | (
-                {} if verdict.macro_f1 is None else {"macro_f1": verdict.macro_f1}
-            )
+            notes["verdict"] = str(verdict)
+            notes |= {key: vars(part) for key in ("accuracy", "unknown") if (part := getattr(verdict, key))}
+            notes |= {} if verdict.macro_f1 is None else {"macro_f1": verdict.macro_f1}
         return notes
 
-    def _map(self, function: OfRows, shape: tuple[int, ...], dtype: Any) -> RowMap:
+    def _map(self, function: Callable[[Block], np.ndarray], shape: tuple[int, ...], dtype: Any) -> RowMap:
         """A row has a few scores for each class on its way."""
-        return RowMap(
-            function, shape, np.dtype(dtype), STAGE, 32 * len(self.classes) + np.dtype(dtype).itemsize
-        )
+        dtype = np.dtype(dtype)
+        return RowMap(function, shape, dtype, "Predicting", 32 * len(self.classes) + dtype.itemsize)
 
     def _placed_head(self) -> Head:
         """Only a kernel head multiplies enough for each row to repay sending the row to a GPU."""
         return self.head.on(self.map.settings.device) if isinstance(self.head, KernelHead) else self.head
 
-    def _status(self) -> OfRows:
-        target = self.map.target
-        projected = not all(step.keeps_columns for step in target.preparation.steps)
-        return partial(_status, partial(lies_outside, target.reference, projected), self.familiarity)
-
-    def _confidence(self) -> _Confidence:
-        if self.familiarity is None or self.calibration is None:
+    def _answers(self, coverage: float | None = None) -> _Answers:
+        if coverage is not None and (self.familiarity is None or self.calibration is None):
             why = REFIT if self.familiarity is None else "Its fit held no pairs out, and its verdict says why"
             raise InputError(f"this model has no calibration for sets of labels. {why}")
-        return _Confidence(
-            self._placed_head(), self.classes, self.calibration, self.familiarity, self._status()
-        )
+        projected = not all(step.keeps_columns for step in self.map.target.preparation.steps)
+        outside = partial(lies_outside, self.map.target.reference, projected)
+        head = self._placed_head()
+        return _Answers(head, self.classes, self.calibration, self.familiarity, outside, coverage)
 
 
 @dataclass(frozen=True)
-class _Confidence:
+class _Answers:
+    """The parts of a classifier that a task needs for its blocks. Labels need only the first two."""
+
     head: Head
     classes: np.ndarray
-    calibration: Calibration
-    familiarity: Familiarity
-    status: OfRows
+    calibration: Any = None  # a `Calibration`, which a `coverage` needs
+    familiarity: Any = None  # a `Familiarity`, which a calibration needs
+    outside: Any = None  # a function of blocks
+    coverage: float | None = None
+
+    def labels(self, block: Block) -> np.ndarray:
+        return self.classes[self.head.codes(block)]
 
     def probabilities(self, block: Block) -> np.ndarray:
+        if self.calibration is None:
+            return self.head.probabilities(block)
         factors = self.calibration.factor * self.familiarity.damping(block)
         return softmax(self.head.scores(block) * factors[:, None], axis=1)
 
-    def sets(self, coverage: float, block: Block) -> np.ndarray:
-        return (
-            self.calibration.sets(self.probabilities(block), coverage) & (self.status(block) == "ok")[:, None]
-        )
+    def status(self, block: Block) -> np.ndarray:
+        unknown = self.familiarity is not None and self.familiarity.is_unknown(block)
+        return np.where(self.outside(block), "outside", np.where(unknown, "unknown", "ok")).astype(STATUS)
 
-    def fill(self, coverage: float, block: Block, probabilities: np.ndarray, table: np.ndarray) -> None:
-        table["confidence"], table["familiarity"] = probabilities.max(axis=1), self.familiarity(block)
-        sizes = self.calibration.sets(probabilities, coverage).sum(axis=1) * (table["status"] == "ok")
-        names = np.array([json.dumps(label, ensure_ascii=False) for label in self.classes.tolist()], object)
-        ranked = np.argsort(-probabilities, axis=1, kind="stable")
-        table["set"] = [f"[{', '.join(names[row[:size]])}]" for row, size in zip(ranked, sizes, strict=True)]
+    def sets(self, block: Block) -> np.ndarray:
+        sets = self.calibration.sets(self.probabilities(block), self.coverage)
+        return sets & (self.status(block) == "ok")[:, None]
 
-
-def _status(outside: OfRows, familiarity: Familiarity | None, block: Block) -> np.ndarray:
-    unknown = familiarity is not None and familiarity.is_unknown(block)
-    return np.where(outside(block), "outside", np.where(unknown, "unknown", "ok")).astype(STATUS)
-
-
-def _table(
-    columns: Any,
-    label: OfRows,
-    probability: OfRows,
-    status: OfRows,
-    fill: Callable[..., None] | None,
-    block: Block,
-) -> np.ndarray:
-    table, names = np.empty(block.shape[0], columns), set(columns.names)
-    table["status"] = status(block)
-    if "label" in names:
-        table["label"] = table["guess"] = label(block)
-    if "embedding" in names:
-        table["embedding"] = dense(block)
-    if (matrices := names & {"features", "probabilities"}) or fill:
-        probabilities = probability(block)
-        for name in matrices:
+    def table(self, columns: Any, block: Block) -> np.ndarray:
+        table, names = np.empty(block.shape[0], columns), set(columns.names)
+        table["status"] = self.status(block)
+        if "label" in names:
+            table["label"] = table["guess"] = self.labels(block)
+        if "embedding" in names:
+            table["embedding"] = dense(block)
+        if names & {"features", "probabilities", "set"}:
+            probabilities = self.probabilities(block)
+        for name in names & {"features", "probabilities"}:
             table[name] = probabilities
-        if fill:
-            fill(block, probabilities, table)
-    return table
-
-
-def _labels(head: Head, classes: np.ndarray, block: Block) -> np.ndarray:
-    return classes[head.codes(block)]
+        if "set" in names:
+            table["confidence"], table["familiarity"] = probabilities.max(axis=1), self.familiarity(block)
+            sizes = self.calibration.sets(probabilities, self.coverage).sum(axis=1)
+            sizes[table["status"] != "ok"] = 0
+            texts = np.array([json.dumps(own, ensure_ascii=False) for own in self.classes.tolist()], object)
+            ranked = zip(np.argsort(-probabilities, axis=1, kind="stable"), sizes, strict=True)
+            table["set"] = [f"[{', '.join(texts[row[:size]])}]" for row, size in ranked]
+        return table

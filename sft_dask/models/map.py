@@ -94,9 +94,8 @@ def damped_inverse(forward: np.ndarray, noise: float) -> np.ndarray:
 def moving(affine: AffineMap, device: str = "cpu", single: bool = False, normalize: bool = False) -> RowMap:
     """Return what applies `affine` to rows, with a result in float32 if `single`."""
     placed, dtype = PlacedMap(affine, device), np.dtype(np.float32 if single else np.float64)
-    function = partial(
-        _moved, placed, _in_single(affine) if single and device == "cpu" else None, dtype, normalize
-    )
+    in_single = _in_single(affine) if single and device == "cpu" else None
+    function = partial(_moved, placed, in_single, dtype, normalize)
     return RowMap(function, affine.mapping.shape[1:], dtype, "Transforming", 8 * affine.mapping.shape[1])
 
 

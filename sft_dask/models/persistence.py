@@ -82,11 +82,10 @@ def _without_user_objects(fitted: Any) -> Any:
         for domain in (fitted.source, fitted.target):
             domain.preparation.check_storable()
         return replace(fitted, settings=replace(fitted.settings, checkpoint=None))
-    models = {
-        name: getattr(fitted.settings, name, None) for name in ("classifier", "regressor", "source_model")
-    }
     names: Entries = {
-        name: repr(model) for name, model in models.items() if not isinstance(model, str | None)
+        name: repr(model)
+        for name, model in vars(fitted.settings).items()
+        if name in ("classifier", "regressor", "source_model") and not isinstance(model, str | None)
     }
     if isinstance(fitted, FittedRegressor):
         names["source_error"] = np.asarray(fitted.settings.source_error).tolist()
@@ -113,17 +112,10 @@ def _map_entries(fitted: FittedMap) -> Entries:
 
 def _map_of(entries: Entries, source: Domain, target: Domain) -> FittedMap:
     solution = replace(entries["solution"], history=tuple(map(Iteration._make, entries["history"].tolist())))
-    return FittedMap(
-        MapSettings(**entries["parameters"]),
-        source,
-        target,
-        AffineMap(entries["scales"][0], solution.mapping, entries["scales"][1]),
-        entries["choice"],
-        solution,
-        entries["picture"],
-        **{name: entries[name] for name in ("verdict", "band", "inverse", "holds_rows")},
-        **entries["damping"],
-    )
+    settings, choice, picture = MapSettings(**entries["parameters"]), entries["choice"], entries["picture"]
+    affine = AffineMap(entries["scales"][0], solution.mapping, entries["scales"][1])
+    kept = {name: entries[name] for name in ("verdict", "band", "inverse", "holds_rows")} | entries["damping"]
+    return FittedMap(settings, source, target, affine, choice, solution, picture, **kept)
 
 
 def _domain_entries(fitted: FittedMap | FittedBaseline) -> Entries:

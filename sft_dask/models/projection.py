@@ -45,26 +45,18 @@ def project(
     centred = scaled - scaled.mean(axis=0)
     axes = principal_axes(centred / (np.abs(centred).max() or 1.0), 2)[1]
     axes = np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
-    sides: list[tuple[np.ndarray, Any]] = [
-        (
-            affine.source.apply(source) @ (affine.mapping @ axes),
-            labelled and some_rows(labelled.codes, ESTIMATE_ROWS),
-        ),
-        (scaled @ axes, label and label(target)),
-    ]
-    if min(affine.mapping.shape) < MANY_FEATURES:
-        sides = [_aggregated(*side) for side in sides]
-    return Projection(
-        sides[0][0].astype(np.float32),
-        sides[1][0].astype(np.float32),
-        float(((centred @ axes) ** 2).sum() / ((centred**2).sum() or 1.0)),
-        np.sqrt(sufficient.source.moments.covariance.diagonal()) / affine.source.divisor,
-        sides[0][1],
-        sides[1][1],
-    )
+    mapped = affine.source.apply(source) @ (affine.mapping @ axes)
+    is_narrow = min(affine.mapping.shape) < MANY_FEATURES
+    ours, our_codes = _shown(mapped, labelled and some_rows(labelled.codes, ESTIMATE_ROWS), is_narrow)
+    theirs, their_codes = _shown(scaled @ axes, label and label(target), is_narrow)
+    share = float(((centred @ axes) ** 2).sum() / ((centred**2).sum() or 1.0))
+    deviation = np.sqrt(sufficient.source.moments.covariance.diagonal()) / affine.source.divisor
+    return Projection(ours, theirs, share, deviation, our_codes, their_codes)
 
 
-def _aggregated(points: np.ndarray, codes: Any) -> tuple[np.ndarray, Any]:
-    """Return the means of small groups of points, each within one class."""
-    groups = microaggregate(points, len(points), strata=codes)
-    return means_of(points, groups), None if codes is None else codes[[group[0] for group in groups]]
+def _shown(points: np.ndarray, codes: Any, is_narrow: bool) -> tuple[np.ndarray, Any]:
+    """For narrow rows, return the means of small groups of points, each within one class."""
+    if is_narrow:
+        groups = microaggregate(points, len(points), strata=codes)
+        points, codes = means_of(points, groups), None if codes is None else codes[[own[0] for own in groups]]
+    return points.astype(np.float32), codes

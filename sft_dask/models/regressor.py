@@ -23,14 +23,8 @@ from sft_dask.settings.allowed import check_coverage
 from sft_dask.settings.fit import RegressorSettings
 from sft_dask.verdict.values import ValueVerdict
 
-STATUS = np.dtype("U7")
-RANGE_COLUMNS = {
-    "familiarity": np.float64,
-    "outside_range": np.bool_,
-    "hotelling": np.float64,
-    "residual": np.float64,
-    "status": STATUS,
-}
+STATUS, ENDS = np.dtype("U7"), ("", "_low", "_high")
+RANGE_COLUMNS = [("familiarity", "f8"), ("outside_range", "?"), ("hotelling", "f8"), ("residual", "f8")]
 UNKNOWN_SOURCE_ERROR = (
     "The intervals are for what source_model would predict, as its own error is not known. For intervals "
     "of the true values, give source_error or labeled_target"
@@ -52,9 +46,8 @@ class HeldOutValues:
         Where rows have few features, a point is the mean of several.
         """
         kept = subsample(len(self.reference), most)
-        table = np.stack(
-            [part for part in (self.predicted, self.reference, self.untransferred) if part is not None], 1
-        )
+        columns = self.predicted, self.reference, self.untransferred
+        table = np.stack([part for part in columns if part is not None], 1)
         size, parts = MIN_GROUP if n_features < MANY_FEATURES else 1, []
         for rows in (table[kept[kept < self.n_pairs]], table[kept[kept >= self.n_pairs]]):
             rows = np.take_along_axis(rows, rows[:, 1:2].argsort(axis=0), axis=0)
@@ -79,24 +72,23 @@ class FittedRegressor:
         return np.shape(self.verdict.error)
 
     def value_map(self) -> RowMap:
-        return _predicting(partial(_values, self.head, self.shape), self.shape, np.float64)
+        return self._map(partial(_values, self.shape), self.shape)
 
     def outside_map(self) -> RowMap:
-        return _predicting(partial(is_outside, self.head, self.range), (), np.bool_)
+        return self._map(is_outside, (), np.bool_)
 
     def familiarity_map(self) -> RowMap:
-        return _predicting(partial(_familiarity, self.head, self.range), (), np.float64)
+        return self._map(_familiarity, ())
 
     def status_map(self) -> RowMap:
-        return _predicting(partial(_status, self.head, self.range), (), STATUS)
+        return self._map(_status, (), STATUS)
 
     def distance_map(self) -> RowMap:
-        return _predicting(partial(_distances, self.range), (2,), np.float64)
+        return self._map(_distances, (2,))
 
     def interval_map(self, coverage: float) -> RowMap:
         """Return the map to both ends of each row's intervals."""
-        function = partial(_intervals, self.head, self.range, self.half_width(coverage), self.shape)
-        return _predicting(function, (2, *self.shape), np.float64)
+        return self._map(partial(_intervals, self.half_width(coverage), self.shape), (2, *self.shape))
 
     def table_map(self) -> RowMap:
         """Return the map to a table of each row's values and its status."""
@@ -104,23 +96,19 @@ class FittedRegressor:
         if not all(names) or len({*names, "status"}) <= len(names):
             names = tuple(f"y{place}" for place in range(len(names)))
         table = np.dtype([*((name, np.float64) for name in names), ("status", STATUS)])
-        return _predicting(partial(_values_and_status, self.head, self.range, table), (), table)
+        return self._map(partial(_table, table, None), (), table)
 
     def confidence_map(self, coverage: float) -> RowMap:
         """Return the map to a table: each value with its interval, then how the row lies to the range."""
         # The names become those of arrays in a store, so they must be plain and distinct.
         names = [re.sub(r"\W+", "_", name).strip("_")[:100] for name in self.verdict.names]
-        columns = [f"{name}{end}" for name in names for end in ("", "_low", "_high")]
-        if (
-            not all(names)
-            or len({name.lower() for name in (*columns, *RANGE_COLUMNS, "ids")})
-            < len(columns) + len(RANGE_COLUMNS) + 1
-        ):
-            columns = [f"y{place}{end}" for place in range(len(names)) for end in ("", "_low", "_high")]
-        table = np.dtype([*((name, np.float64) for name in columns), *RANGE_COLUMNS.items()])
-        return _predicting(
-            partial(_table, self.head, self.range, self.half_width(coverage), table), (), table
-        )
+        taken = ["status", "ids", *dict(RANGE_COLUMNS)]
+        taken += [name.lower() + end for name in names for end in ENDS]
+        if not all(names) or len(set(taken)) < len(taken):
+            names = [f"y{place}" for place in range(len(names))]
+        values = [(name + end, np.float64) for name in names for end in ENDS]
+        table = np.dtype([*values, *RANGE_COLUMNS, ("status", STATUS)])
+        return self._map(partial(_table, table, self.half_width(coverage)), (), table)
 
     def warn_of_intervals(self) -> None:
         if not self.verdict.counts_source_error:
@@ -129,17 +117,20 @@ class FittedRegressor:
     def half_width(self, coverage: float) -> np.ndarray:
         return self.verdict.half_width(check_coverage(coverage))
 
+    def _map(self, function: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: Any = float) -> RowMap:
+        return RowMap(partial(function, self.head, self.range), shape, np.dtype(dtype), "Predicting")
 
-def _predicting(function: Callable[[Block], np.ndarray], shape: tuple[int, ...], dtype: Any) -> RowMap:
-    return RowMap(function, shape, np.dtype(dtype), "Predicting")
 
-
-def _values(head: ValueHead, shape: tuple[int, ...], block: Block) -> np.ndarray:
+def _values(shape: tuple[int, ...], head: ValueHead, calibrated: CalibratedRange, block: Block) -> np.ndarray:
     return head(block).reshape(-1, *shape)
 
 
 def is_outside(head: ValueHead, calibrated: CalibratedRange, block: Block) -> np.ndarray:
     return calibrated.excess(dense(block), head(block)) > 1
+
+
+def _distances(head: ValueHead, calibrated: CalibratedRange, block: Block) -> np.ndarray:
+    return calibrated.distances(dense(block))
 
 
 def _familiarity(head: ValueHead, calibrated: CalibratedRange, block: Block) -> np.ndarray:
@@ -150,34 +141,20 @@ def _status(head: ValueHead, calibrated: CalibratedRange, block: Block) -> np.nd
     return np.where(is_outside(head, calibrated, block), "outside", "ok")
 
 
-def _distances(calibrated: CalibratedRange, block: Block) -> np.ndarray:
-    return calibrated.distances(dense(block))
-
-
 def _intervals(
-    head: ValueHead, calibrated: CalibratedRange, half: np.ndarray, shape: tuple[int, ...], block: Block
+    half: np.ndarray, shape: tuple[int, ...], head: ValueHead, calibrated: CalibratedRange, block: Block
 ) -> np.ndarray:
     values = head(block)
     half = half * calibrated.widths(calibrated.excess(dense(block), values))
     return np.stack([values - half, values + half], axis=1).reshape(-1, 2, *shape)
 
 
-def _values_and_status(
-    head: ValueHead, calibrated: CalibratedRange, table: np.dtype[Any], block: Block
-) -> np.ndarray:
-    return np.asarray(
-        np.rec.fromarrays([*head(block).T, _status(head, calibrated, block)], dtype=table), table
-    )
-
-
-def _table(
-    head: ValueHead, calibrated: CalibratedRange, half: np.ndarray, table: np.dtype[Any], block: Block
-) -> np.ndarray:
+def _table(table: Any, half: Any, head: ValueHead, calibrated: CalibratedRange, block: Block) -> np.ndarray:
+    """With the `half` widths of intervals, the table has those and the `RANGE_COLUMNS` too."""
     values, rows = head(block), dense(block)
-    excess = calibrated.excess(rows, values)
-    half = half * calibrated.widths(excess)
-    ends = np.stack([values, values - half, values + half], axis=2).reshape(len(values), -1)
-    fit = 1 / (1 + excess**calibrated.power), excess > 1, *calibrated.distances(rows).T
-    return np.asarray(
-        np.rec.fromarrays([*ends.T, *fit, np.where(excess > 1, "outside", "ok")], dtype=table), table
-    )
+    excess, columns = calibrated.excess(rows, values), [*values.T]
+    if half is not None:
+        half = half * calibrated.widths(excess)
+        ends = np.stack([values, values - half, values + half], axis=2).reshape(len(values), -1)
+        columns = [*ends.T, 1 / (1 + excess**calibrated.power), excess > 1, *calibrated.distances(rows).T]
+    return np.asarray(np.rec.fromarrays([*columns, np.where(excess > 1, "outside", "ok")], table), table)

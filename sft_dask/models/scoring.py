@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from sft_dask.errors import InputError
 from sft_dask.execution.passes import fold
-from sft_dask.execution.summaries import MAX_CLASSES
+from sft_dask.execution.summaries import MAX_CLASSES, refuse_ids_as_classes
 from sft_dask.io.aligning import match_labels, match_pairs
 from sft_dask.io.ids import sample_groups
 from sft_dask.io.inputs import open_column
@@ -27,7 +27,14 @@ class Confusion(Counter[tuple[Any, Any]]):
     n_samples: int | None = None
 
 
-class RunningSum:
+Predict = Callable[[Block], np.ndarray]
+
+
+def summed(inputs: list[Rows | Column], measure: Callable[..., np.ndarray]) -> np.ndarray:
+    return fold(inputs, partial(_RunningSum, measure), "Scoring").total
+
+
+class _RunningSum:
     def __init__(self, measure: Callable[..., np.ndarray]) -> None:
         self.measure = measure
         self.total: Any = 0.0
@@ -35,12 +42,12 @@ class RunningSum:
     def add(self, start: int, *blocks: Any) -> None:
         self.total = self.total + self.measure(*blocks)
 
-    def merge(self, other: RunningSum) -> None:
+    def merge(self, other: _RunningSum) -> None:
         self.total = self.total + other.total
 
 
 class _Confusing:
-    def __init__(self, predict: Callable[[Block], np.ndarray], name: str) -> None:
+    def __init__(self, predict: Predict, name: str) -> None:
         self.predict, self.name = predict, name
         self.counts = Confusion()
 
@@ -52,7 +59,7 @@ class _Confusing:
         cells = zip(labels.tolist(), predicted.tolist(), strict=True)
         if len(blocks) == 2:
             return self._count(cells)
-        weighted: dict[tuple[Any, Any], float] = defaultdict(float)
+        weighted = Confusion()
         for cell, weight in zip(cells, checked_weights(blocks[2], len(labels)).tolist(), strict=True):
             weighted[cell] += weight
         self._count(weighted)
@@ -62,34 +69,26 @@ class _Confusing:
 
     def _count(self, more: Any) -> None:
         self.counts.update(more)
-        if len(self.counts) > MAX_CLASSES and len({true for true, _ in self.counts}) > MAX_CLASSES:
-            raise InputError(
-                f"{self.name} has over {MAX_CLASSES:,} distinct values. Are they ids, not classes?"
-            )
+        if len(self.counts) > MAX_CLASSES:
+            refuse_ids_as_classes(len({true for true, _ in self.counts}), self.name)
 
 
 def explained_variance(affine: Any, source: Rows, target: Rows, sample_weight: Any = None) -> float:
     """Return R^2 over all target features together, against the mean of `target`."""
     pairs = match_pairs(source, target)
     inputs: list[Rows | Column] = [*pairs, *open_weights(sample_weight, source, pairs[0])]
-    errors, sums, squares, count = fold(
-        inputs, partial(RunningSum, partial(_errors, affine)), "Scoring"
-    ).total
+    errors, sums, squares, count = summed(inputs, partial(_errors, affine))
     spread = (squares - sums**2 / total_weight(count[0])).sum()
     return float(1 - errors.sum() / spread) if spread > 0 else float(not errors.any())
 
 
-def accuracy(
-    predict: Callable[[Block], np.ndarray], rows: Rows, labels: Column, sample_weight: Any = None
-) -> float:
+def accuracy(predict: Predict, rows: Rows, labels: Column, sample_weight: Any = None) -> float:
     counts = confusion(predict, rows, labels, sample_weight)
     right = sum(count for (true, found), count in counts.items() if true == found)
     return right / total_weight(counts.total())
 
 
-def confusion(
-    predict: Callable[[Block], np.ndarray], rows: Rows, labels: Column, sample_weight: Any = None
-) -> Confusion:
+def confusion(predict: Predict, rows: Rows, labels: Column, sample_weight: Any = None) -> Confusion:
     kept, labels, _ = split_by_labels(rows, match_labels(rows, labels), "left out")
     weights = [] if sample_weight is None else open_weights(sample_weight, rows, kept)
     counts = fold([kept, labels, *weights], partial(_Confusing, predict, labels.name), "Scoring").counts

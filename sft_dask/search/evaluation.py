@@ -20,18 +20,13 @@ from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.numerics.top_k import TopK
 from sft_dask.search.backfill import Backfill, are_made, as_searched, ids_of
 from sft_dask.search.migration import Migration, fit_migration
-from sft_dask.search.ranking import MergedSearch, Queries, search_index
+from sft_dask.search.ranking import MergedSearch, Queries
 from sft_dask.search.relevance import Judgements
 from sft_dask.stats.moments import Moments
 from sft_dask.stats.sampling import priorities
 
-WAYS = OLD, MAPPED, MOVED, MERGED, NEW = (
-    "old model",
-    "mapped queries",
-    "moved index",
-    "merged search",
-    "new model",
-)
+WAYS = "old model", "mapped queries", "moved index", "merged search", "new model"
+OLD, MAPPED, MOVED, MERGED, NEW = WAYS
 EARLIER = (0.1, 0.25, 0.5, 0.75)
 """The parts of today's finished documents at which the backfill is replayed."""
 
@@ -63,7 +58,9 @@ class Searches:
         return cls(migration, index, old_queries, vectors(asked, migration.new), ids_of(asked))
 
     def search(self, k: int) -> np.ndarray:
-        return search_index(self.migration, self.backfill, Queries.of(self.migration, self.old, self.new), k)
+        queries, k = Queries.of(self.migration, self.old, self.new), min(k, self.backfill.old.n_rows)
+        make = partial(MergedSearch, self.migration, queries, k)
+        return fold([self.backfill.old, self.backfill.new], make, "Searching").rows()
 
     def judgements(self, qrels: Any) -> Judgements:
         return Judgements.open(qrels, self.query_ids, ids_of(self.backfill.old))
@@ -72,7 +69,9 @@ class Searches:
         """Return a row for each of `WAYS`. Gains are over the first way that could be measured."""
         make = partial(_EveryWay, self.migration, self.old, self.new)
         searched = fold([self.backfill.old, self.backfill.new], make, "Searching")
-        found = searched.rankings()
+        if searched.waiting:
+            del searched.lists[NEW]
+        found = {way: own.best()[0] for way, own in searched.lists.items()} | {MERGED: searched.merged.rows()}
         scores = {way: judgements.measure(found[way]) for way in WAYS if way in found}
         first, table = next(iter(scores.values())), {}
         for way, measures in scores.items():
@@ -118,9 +117,3 @@ class _EveryWay:
         self.waiting += other.waiting
         for way, found in self.lists.items():
             found.merge(other.lists[way])
-
-    def rankings(self) -> dict[str, np.ndarray]:
-        found = {
-            way: ranked.best()[0] for way, ranked in self.lists.items() if way != NEW or not self.waiting
-        }
-        return found | {MERGED: self.merged.rows()}

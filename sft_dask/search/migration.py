@@ -10,7 +10,6 @@ import numpy as np
 from sft_dask.errors import InputError
 from sft_dask.execution.passes import fold
 from sft_dask.inputs.domain import Domain
-from sft_dask.io.rows import Rows
 from sft_dask.mapping.rotation import stretch
 from sft_dask.numerics.linalg import inner
 from sft_dask.numerics.plain_maps import procrustes
@@ -124,12 +123,6 @@ class _Sums:
         for ours, theirs in zip(self.parts, other.parts, strict=True):
             ours.merge(theirs)
 
-    def moments(self) -> list[Moments]:
-        found = [Moments(part.count, part.mean, np.empty((len(part.mean),) * 2)) for part in self.parts]
-        for part, moments in zip(self.parts, found, strict=True):
-            part.write_covariance(moments.covariance)
-        return found
-
 
 def fit_migration(backfill: Backfill, metric: str) -> Migration:
     """The ridge penalty is the mean squared length of a centred old vector, so nothing needs choosing."""
@@ -138,7 +131,9 @@ def fit_migration(backfill: Backfill, metric: str) -> Migration:
     if old.n_rows < MIN_DOCUMENTS:
         raise InputError(f"{old.name} has {old.n_rows} rows, but an index needs at least {MIN_DOCUMENTS}")
     make = partial(_Sums, (width, new.n_columns), metric)
-    waiting, joint = fold([old, new], make, "Reading the index", 16 * (width + new.n_columns) ** 2).moments()
+    sums = fold([old, new], make, "Reading the index", 16 * (width + new.n_columns) ** 2).parts
+    waiting, joint = (part.finish() for part in sums)
+    del sums
     paired, count = joint.select(slice(width)), joint.count
     whole = waiting + paired if count and waiting.count else paired if count else waiting
     if count < MIN_FINISHED:  # nothing is kept of so few rows
@@ -152,15 +147,12 @@ def fit_migration(backfill: Backfill, metric: str) -> Migration:
     r2 = float(1 - missed / spread)
     gain = stretch(whole, max(r2, 0) ** 0.5) * (gram.trace() / spread) ** 0.5
     rotation = gain * procrustes(cross.T) if cross.any() else cross.T
-    centre, ridge, rotation = (
-        np.ascontiguousarray(part, np.float32) for part in (joint.mean[:width], ridge, rotation)
-    )
-    return Migration(
-        metric, _single(whole, old), _single(made, new), centre, ridge, rotation, float(leverage), r2
-    )
+    maps = _single(joint.mean[:width]), _single(ridge), _single(rotation)
+    ours = Moments(whole.count, _single(whole.mean), _single(whole.covariance), old.feature_names)
+    theirs = Moments(count, _single(made.mean), _single(made.covariance), new.feature_names)
+    return Migration(metric, ours, theirs, *maps, float(leverage), r2)
 
 
-def _single(moments: Moments, rows: Rows) -> Moments:
-    """A service multiplies each query by these, which takes half the time in float32."""
-    mean, covariance = (np.ascontiguousarray(part, np.float32) for part in (moments.mean, moments.covariance))
-    return Moments(moments.count, mean, covariance, rows.feature_names)
+def _single(array: np.ndarray) -> np.ndarray:
+    """A service multiplies each query by these arrays, which takes half the time in float32."""
+    return np.ascontiguousarray(array, np.float32)

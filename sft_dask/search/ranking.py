@@ -9,18 +9,16 @@ Sorting by the two models' own scores instead, even standardised, lets the wider
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sft_dask.errors import InputError
-from sft_dask.execution.passes import fold
 from sft_dask.mapping.recall import unit_rows
 from sft_dask.numerics.linalg import row_squares
 from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.numerics.top_k import TopK
-from sft_dask.search.backfill import Backfill, are_made, as_searched
+from sft_dask.search.backfill import are_made, as_searched
 from sft_dask.search.migration import Migration
 
 HALF_TRUST = 300
@@ -51,9 +49,6 @@ class Scores:
         """Return the weighted mean with `other`, as a score of both kinds of vectors side by side."""
         weights = np.hstack([self.weights, weight * other.weights])
         return Scores(weights / (1 + weight), (self.bias + weight * other.bias) / (1 + weight))
-
-    def __call__(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors @ self.weights.T + self.bias
 
 
 @dataclass(frozen=True)
@@ -133,25 +128,17 @@ class MergedSearch:
             ours.merge(theirs)
 
     def rows(self) -> np.ndarray:
-        waiting, places, finished = (
-            (found.best()[0], found.best()[1] + bias)
-            for found, bias in zip(self.lists, self.biases, strict=True)
-        )
+        found = zip((own.best() for own in self.lists), self.biases, strict=True)
+        waiting, places, finished = ((rows, scores + bias) for (rows, scores), bias in found)
         return interleave(waiting, places[1], finished, self.k)
 
 
-def search_index(migration: Migration, backfill: Backfill, queries: Queries, k: int) -> np.ndarray:
-    make = partial(MergedSearch, migration, queries, min(k, backfill.old.n_rows))
-    return fold([backfill.old, backfill.new], make, "Searching").rows()
-
-
 def merge_hits(migration: Migration, queries: Queries, hits: dict[str, Any], k: int) -> np.ndarray:
-    """Rank the named stores' hits for one query as `search_index` ranks all documents. Return their ids."""
+    """Rank the named stores' hits for one query as `MergedSearch` ranks all documents. Return their ids."""
     widths = len(migration.old.mean), len(migration.new.mean)
     given = [_opened(found, name, *widths) for name, found in hits.items()]
-    ids, old, new = map(
-        np.concatenate, zip(*([part for part in given if len(part[0])] or given), strict=True)
-    )
+    given = [part for part in given if len(part[0])] or given
+    ids, old, new = map(np.concatenate, zip(*given, strict=True))
     # Few rows are scaled, as each pass over all the vectors adds to a service's delay.
     squares = [row_squares(rows) for rows in (old, new)]
     if not np.isfinite(squares[0]).all():
@@ -159,23 +146,16 @@ def merge_hits(migration: Migration, queries: Queries, hits: dict[str, Any], k: 
     lengths = np.sqrt(squares).clip(1e-30) if migration.metric == "cosine" else np.ones_like(squares)
     made, distinct = (squares[1] > 0) & migration.has_map, np.unique(ids, return_index=True)[1]
     waiting, finished = distinct[~made[distinct]], distinct[made[distinct]]
-    by_old, by_new, rough = (
-        rows @ weights[0] / length
-        for rows, weights, length in [
-            (old, queries.old.weights, lengths[0]),
-            (new, queries.new.weights, lengths[1]),
-            (old, queries.rough, lengths[0]),
-        ]
-    )
-    by_old, depth = by_old + queries.old.bias, max(k, TAIL)
-    refined = (by_new + queries.new.bias + OLD_WEIGHT * by_old) / (1 + OLD_WEIGHT)
-    common = by_old + queries.trust * rough
+    by_old = old @ queries.old.weights[0] / lengths[0] + queries.old.bias
+    by_new = new @ queries.new.weights[0] / lengths[1] + queries.new.bias
+    refined, depth = (by_new + OLD_WEIGHT * by_old) / (1 + OLD_WEIGHT), max(k, TAIL)
+    common = by_old + queries.trust * (old @ queries.rough[0] / lengths[0])
     ours, theirs = (_best(rows, common, max(SHORTLIST, 2 * k))[0][0] for rows in (waiting, finished))
     short = np.concatenate([ours, theirs])
-    vectors = predicted(
-        migration, old[short] / lengths[0, short, None], made[short], new[theirs] / lengths[1, theirs, None]
-    )
-    common[short] = (by_old[short] + queries.trust * queries.predicted(vectors)[:, 0]) / (1 + queries.trust)
+    old, new = old[short] / lengths[0, short, None], new[theirs] / lengths[1, theirs, None]
+    vectors = predicted(migration, old, made[short], new)
+    by_map = vectors @ queries.predicted.weights[0] + queries.predicted.bias
+    common[short] = (by_old[short] + queries.trust * by_map) / (1 + queries.trust)
     lists = _best(ours, common, depth), _best(theirs, common, depth)[1], _best(finished, refined, depth)
     return ids[interleave(*lists, k)[0]]
 

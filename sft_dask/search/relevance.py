@@ -38,9 +38,8 @@ class Judgements:
         table = _table(qrels.data if isinstance(qrels, Input) else qrels)
         for role, ids in (("query", queries), ("document", documents)):
             if not ids.is_unique:
-                raise InputError(
-                    f"qrels cannot name a {role}, as the id {some(ids[ids.duplicated()][:1])} repeats"
-                )
+                repeated = some(ids[ids.duplicated()][:1])
+                raise InputError(f"qrels cannot name a {role}, as the id {repeated} repeats")
             names = table[role].astype(str)
             table = table.assign(**{role: ids.astype(str).get_indexer(names)})
             if (table[role] < 0).all():
@@ -49,12 +48,10 @@ class Judgements:
                     "Name the ids with --id-column (in Python, Input(data, id_column=...))"
                 )
             table = table[table["query"] >= 0]
-        if absent := int((table["document"] < 0).sum()):
-            text = (
-                f"{absent:,} of the {len(table):,} judgements in qrels are of documents that the index lacks"
-            )
+        if lost := int((table["document"] < 0).sum()):
+            text = f"{lost:,} of the {len(table):,} judgements in qrels are of documents that the index lacks"
             warnings.warn(text, DataWarning, stacklevel=4)
-            table.loc[table["document"] < 0, "document"] = -2 - np.arange(absent)
+            table.loc[table["document"] < 0, "document"] = -2 - np.arange(lost)
         return cls(table.groupby(["query", "document"])["grade"].last().clip(0))
 
     def measure(self, ranked: np.ndarray) -> dict[str, np.ndarray]:

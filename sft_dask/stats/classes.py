@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from sft_dask.numerics.row_blocks import dense
 from sft_dask.stats.moments import Centred
 
 
@@ -19,13 +20,11 @@ class ClassMeans:
     means: np.ndarray  # (k, d)
 
     @classmethod
-    def of(cls, block: Centred, labels: np.ndarray, codes: np.ndarray) -> ClassMeans:
-        """`codes` gives each row's place in `labels`."""
+    def of(cls, block: Centred, labels: np.ndarray) -> ClassMeans:
+        labels, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
         ones = np.ones(len(codes), block.values.dtype)
         members = sparse.csc_array((ones, codes, np.arange(len(codes) + 1)), shape=(len(labels), len(codes)))
-        sums, counts = members @ block.values, np.bincount(codes, minlength=len(labels))
-        sums = sums.toarray() if sparse.issparse(sums) else sums
-        return cls(labels, counts, block.shift + sums / counts[:, None])
+        return cls(labels, counts, block.shift + dense(members @ block.values) / counts[:, None])
 
     def merge(self, other: ClassMeans) -> ClassMeans:
         labels = np.union1d(self.labels, other.labels)

@@ -125,9 +125,7 @@ class MomentAccumulator:
         self.count, self.device = 0, device
         self.mean = np.zeros(width)
         self.rows = _panels(*(band or (0, width)))
-        self.panels: list[Array] = [
-            np.zeros((rows.stop - rows.start, width - rows.start)) for rows in self.rows
-        ]
+        self.panels: list[Array] = [np.zeros((own.stop - own.start, width - own.start)) for own in self.rows]
         self._corrections: list[tuple[float, np.ndarray]] = []
         self._scratch = Scratch()
 
@@ -187,8 +185,9 @@ class MomentAccumulator:
                     panel += self._product(beside(left, panel), beside(right, panel))
             self._corrections = []
 
-    def write_covariance(self, covariance: np.ndarray) -> None:
-        """Fill this band's rows and columns of `covariance`."""
+    def finish(self, names: tuple[str, ...] | None = None, covariance: np.ndarray | None = None) -> Moments:
+        """Return the moments. Bands share one `covariance`, in which each fills its rows and columns."""
+        covariance = np.empty((len(self.mean),) * 2) if covariance is None else covariance
         self._move("cpu")
         self._correct()
         for rows, panel in zip(self.rows, self.panels, strict=True):
@@ -199,15 +198,14 @@ class MomentAccumulator:
             np.fill_diagonal(corner, np.maximum(corner.diagonal(), 0))
             for part in _panels(rows.stop, len(covariance), 128):  # in pieces that stay in cache
                 covariance[part, rows] = covariance[rows, part].T
+        return Moments(self.count, self.mean, covariance, names)
 
 
 def moments_of(rows: Any, feature_names: tuple[str, ...] | None = None) -> Moments:
     """Return the moments of rows in memory, in float64."""
     accumulator = MomentAccumulator(rows.shape[1])
     accumulator.add(Centred.of(rows, single=False))
-    covariance = np.empty((rows.shape[1], rows.shape[1]))
-    accumulator.write_covariance(covariance)
-    return Moments(accumulator.count, accumulator.mean, covariance, feature_names)
+    return accumulator.finish(feature_names)
 
 
 def band_bytes(width: int, band: Sequence[int]) -> int:

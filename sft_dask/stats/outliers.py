@@ -132,9 +132,8 @@ def _units(deviations: np.ndarray, centre: np.ndarray) -> np.ndarray:
 
 def _mean_up_to(ordered: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Average the five values of each row that end at its place. A plain quantile is one row's own value."""
-    values = np.take_along_axis(
-        ordered, (places[:, None] - np.arange(min(MIN_GROUP, ordered.shape[1]))).clip(0), 1
-    )
+    places = places[:, None] - np.arange(min(MIN_GROUP, ordered.shape[1]))
+    values = np.take_along_axis(ordered, places.clip(0), 1)
     return values[:, -1] + ((values - values[:, -1:]) / values.shape[1]).sum(axis=1)  # exact if all are equal
 
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+
+from sft_dask.numerics.row_blocks import dense
 
 MIN_PER_CLASS = 5
 
@@ -38,8 +39,7 @@ class Sampler:
     def add(self, start: int, block: Any, labels: np.ndarray | None = None) -> None:
         index = np.arange(start, start + block.shape[0])
         keep = self._candidates(index, labels)
-        rows = block[np.flatnonzero(keep)]
-        rows = rows.toarray() if sparse.issparse(rows) else rows
+        rows = dense(block[np.flatnonzero(keep)])
         self.parts.append(Sample(index[keep], rows, None if labels is None else labels[keep]))
         if len(self.parts) > 16:
             self._compact()
@@ -69,12 +69,8 @@ class Sampler:
     def _compact(self) -> Sample:
         sample = self.parts[0]
         if len(self.parts) > 1:
-            labels = [part.labels for part in self.parts if part.labels is not None]
-            sample = Sample(
-                np.concatenate([part.index for part in self.parts]),
-                np.concatenate([part.rows for part in self.parts]),
-                np.concatenate(labels) if labels else None,
-            )
+            filled = (name for name, values in vars(sample).items() if values is not None)
+            sample = Sample(*[np.concatenate([getattr(own, name) for own in self.parts]) for name in filled])
         self.parts = []
         keep = self._candidates(sample.index, sample.labels)
         self.parts = [sample if keep.all() else sample.take(keep)]
@@ -83,12 +79,10 @@ class Sampler:
 
 def priorities(index: np.ndarray, seed: int) -> np.ndarray:
     """Hash row numbers to [0, 1) with the SplitMix64 mixer."""
-    bits = (index.astype(np.uint64) + np.uint64((int(seed) * 2**40 + 1) % 2**64)) * np.uint64(
-        0x9E3779B97F4A7C15
-    )
+    bits = (index.astype(np.uint64) + (int(seed) * 2**40 + 1) % 2**64) * 0x9E3779B97F4A7C15
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return (bits >> np.uint64(11)) / 2.0**53
+        bits = (bits ^ (bits >> shift)) * factor
+    return (bits >> 11) / 2.0**53
 
 
 def _ranks_within(codes: np.ndarray, priority: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from sft_dask.numerics.replicates import first_scans, renumbered, scan_weights
 from sft_dask.numerics.resampling import subsample
 from sft_dask.solver.problem import Problem
 from sft_dask.stats.classes import ClassMeans
-from sft_dask.stats.moments import Moments, moments_of
+from sft_dask.stats.moments import Centred, Moments, moments_of
 from sft_dask.stats.sampling import Sample, Sampler
 from sft_dask.stats.scaling import Scale
 from sft_dask.stats.values import ValueMoments
@@ -40,10 +40,7 @@ class Labelled:
     @classmethod
     def of(cls, rows: np.ndarray, labels: np.ndarray) -> Labelled:
         """Summarise rows that are in memory."""
-        classes, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-        sums = np.zeros((len(classes), rows.shape[1]))
-        np.add.at(sums, codes, rows)
-        return cls(moments_of(rows), ClassMeans(classes, counts, sums / counts[:, None]), rows, labels)
+        return cls(moments_of(rows), ClassMeans.of(Centred.of(rows, single=False), labels), rows, labels)
 
     @property
     def codes(self) -> np.ndarray:
@@ -134,18 +131,11 @@ class Pairs:
 
     def without(self, held_out: np.ndarray) -> Pairs:
         """Return the pairs less some rows of the sample, given by position."""
-        keep = np.ones(len(self.source), bool)
-        keep[held_out] = False
-        joint = self.joint
-        if joint is not None:
-            gone = moments_of(np.hstack([self.source[~keep], self.target[~keep]]))
-            count = joint.count - gone.count
-            mean = joint.mean + (joint.mean - gone.mean) * (gone.count / count)
-            gap = gone.mean - mean
-            scatter = (joint.count - 1) * joint.covariance - (gone.count - 1) * gone.covariance
-            scatter -= np.outer(gap, gap) * (count * gone.count / joint.count)
-            joint = Moments(count, mean, scatter / max(count - 1, 1))
-        return self.take(np.flatnonzero(keep), joint)
+        if joint := self.joint:
+            gone = moments_of(np.hstack([self.source[held_out], self.target[held_out]]))
+            # Merging takes rows away if their count and their scatter are negative.
+            joint += Moments(-gone.count, gone.mean, gone.covariance * ((gone.count - 1) / (gone.count + 1)))
+        return self.take(np.delete(np.arange(len(self.source)), held_out), joint)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from sft_dask.verdict.accuracy import Accuracy, UnknownShare
 
@@ -70,14 +69,8 @@ def confusion_counts(expected: np.ndarray, found: np.ndarray, width: int) -> tup
     """Count the held-out pairs of each pseudo-label, a row each, that got each label."""
     if width > MAX_CONFUSED:
         return ()
-    return tuple(
-        map(tuple, np.bincount(expected * width + found, minlength=width**2).reshape(width, -1).tolist())
-    )
-
-
-def class_table(facts: tuple[ClassFacts, ...]) -> pd.DataFrame:
-    table = pd.DataFrame(map(vars, facts)).set_index("label")
-    return table.astype(dict.fromkeys(["confidence", "agreement", "source_accuracy"], float))
+    counts = np.bincount(expected * width + found, minlength=width**2)
+    return tuple(map(tuple, counts.reshape(width, -1).tolist()))
 
 
 def outlook(

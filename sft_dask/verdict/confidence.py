@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -31,26 +30,21 @@ def with_confidence(
     `marked` is the share of the target that gets the status "unknown".
     """
     count, width = len(pseudo_labels.probabilities), len(given.classes)
-    on_pairs, on_labelled, codes = (
-        trained.held_out[:count],
-        trained.held_out[count:][checked],
-        given.codes[checked],
-    )
-    found = on_pairs.argmax(axis=1)
+    on_pairs, on_labelled = trained.held_out[:count], trained.held_out[count:][checked]
+    found, codes, check = on_pairs.argmax(axis=1), given.codes[checked], pseudo_labels.check
     labels = given.amended(pseudo_labels.probabilities, one_hot(found, width))
 
     r2 = verdict.ridge.r2 if verdict.ridge else 0.0
     signs = Signs.of(labels, on_pairs, trained.before[:count], trained.on_target, r2)
     posterior = signs.posterior(unknown := verdict.unknown.estimate if verdict.unknown else 0.0)
-    posterior = posterior if pseudo_labels.check else posterior.of_unchecked_source()
+    posterior = posterior if check else posterior.of_unchecked_source()
     # The source classifier cannot tell when a pair of a new class is taken for an old one.
     new = max(given.new.mean(), given.new[trained.on_target.argmax(axis=1)].mean())
     posterior = posterior.doubted(max(verdict.unchecked, new / 2))
     if len(codes):
         scores = trained.on_target * factor_for(trained.on_target, posterior.accuracy().estimate)
-        posterior = posterior.given_labels(
-            on_labelled.argmax(axis=1) == codes, codes, softmax(scores, axis=1).mean(axis=0)
-        )
+        right = on_labelled.argmax(axis=1) == codes
+        posterior = posterior.given_labels(right, codes, softmax(scores, axis=1).mean(axis=0))
     accuracy = posterior.accuracy()
 
     # Probabilities and sets are of the known classes, and rows that are marked unknown get none.
@@ -59,14 +53,9 @@ def with_confidence(
     truth = np.vstack([likely_labels(labels, found, among_known), one_hot(codes, width)])
     calibration = calibrate(factor, np.vstack([on_pairs, on_labelled]), truth)
 
-    recalls = (
-        given.widened(pseudo_labels.check.recalls, np.nan) if pseudo_labels.check else np.full(width, np.nan)
-    )
+    recalls = given.widened(check.recalls, np.nan) if check else np.full(width, np.nan)
     expected = given.source_places[pseudo_labels.probabilities.argmax(axis=1)]
     probabilities = softmax(factor * trained.on_target, axis=1)
     facts = class_facts(given.classes, probabilities, expected, found, recalls, given.codes)
-    shown: dict[str, Any] = {
-        "macro_f1": macro_f1(probabilities),
-        "confusion": confusion_counts(expected, found, width),
-    }
-    return replace(verdict, accuracy=accuracy, class_facts=facts, **shown), calibration
+    verdict = replace(verdict, accuracy=accuracy, class_facts=facts, macro_f1=macro_f1(probabilities))
+    return replace(verdict, confusion=confusion_counts(expected, found, width)), calibration

@@ -42,18 +42,15 @@ class MigrationVerdict:
 
     def lines(self) -> list[tuple[str, str]]:
         """Return the verdict as labelled sentences."""
-        share = f"{self.n_finished:,} of {self.n_documents:,} documents"
-        lines = [
-            ("Finished", f"{share} ({100 * self.n_finished // self.n_documents}%), searched by {self.metric}")
-        ]
+        done, whole = self.n_finished, self.n_documents
+        share = f"{done:,} of {whole:,} documents ({100 * done // whole}%)"
+        lines = [("Finished", f"{share}, searched by {self.metric}")]
         if self.r2 is None:
             lines.append(("Map", f"none yet: until {MIN_FINISHED} are finished, the old model ranks alone"))
         else:
             lines.append(("Held-out R2", f"{self.r2:.2f}, of the new vectors from the old ones"))
-        unknown = (
-            "unknown: only judged queries can tell which model is better. Give some to score or evaluate"
-        )
-        return [*lines, ("Relevance", unknown), *(("Warning", text) for text in self.warnings)]
+        why = "unknown: only judged queries can tell which model is better. Give some to score or evaluate"
+        return [*lines, ("Relevance", why), *(("Warning", text) for text in self.warnings)]
 
     def __str__(self) -> str:
         return "\n".join(f"{label + ':':17}{text}" for label, text in self.lines())

@@ -19,7 +19,7 @@ from sft_dask.matching.trial import Matched, Matching
 from sft_dask.numerics.duplicates import distinct_rows, unmatchable
 from sft_dask.numerics.linalg import inner
 from sft_dask.numerics.resampling import some_rows
-from sft_dask.stats.scaling import AffineMap, Scale
+from sft_dask.stats.scaling import AffineMap
 from sft_dask.stats.summary import SufficientStatistics
 
 MAX_INDEX = 250_000
@@ -44,10 +44,10 @@ def search_lines(recall: Recall | None, matching: Matching | None) -> list[tuple
         if recall.stretch > 1.05:
             how = f"mapped rows lie {recall.stretch:.1f} times as far from the mean as real ones"
             lines.append(("Stretch", f"{how}, which helps a search and lowers R2"))
-        limit = (
+        text = (
             "recall is agreement with the target's model. A mapped query is no better than that model's own"
         )
-        lines.append(("Relevance", limit))
+        lines.append(("Relevance", text))
     if matching:
         found = f"{matching.with_matches:.0%} of their neighbours, against {matching.pairs_alone:.0%} without"
         used = f"kept, on {matching.source_rows:,} source and {matching.target_rows:,} target rows"
@@ -70,7 +70,9 @@ def estimate_recall(
         return None
     growth = GROWTH[matched is not None] * len(held.folds[0].held) / count
     growth *= min(1, SATURATED * max(affine.mapping.shape) / count)
-    inverse = _moved_recall(sufficient, held, inverses, affine.source, metric, growth)
+    true = np.vstack([sufficient.pairs.source[own.held] for own in held.folds])
+    moved = np.vstack([held.target[own.held] @ back for own, back in zip(held.folds, inverses, strict=True)])
+    inverse = _moved_recall(true, affine.source.undo(moved), metric, growth)
     if matched and matched.lead is not None:
         held, growth = replace(held, folds=(held.folds[matched.lead],)), 0.0  # the final map has its matches
     mapped, groups = affine.target.undo(held.predicted("sparse")), [own.held for own in held.folds]
@@ -90,26 +92,16 @@ def estimate_recall(
     return replace(Recall.of(shares, count, metric, growth), inverse=inverse)
 
 
-def _moved_recall(
-    sufficient: SufficientStatistics,
-    held: HeldOut,
-    inverses: Sequence[np.ndarray],
-    source: Scale,
-    metric: str,
-    growth: float,
-) -> Recall | None:
+def _moved_recall(true: np.ndarray, moved: np.ndarray, metric: str, growth: float) -> Recall | None:
     """Only the pairs' true source rows are known, so the pairs are the index."""
-    true = np.vstack([sufficient.pairs.source[own.held] for own in held.folds])
-    moved = np.vstack([held.target[own.held] @ back for own, back in zip(held.folds, inverses, strict=True)])
     if len(true) < MIN_INDEX:
         return None
     asked, ranked = some_rows(np.arange(len(true)), MAX_QUERIES), []
-    for rows in (true, source.undo(moved)):
+    for rows in (true, moved):
         scores = true[asked] @ (unit_rows(rows) if metric == "cosine" else rows).T
         scores[np.arange(len(asked)), asked] = -np.inf
         ranked.append(np.argpartition(-scores, DEPTH, axis=1)[:, :DEPTH])
-    shares = overlap(*ranked)
-    return Recall.of(shares, len(true), metric, growth)
+    return Recall.of(overlap(*ranked), len(true), metric, growth)
 
 
 def without_shifts_of_text(

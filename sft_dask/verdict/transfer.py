@@ -19,7 +19,7 @@ from sft_dask.mapping.validation import MapScore, alignment, score_map
 from sft_dask.markup import html_table
 from sft_dask.matching.trial import Matching
 from sft_dask.verdict.accuracy import Accuracy, UnknownShare
-from sft_dask.verdict.classes import ClassFacts, class_table, outlook
+from sft_dask.verdict.classes import ClassFacts, outlook
 from sft_dask.verdict.search import search_lines
 
 ENOUGH_PAIRS, PAIRS_PER_CLASS = 20, 2
@@ -122,7 +122,9 @@ class Verdict:
 
     @property
     def classes(self) -> pd.DataFrame | None:
-        return class_table(self.class_facts) if self.class_facts else None
+        measures = dict.fromkeys(["confidence", "agreement", "source_accuracy"], float)
+        table = pd.DataFrame(map(vars, self.class_facts))
+        return table.set_index("label").astype(measures) if self.class_facts else None
 
     def with_findings(self, findings: Sequence[Finding]) -> Verdict:
         """Return the verdict with these failed checks. It is for this package's use."""
@@ -135,14 +137,8 @@ class Verdict:
         """Return the verdict as labelled sentences."""
         lines = [("Pairs", f"{self.n_pairs:,}, of which {self.n_held_out:,} were held out in turn")]
         if self.accuracy and self.agreement:
-            sentence = outlook(
-                self.accuracy,
-                self.unknown,
-                self.agreement.source_accuracy,
-                self.class_facts,
-                bool(self.warnings),
-            )
-            lines.insert(0, (OUTLOOK, sentence))
+            figures = self.accuracy, self.unknown, self.agreement.source_accuracy
+            lines.insert(0, (OUTLOOK, outlook(*figures, self.class_facts, bool(self.warnings))))
         if self.sparse and self.ridge and self.procrustes and self.retrieval_chance:
             maps = self.sparse, self.ridge, self.procrustes
             r2 = "{:.2f} (ridge {:.2f}, Procrustes {:.2f})".format(*(score.r2 for score in maps))
@@ -220,15 +216,11 @@ def _shuffled(n_pairs: int, held: HeldOut) -> list[Finding]:
 
 
 def measure_agreement(
-    expected: np.ndarray,
-    found: np.ndarray,
-    source_accuracy: float | None,
-    ridge: np.ndarray,
-    procrustes: np.ndarray,
+    expected: np.ndarray, found: np.ndarray, source_accuracy: float | None, *plain: np.ndarray
 ) -> Agreement:
-    """Compare codes of classes: the source classifier's, and those from the target side."""
+    """Compare the source classifier's codes with the target's, and with those after the two `plain` maps."""
     count, size = len(expected), max(expected.max(), found.max()) + 1
-    rate, ridge_rate, procrustes_rate = (float(np.mean(c == expected)) for c in (found, ridge, procrustes))
+    rate, ridge_rate, procrustes_rate = (float(np.mean(codes == expected)) for codes in (found, *plain))
     low, high = map(float, binomtest(round(rate * count), count).proportion_ci(method="wilson"))
     chance = float(np.bincount(expected, minlength=size) @ np.bincount(found, minlength=size)) / count**2
     return Agreement(rate, low, high, chance, source_accuracy, ridge_rate, procrustes_rate)
@@ -243,9 +235,8 @@ def judge_labels(verdict: Verdict, agreement: Agreement, source_skill: float, n_
             "no better than guessing. Check that the labels are in the order of the source's rows, "
             "and that each class has several"
         )
-        return verdict.with_findings(
-            [Finding(text, fatal=source_skill < GUESSING and n_labelled >= SURE_LABELLED)]
-        )
+        is_sure = source_skill < GUESSING and n_labelled >= SURE_LABELLED
+        return verdict.with_findings([Finding(text, fatal=is_sure)])
     if not verdict.warnings and agreement.rate < agreement.chance + 0.1 * (1 - agreement.chance):
         text = (
             f"The source and target classifiers agree on {agreement.rate:.0%} of held-out pairs, and would "

@@ -20,5 +20,5 @@ def test_sums_on_a_device_give_the_covariance(device, dtype, error):
     sent = pickle.loads(pickle.dumps(second))
     assert isinstance(sent.panels[0], np.ndarray)
     first.merge(sent)
-    first.write_covariance(covariance := np.empty((520, 520)))
+    covariance = first.finish().covariance
     np.testing.assert_allclose(covariance, np.cov(rows.T.astype(np.float64)), atol=error)
