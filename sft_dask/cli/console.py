@@ -1,8 +1,7 @@
-"""Standard error: warnings and errors. Users' text is never read as markup or control codes."""
-
-from __future__ import annotations
+"""Results, warnings and errors. Users' text is never read as markup or control codes."""
 
 import asyncio
+import json
 import logging
 import sys
 from traceback import format_exception
@@ -18,6 +17,14 @@ NETWORK_LOGGERS = (
     "distributed.core",
     "tornado.application",
 )
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def show(as_json: bool | None, facts: Any, text: object) -> None:
+    print(json.dumps(facts, indent=2) if as_json else text)
 
 
 def tell(kind: str, message: Any) -> None:

@@ -1,31 +1,17 @@
 """The `convert` command."""
 
-from __future__ import annotations
-
-from sft_dask.cli import options
-from sft_dask.cli.apply import Data
-from sft_dask.cli.options import Settings, command, flag
-from sft_dask.cli.reading import as_input
+from sft_dask.cli.console import say
+from sft_dask.cli.options import Settings, as_input, require
 from sft_dask.errors import InputError
-from sft_dask.markup import printable
-
-FLAGS = {
-    "out": flag(str, "OUT", "A .zarr path."),
-    "sample": flag(int, "N", "Keep N random rows, stratified if DATA has labels.", min=1),
-    "seed": flag(int, "N", "The seed of the sample. Default: 0.", min=0),
-}
+from sft_dask.inputs.subsets import sample_rows
+from sft_dask.io.rows import Rows
+from sft_dask.io.writers import convert as conversion
 
 
-@command(FLAGS, options.OVERWRITE, options.READING)
-def convert(settings: Settings, data: Data) -> None:
-    """Stream a file into well-chunked Zarr, keeping its feature names, labels and ids."""
-    options.require(settings, "out")
+def convert(settings: Settings, data: str) -> None:
+    require(settings, "out")
 
-    from sft_dask.inputs.subsets import sample_rows
-    from sft_dask.io.rows import Rows
-    from sft_dask.io.writers import convert as conversion
-
-    url = conversion.check_store_output(settings["out"], overwrite := bool(settings.get("overwrite")))
+    url = conversion.check_store_output(settings["out"], overwrite := settings.get("overwrite", False))
     source = as_input(data, settings, require=("label_column", "id_column", "ignore_columns", "columns"))
     opened, what = conversion.open_any(source, "DATA"), "labels"
     if isinstance(opened, Rows):
@@ -35,4 +21,4 @@ def convert(settings: Settings, data: Data) -> None:
     elif "sample" in settings:
         raise InputError("--sample needs features: labels sampled apart would not match their rows")
     conversion.convert(opened, url, overwrite)
-    print(printable(f"Wrote {opened.n_rows:,} {what}{', with ids' if opened.ids else ''} to {url}"))
+    say(f"Wrote {opened.n_rows:,} {what}{', with ids' if opened.ids else ''} to {url}")

@@ -1,32 +1,21 @@
 """The `demo` command: the whole job on the digits that ship with the package."""
 
-from __future__ import annotations
-
 import tempfile
 from contextlib import nullcontext
 from pathlib import Path
 
-from sft_dask.cli import options
-from sft_dask.cli.options import Settings, command, flag
+from sft_dask.cli.fitting import FitRun
+from sft_dask.cli.options import Settings
+from sft_dask.data import CREDIT, load_digits, split_rows
+from sft_dask.estimators.saving import load
+from sft_dask.execution.clusters.starting import running_on
+from sft_dask.io.writers.outputs import write_blocks
 
 SOURCE, TARGET = "fac", "pix"
 N_PAIRS, LABELLED_PER_CLASS = 100, 20
 
 
-@command(
-    {"out": flag(str, "DIR", "Keep the data and the model here.")},
-    options.OVERWRITE,
-    options.WHERE,
-    writes=False,
-)
 def demo(settings: Settings) -> None:
-    """Write the bundled digits as Zarr, start a local cluster, fit, predict and score."""
-    from sft_dask.cli.fitting import FitRun
-    from sft_dask.data import CREDIT, load_digits, split_rows
-    from sft_dask.estimators.saving import load
-    from sft_dask.execution.clusters.starting import running_on
-    from sft_dask.io.writers.outputs import write_blocks
-
     digits = load_digits()
     paired, labelled, target = split_rows(digits["y"], N_PAIRS, LABELLED_PER_CLASS, seed=0)
     inputs = {
@@ -41,7 +30,7 @@ def demo(settings: Settings) -> None:
         f"pixel averages.\n{N_PAIRS} more are seen in both forms. Data: {CREDIT}\n",
         flush=True,
     )
-    overwrite = bool(settings.get("overwrite"))
+    overwrite = settings.get("overwrite", False)
     with nullcontext(settings["out"]) if "out" in settings else tempfile.TemporaryDirectory() as folder:
         paths = {name: str(Path(folder) / f"{name}.zarr") for name in (*inputs, "model", "predictions")}
         for name, values in inputs.items():

@@ -1,21 +1,21 @@
 """The program that drives a detached job. A worker starts it."""
 
-from __future__ import annotations
-
 import sys
 import warnings
 
-from sft_dask.cli import fit, sweep
 from sft_dask.cli.console import tell
-from sft_dask.cli.guarding import guarded
+from sft_dask.cli.fitting import fit
+from sft_dask.cli.guarding import OUTPUTS
 from sft_dask.cli.main import report_error, show_warning
+from sft_dask.cli.sweeping import sweep
 from sft_dask.execution.clusters.detached import PROGRESS, read_order
 from sft_dask.io.archives import archive
+from sft_dask.io.stores.guard import guarding
 from sft_dask.markup import printable
 from sft_dask.models.persistence import MODEL
 from sft_dask.progress import Progress, reporting_to
 
-COMMANDS = {"fit": fit.start, "sweep": sweep.start}
+COMMANDS = {"fit": fit, "sweep": sweep}
 HANDOVER_SECONDS = 120
 """The command that submitted the job, or a lost driver's lease, may hold the output for a little longer."""
 
@@ -35,7 +35,8 @@ def drive() -> int:
             # That driver may have died between storing the model and saying so.
             if archive.holds(settings["out"], MODEL):
                 settings["overwrite"] = True
-        with reporting_to(_Relay()), guarded(f"job {settings['job']}", settings, patience=HANDOVER_SECONDS):
+        outputs, writer = map(settings.get, OUTPUTS), f"job {settings['job']}"
+        with reporting_to(_Relay()), guarding(*outputs, writer=writer, patience=HANDOVER_SECONDS):
             COMMANDS[order["command"]](settings)
     except Exception as error:
         if settings.get("debug"):

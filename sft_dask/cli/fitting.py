@@ -1,17 +1,16 @@
-"""A fit described by the command line's settings."""
-
-from __future__ import annotations
+"""The `fit` and `plan` commands."""
 
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sft_dask.cli import options
-from sft_dask.cli.console import tell
-from sft_dask.cli.options import Settings
-from sft_dask.cli.reading import as_input
-from sft_dask.errors import InputError, suggestion
+from sft_dask.cli.console import show, tell
+from sft_dask.cli.flags import CLASSIFIER, TRANSFORMER, Flags
+from sft_dask.cli.launching import launch
+from sft_dask.cli.options import Settings, as_input, parameter_value, require
+from sft_dask.errors import InputError
+from sft_dask.execution.clusters.starting import planned_resources
 from sft_dask.execution.context import Resources
 from sft_dask.execution.plan import Plan
 from sft_dask.inputs.opening import Inputs, LabelledRows, Side, as_moments, open_inputs
@@ -28,10 +27,31 @@ from sft_dask.markup import aligned
 from sft_dask.models.persistence import MODEL, Fitted, save_model
 from sft_dask.pipeline import stages as pipeline
 from sft_dask.pipeline.planning import plan_memory
-from sft_dask.reporting.summary import summary_lines
+from sft_dask.reporting.summary import plan_facts, summary_lines
+from sft_dask.settings.allowed import Allowed
 from sft_dask.settings.fit import ClassifierSettings, FitSettings, MapSettings, RegressorSettings
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
+
+
+def fit(settings: Settings) -> None:
+    _require_pairs(settings, "out")
+    run = FitRun(settings)
+    launch("fit", settings, [run.inputs], lambda resources: run.plan(resources).check(), run.finish)
+
+
+def plan(settings: Settings) -> None:
+    _require_pairs(settings)
+    run = FitRun({name: value for name, value in settings.items() if name != "out"})
+    projected = run.plan(planned_resources(settings))
+    show(settings.get("json"), plan_facts(projected), projected)
+    projected.check()
+
+
+def _require_pairs(settings: Settings, *others: str) -> None:
+    if "tasks" in settings and not {"paired_source", "paired_target"} <= settings.keys():
+        raise InputError("only sweep reads the [tasks] of --config. Give one task's inputs as flags")
+    require(settings, "paired_source", "paired_target", *others)
 
 
 class FitRun:
@@ -113,10 +133,8 @@ def task_of(data: Mapping[str, Any]) -> str | None:
 
 def _as_values(settings: Settings, data: Mapping[str, Any]) -> dict[str, Values]:
     """Return the labels opened as values, if --task or a label that is not a whole number says they are."""
-    task = settings.get("task")
-    if task not in (None, CLASSIFICATION, REGRESSION):
-        hint = suggestion(task, (CLASSIFICATION, REGRESSION))
-        raise InputError(f"--task must be {CLASSIFICATION} or {REGRESSION}, not {task!r}{hint}")
+    if (task := settings.get("task")) is not None:
+        Allowed((CLASSIFICATION, REGRESSION)).check("--task", task)
     if task == CLASSIFICATION:
         return {}
     if "labels" in data:
@@ -128,8 +146,8 @@ def _as_values(settings: Settings, data: Mapping[str, Any]) -> dict[str, Values]
 
 
 def fit_settings(settings: Settings, task: str | None, checkpoint: str | None = None) -> FitSettings:
-    transformer = MapSettings(**_parameters(settings, options.TRANSFORMER), checkpoint=checkpoint)
-    parameters = _parameters(settings, options.CLASSIFIER)
+    transformer = MapSettings(**_parameters(settings, TRANSFORMER), checkpoint=checkpoint)
+    parameters = _parameters(settings, CLASSIFIER)
     if task == CLASSIFICATION:
         return ClassifierSettings(transformer, **parameters)
     if parameters and task == REGRESSION:
@@ -157,5 +175,5 @@ def sampled(inputs: Inputs, settings: Settings) -> Inputs:
     return replace(inputs, source=side(inputs.source), target=side(inputs.target))
 
 
-def _parameters(settings: Settings, group: Any) -> dict[str, Any]:
-    return {name: options.parameter_value(name, settings[name]) for name in group if name in settings}
+def _parameters(settings: Settings, group: Flags) -> dict[str, Any]:
+    return {name: parameter_value(name, settings[name]) for name in group if name in settings}

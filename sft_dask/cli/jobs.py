@@ -1,7 +1,5 @@
 """The `status` and `cancel` commands, and the note of which scheduler has which job."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -11,49 +9,31 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
-from sft_dask.cli import options
-from sft_dask.cli.options import Settings, command, flag, switch
+from sft_dask.cli.console import show
+from sft_dask.cli.flags import TLS
+from sft_dask.cli.options import Settings
 from sft_dask.errors import ClusterError, InputError
 from sft_dask.execution.clusters.detached import Status, status_of, statuses
 from sft_dask.execution.clusters.detached import cancel as request_cancel
+from sft_dask.execution.clusters.starting import connected
+from sft_dask.io.stores.locations import absolute_url
 from sft_dask.markup import aligned, printable
 from sft_dask.progress import report
 
-DETACH = {"detach": switch("--detach", "Leave the job on --scheduler, and print its id.", "Where work runs")}
-CONNECTION = {
-    "scheduler": flag(str, "ADDRESS", "Default: the one that this account submitted the job to."),
-    **options.TLS,
-}
 POLL_SECONDS, CANCEL_SECONDS = 0.5, 60
-JOB = "The id that --detach printed."
 
 
-@command(
-    CONNECTION,
-    {
-        "wait": switch("--wait", "Follow the job to its end. Exit with 1 unless it is done."),
-        "json": switch("--json", "Print JSON."),
-    },
-)
-def status(
-    settings: Settings,
-    job: Annotated[str | None, typer.Argument(metavar="[JOB]", help=f"{JOB} Default: list them all.")] = None,
-) -> None:
-    """Show how far a detached job has come, with its warnings and result."""
+def status(settings: Settings, job: str | None) -> None:
     if job is None and settings.get("wait"):
         raise InputError("--wait needs a JOB")
     with _connected(settings, job) as client:
         if job is None:
             every = statuses(client)
-            print(
-                json.dumps([asdict(one) for one in every], indent=2)
-                if settings.get("json")
-                else _table(every)
-            )
+            show(settings.get("json"), [asdict(one) for one in every], _table(every))
             return
         found = status_of(client, job)
         if settings.get("wait") and not found.is_over:
@@ -62,14 +42,12 @@ def status(
                 time.sleep(POLL_SECONDS)
             if found.state == "done":
                 report(job, 1, 1, found.state)
-    print(json.dumps(asdict(found), indent=2) if settings.get("json") else _details(found))
+    show(settings.get("json"), asdict(found), _details(found))
     if settings.get("wait") and found.state != "done":
         raise typer.Exit(1)
 
 
-@command(CONNECTION)
-def cancel(settings: Settings, job: Annotated[str, typer.Argument(metavar="JOB", help=JOB)]) -> None:
-    """Stop a detached job. Its progress is kept, so the same command resumes it."""
+def cancel(settings: Settings, job: str) -> None:
     with _connected(settings, job) as client:
         if (found := status_of(client, job)).is_over:
             print(f"{job} had already ended: {found.state}")
@@ -87,9 +65,7 @@ def cancel(settings: Settings, job: Annotated[str, typer.Argument(metavar="JOB",
 
 def remember(job: str, settings: Settings) -> bool:
     """Note where a job is, so that its id alone finds it. Say whether that worked."""
-    files = {
-        name: str(Path(settings[name]).expanduser().absolute()) for name in options.TLS if name in settings
-    }
+    files = {name: absolute_url(settings[name]) for name in TLS if name in settings}
     with suppress(OSError, RuntimeError):
         _notes().mkdir(0o700, parents=True, exist_ok=True)
         (_notes() / f"{job}.json").write_text(json.dumps({"scheduler": settings["scheduler"], **files}))
@@ -113,8 +89,6 @@ def _recall(job: str | None) -> Settings:
 
 @contextmanager
 def _connected(settings: Settings, job: str | None) -> Iterator[Any]:
-    from sft_dask.execution.clusters.starting import connected
-
     noted = _recall(job)
     if settings.get("scheduler", noted.get("scheduler")) == noted.get("scheduler"):
         settings = noted | settings

@@ -1,6 +1,4 @@
-"""The `sft-dask` program: its commands, and how errors become messages and exit statuses."""
-
-from __future__ import annotations
+"""The `sft-dask` program: how errors become messages and exit statuses."""
 
 import signal
 import sys
@@ -10,46 +8,12 @@ from typing import Annotated, Any
 import typer
 
 from sft_dask import __version__
-from sft_dask.cli import (
-    apply,
-    convert,
-    demo,
-    export,
-    fit,
-    jobs,
-    migrate,
-    pick,
-    reproduce,
-    score,
-    stored,
-    sweep,
-)
+from sft_dask.cli import commands  # noqa: F401 - it declares them
 from sft_dask.cli.console import hide_connection_tracebacks, hide_secrets, tell
+from sft_dask.cli.dispatch import app
 from sft_dask.errors import ClusterError, InputError, PathError
 
 DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for function in (
-    demo.demo,
-    fit.fit,
-    apply.predict,
-    score.score,
-    apply.transform,
-    migrate.migrate,
-    stored.inspect,
-    stored.report,
-    export.export,
-    fit.plan,
-    stored.moments,
-    convert.convert,
-    pick.pick,
-    jobs.status,
-    jobs.cancel,
-    sweep.sweep,
-    reproduce.reproduce,
-):
-    app.command()(function)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,52 +1,33 @@
 """The `pick` command."""
 
-from __future__ import annotations
-
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import numpy as np
 
-from sft_dask.cli import options
-from sft_dask.cli.options import Settings, command, flag
-from sft_dask.cli.reading import as_input
+from sft_dask.cli.console import say
+from sft_dask.cli.options import Settings, as_input, require, writing
 from sft_dask.errors import InputError
-from sft_dask.markup import printable
+from sft_dask.execution.clusters.starting import running_on
+from sft_dask.io.ids import with_text_ids
+from sft_dask.io.inputs import open_column, open_rows
+from sft_dask.io.writers.outputs import check_output, write_blocks
+from sft_dask.io.writers.results import unused_name
+from sft_dask.io.writers.text import unescaped
+from sft_dask.pipeline.picking import checked_positions, ids_at, pick_rows, positions_of
 
 POSITIONS = "row"
 """The name of the output's column of positions."""
-PICKING = {
-    "count": flag(int, "N", "How many new rows to pick.", min=1),
-    "already": flag(
-        str, "DATA", "The rows that are paired already: their ids, or positions from 0 if DATA has no ids."
-    ),
-    "out": flag(str, "OUT", "A .csv, .tsv, .parquet, .zarr or .npy path."),
-    "random_state": flag(int, "N", "The seed of the sample and the clusters. Default: 0."),
-}
 
 
-@command(PICKING, options.FORMULAS, options.OVERWRITE, options.WHERE, options.READING)
-def pick(
-    settings: Settings, data: Annotated[str, typer.Argument(metavar="DATA", help="Rows of either space.")]
-) -> None:
-    """Choose which rows to measure in the other space."""
-    options.require(settings, "count", "out")
+def pick(settings: Settings, data: str) -> None:
+    require(settings, "count", "out")
 
-    import numpy as np
-
-    from sft_dask.execution.clusters.starting import running_on
-    from sft_dask.io.ids import with_text_ids
-    from sft_dask.io.inputs import open_column, open_rows
-    from sft_dask.io.writers.outputs import check_output, write_blocks
-    from sft_dask.io.writers.results import unused_name
-    from sft_dask.io.writers.text import unescaped
-    from sft_dask.pipeline.picking import checked_positions, ids_at, pick_rows, positions_of
-
-    named = tuple(name for name in ("id_column", "label_column", "ignore_columns") if name in settings)
-    rows = with_text_ids(open_rows(as_input(data, settings, require=named), "DATA"))
+    source = as_input(data, settings, require=("id_column", "label_column", "ignore_columns"))
+    rows = with_text_ids(open_rows(source, "DATA"))
     id_name = unused_name(settings.get("id_column", "id"), [POSITIONS])
     listed, are_ids = _already(settings, id_name if rows.ids else None)
-    url = check_output(settings["out"], bool(settings.get("overwrite")))
+    url = check_output(settings["out"], settings.get("overwrite", False))
     with running_on(settings):
         already = np.empty(0, np.int64) if listed is None else listed.read(0, listed.n_rows)
         if are_ids and already.size:
@@ -57,13 +38,12 @@ def pick(
         already = checked_positions(already, rows, "--already")
         picked = pick_rows(rows, settings["count"], already, settings.get("random_state", 0))
         ids = rows.ids and open_column(ids_at(rows.ids, picked), rows.ids.name)
-    write_blocks(url, [picked], len(picked), names=[POSITIONS], ids=ids, **options.writing(settings))
-    print(printable(f"Wrote {len(picked):,} rows to measure, of {rows.n_rows:,}, to {url}"))
+    write_blocks(url, [picked], len(picked), names=[POSITIONS], ids=ids, **writing(settings))
+    say(f"Wrote {len(picked):,} rows to measure, of {rows.n_rows:,}, to {url}")
 
 
 def _already(settings: Settings, id_name: str | None) -> tuple[Any, bool]:
     """Open an earlier output, a table with the id column, or one column. Say whether it gives ids."""
-    from sft_dask.io.inputs import open_column
 
     if "already" not in settings:
         return None, False

@@ -1,42 +1,24 @@
 """The `score` command."""
 
-from __future__ import annotations
-
-import json
-from typing import Annotated
-
-import typer
-
-from sft_dask.cli import options
-from sft_dask.cli.apply import Model
-from sft_dask.cli.migrate import GATE, JUDGED, score_migration
-from sft_dask.cli.options import Settings, command, flag, switch
-from sft_dask.cli.reading import as_input
+from sft_dask.checks.watching import under_policy
+from sft_dask.cli.console import show
+from sft_dask.cli.migrate import score_migration
+from sft_dask.cli.options import Settings, as_input
 from sft_dask.errors import InputError
+from sft_dask.execution.clusters.starting import running_on
+from sft_dask.io.inputs import open_column
+from sft_dask.io.values import open_values
+from sft_dask.markup import aligned
+from sft_dask.models.map import FittedMap
+from sft_dask.models.persistence import load_model
+from sft_dask.models.regressor import FittedRegressor
+from sft_dask.models.scoring import confusion
+from sft_dask.models.value_scores import score_values
+from sft_dask.reporting.confusion import confusion_facts, confusion_text
+from sft_dask.search.migration import Migration
 
-Target = Annotated[str | None, typer.Argument(metavar="[DATA]", help="Target rows. A migration takes none.")]
-FLAGS = {
-    "labels": flag(str, "DATA", "The true label of each row, unless --label-column names it."),
-    "json": switch("--json", "Print JSON."),
-}
 
-
-@command(FLAGS, JUDGED, GATE, options.CHECKS, options.WHERE, options.READING)
-def score(settings: Settings, model: Model, data: Target = None) -> None:
-    """Compare a model's answers for target rows with their true labels, or a migration's with judgements."""
-    from sft_dask.checks.watching import under_policy
-    from sft_dask.execution.clusters.starting import running_on
-    from sft_dask.io.inputs import open_column
-    from sft_dask.io.values import open_values
-    from sft_dask.markup import aligned
-    from sft_dask.models.map import FittedMap
-    from sft_dask.models.persistence import load_model
-    from sft_dask.models.regressor import FittedRegressor
-    from sft_dask.models.scoring import confusion
-    from sft_dask.models.value_scores import score_values
-    from sft_dask.reporting.confusion import confusion_facts, confusion_text
-    from sft_dask.search.migration import Migration
-
+def score(settings: Settings, model: str, data: str | None) -> None:
     fitted = load_model(model)
     if isinstance(fitted, Migration):
         return score_migration(settings, fitted)
@@ -51,15 +33,13 @@ def score(settings: Settings, model: Model, data: Target = None) -> None:
     rows = under_policy(rows, settings.get("on_failed_check", "raise"))
     given = rows.labels if needed else as_input(settings["labels"], settings)
     if given is None:
-        raise InputError(
-            "DATA has no labels: give them as --labels, or name their column with --label-column"
-        )
+        raise InputError("DATA has no labels: give --labels, or name their column with --label-column")
     name = rows.labels.name if needed and rows.labels else "--labels"
     if isinstance(fitted, FittedRegressor):
         with running_on(settings):
             scores = score_values(fitted, rows, open_values(given, name))
-        print(json.dumps(scores.facts(), indent=2) if settings.get("json") else aligned(scores.table(), 1))
+        show(settings.get("json"), scores.facts(), aligned(scores.table(), 1))
         return
     with running_on(settings):
         counts = confusion(fitted.label_map().bounded, rows, open_column(given, name))
-    print(json.dumps(confusion_facts(counts), indent=2) if settings.get("json") else confusion_text(counts))
+    show(settings.get("json"), confusion_facts(counts), confusion_text(counts))

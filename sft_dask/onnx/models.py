@@ -24,7 +24,7 @@ from sft_dask.search.migration import Migration
 
 
 def export_model(
-    fitted: Fitted | Migration, path: str | os.PathLike[str], overwrite: bool, inverse: bool = False
+    fitted: Fitted | Migration, path: str | os.PathLike[str], overwrite: bool = False, inverse: bool = False
 ) -> str:
     """Write the file, and return its absolute path or URL."""
     url = absolute_url(path)

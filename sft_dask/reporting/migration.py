@@ -1,4 +1,4 @@
-"""The scores of an index migration, as a table and as a figure."""
+"""The scores of an index migration, as a figure."""
 
 from __future__ import annotations
 
@@ -10,19 +10,6 @@ from matplotlib.ticker import PercentFormatter
 
 from sft_dask.reporting.canvas import SOURCE, TARGET, new_figure
 from sft_dask.search.evaluation import MAPPED, MERGED, MOVED, NEW, OLD, WAYS
-
-
-def score_cells(table: pd.DataFrame) -> list[list[str]]:
-    """Return a header, and a row in percent for each way to search that could be measured."""
-    cells = [["Search", "nDCG@10", "Gain (90% interval)", "Recall@10", "Gain (90% interval)"]]
-    for place, (way, row) in enumerate((100 * table.dropna(subset="ndcg")).iterrows()):
-        cells.append([way])
-        for name in ("ndcg", "recall"):
-            gain = "{:+.1f} ({:+.1f} to {:+.1f})".format(
-                *(row[f"{name}_{end}"] for end in ("gain", "low", "high"))
-            )
-            cells[-1] += [f"{row[name]:.1f}", gain if place else ""]
-    return cells
 
 
 def quality_by_share(tables: Mapping[float, pd.DataFrame]) -> Figure:

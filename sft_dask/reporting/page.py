@@ -20,8 +20,8 @@ from sft_dask.models.regressor import FittedRegressor
 from sft_dask.reporting import model_plots
 from sft_dask.reporting.calibration_plots import MAX_PANELS
 from sft_dask.reporting.canvas import as_png
-from sft_dask.reporting.migration import quality_by_share, score_cells
-from sft_dask.reporting.summary import model_lines
+from sft_dask.reporting.migration import quality_by_share
+from sft_dask.reporting.summary import model_lines, score_cells
 from sft_dask.reporting.sweep_plots import score_figures
 from sft_dask.reporting.sweep_tables import cells
 from sft_dask.search.migration import Migration

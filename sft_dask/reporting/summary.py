@@ -1,4 +1,4 @@
-"""What `fit`, `inspect` and `plan` say."""
+"""What `fit`, `inspect` and `plan` say, and `score` of a migration."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sft_dask.execution.plan import Plan
 from sft_dask.models.classifier import FittedClassifier
@@ -91,6 +92,19 @@ def model_lines(model: Fitted | Moments) -> Lines:
 def plan_facts(plan: Plan) -> dict[str, Any]:
     totals = {"worker_bytes": plan.worker_bytes, "driver_bytes": plan.driver_bytes, "refusal": plan.refusal()}
     return asdict(plan) | totals
+
+
+def score_cells(table: pd.DataFrame) -> list[list[str]]:
+    """Return a header, and a row in percent for each way to search that could be measured."""
+    cells = [["Search", "nDCG@10", "Gain (90% interval)", "Recall@10", "Gain (90% interval)"]]
+    for place, (way, row) in enumerate((100 * table.dropna(subset="ndcg")).iterrows()):
+        cells.append([way])
+        for name in ("ndcg", "recall"):
+            gain = "{:+.1f} ({:+.1f} to {:+.1f})".format(
+                *(row[f"{name}_{end}"] for end in ("gain", "low", "high"))
+            )
+            cells[-1] += [f"{row[name]:.1f}", gain if place else ""]
+    return cells
 
 
 def _json(value: Any) -> Any:

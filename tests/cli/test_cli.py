@@ -12,7 +12,7 @@ import zarr
 from problems import as_zarr, digits_task, flags, stored, synthetic
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, load
-from sft_dask.cli import options
+from sft_dask.cli.flags import CLASSIFIER, TRANSFORMER
 from sft_dask.cli.main import run
 
 TASK = synthetic()
@@ -151,9 +151,9 @@ def test_an_unreachable_scheduler_is_named(paths, capsys, monkeypatch):
 
 
 def test_every_parameter_is_a_flag():
-    assert set(SparseFeatureTransformer().get_params()) == {*options.TRANSFORMER, "checkpoint"}
+    assert set(SparseFeatureTransformer().get_params()) == {*TRANSFORMER, "checkpoint"}
     assert set(TransferClassifier().get_params()) == {
-        *options.CLASSIFIER,
+        *CLASSIFIER,
         "transformer",
         "source_model",
         "on_failed_check",

@@ -3,12 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 import zarr
 from scipy import sparse
 from typer.testing import CliRunner
 
-from sft_dask.cli.convert import convert
+from sft_dask.cli.main import app
 from sft_dask.errors import DataWarning, InputError
 from sft_dask.inputs.subsets import sample_rows
 from sft_dask.io.inputs import open_column, open_rows
@@ -27,9 +26,7 @@ def many_blocks(tmp_path, monkeypatch):
 
 
 def run(command):
-    app = typer.Typer()
-    app.command()(convert)
-    return CliRunner().invoke(app, command.split(), catch_exceptions=False).stdout
+    return CliRunner().invoke(app, ["convert", *command.split()], catch_exceptions=False).stdout
 
 
 def read(opened):

@@ -24,7 +24,7 @@ from scipy import sparse
 from scipy.io import savemat
 from sklearn.datasets import dump_svmlight_file
 
-from sft_dask.cli.reading import as_input
+from sft_dask.cli.options import as_input
 from sft_dask.errors import InputError, PathError, StorageError
 from sft_dask.io.inputs import open_column, open_rows
 from sft_dask.io.options import Input
