@@ -6,6 +6,7 @@ The names here are the whole public interface. Submodules are private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sft_dask.errors import DataWarning, InputError, StorageError, TransferWarning
 from sft_dask.io.migrations.pickles import register_former_modules
 
 __version__ = "0.3.0"
@@ -14,16 +15,12 @@ register_former_modules()
 # Names load on first use, so that `sft-dask --help` and idle workers import little.
 _HOMES = {
     "BaselineClassifier": "estimators.baseline",
-    "DataWarning": "errors",
     "IndexMigration": "estimators.migration",
     "Input": "io.options",
-    "InputError": "errors",
     "Moments": "stats.moments",
     "SparseFeatureTransformer": "estimators.transformer",
-    "StorageError": "errors",
     "TransferClassifier": "estimators.classifier",
     "TransferRegressor": "estimators.regressor",
-    "TransferWarning": "errors",
     "figures": "sweeps.figures",
     "show_progress": "reporting.progress_displays",
     "export": "estimators.exporting",
@@ -33,13 +30,9 @@ _HOMES = {
     "pick_pairs": "pipeline.picking",
     "sweep": "sweeps.api",
 }
-__all__ = list(_HOMES)
+__all__ = ["DataWarning", "InputError", "StorageError", "TransferWarning", *_HOMES]
 
 if TYPE_CHECKING:
-    from sft_dask.errors import DataWarning as DataWarning
-    from sft_dask.errors import InputError as InputError
-    from sft_dask.errors import StorageError as StorageError
-    from sft_dask.errors import TransferWarning as TransferWarning
     from sft_dask.estimators.baseline import BaselineClassifier as BaselineClassifier
     from sft_dask.estimators.classifier import TransferClassifier as TransferClassifier
     from sft_dask.estimators.exporting import export as export

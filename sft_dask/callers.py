@@ -1,7 +1,5 @@
 """Who called into this package, so that a warning can point at their line."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator
 

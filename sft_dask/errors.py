@@ -73,8 +73,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 def failed_check(*texts: str) -> InputError:
     """Return the refusal of data whose answers are known to be wrong."""
-    return InputError(
-        ". ".join(
-            (*texts, "To go on all the same, pass --on-failed-check warn (in Python, on_failed_check='warn')")
-        )
-    )
+    remedy = "To go on all the same, pass --on-failed-check warn (in Python, on_failed_check='warn')"
+    return InputError(". ".join((*texts, remedy)))

@@ -1,7 +1,5 @@
 """Text that is safe to show: in a terminal, and as a table in a notebook."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from html import escape
 

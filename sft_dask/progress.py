@@ -1,7 +1,5 @@
 """Who is told how far a long call has come."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

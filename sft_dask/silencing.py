@@ -1,7 +1,5 @@
 """Hide warnings in one thread, and leave the process's filters as they were."""
 
-from __future__ import annotations
-
 import threading
 import warnings
 from collections.abc import Iterator

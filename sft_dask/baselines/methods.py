@@ -1,7 +1,5 @@
 """Other ways to bridge two feature spaces from pairs. Each gives a common space, where an SVM is trained."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

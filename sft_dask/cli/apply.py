@@ -6,7 +6,7 @@ from typing import Any
 
 from sft_dask.checks.watching import under_policy
 from sft_dask.cli.console import say
-from sft_dask.cli.options import Settings, as_input, require, writing
+from sft_dask.cli.options import Settings, as_input, writing
 from sft_dask.errors import InputError
 from sft_dask.execution.clusters.starting import running_on
 from sft_dask.execution.row_map import RowMap
@@ -20,7 +20,6 @@ from sft_dask.models.persistence import load_model
 
 
 def predict(settings: Settings, model: str, data: str) -> None:
-    require(settings, "out")
     if settings.get("confidence") and settings.get("probabilities"):
         raise InputError("--confidence and --probabilities write different tables: give one of them")
     if "coverage" in settings and not settings.get("confidence"):
@@ -57,7 +56,6 @@ def predict(settings: Settings, model: str, data: str) -> None:
 
 
 def transform(settings: Settings, model: str, data: str) -> None:
-    require(settings, "out")
     fitted, inverse = load_model(model).map, settings.get("inverse")
     is_table = settings["out"].lower().endswith((".parquet", ".csv", ".tsv"))
     if not is_table and (settings.get("vector_column") or settings.get("keep_columns")):

@@ -1,7 +1,7 @@
 """The `convert` command."""
 
 from sft_dask.cli.console import say
-from sft_dask.cli.options import Settings, as_input, require
+from sft_dask.cli.options import Settings, as_input
 from sft_dask.errors import InputError
 from sft_dask.inputs.subsets import sample_rows
 from sft_dask.io.rows import Rows
@@ -9,8 +9,6 @@ from sft_dask.io.writers import convert as conversion
 
 
 def convert(settings: Settings, data: str) -> None:
-    require(settings, "out")
-
     url = conversion.check_store_output(settings["out"], overwrite := settings.get("overwrite", False))
     source = as_input(data, settings, require=("label_column", "id_column", "ignore_columns", "columns"))
     opened, what = conversion.open_any(source, "DATA"), "labels"

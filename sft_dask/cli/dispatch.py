@@ -10,7 +10,7 @@ import typer
 
 from sft_dask.cli.config_files import read_config
 from sft_dask.cli.flags import COMMON, TLS, WHERE, Flag, Flags
-from sft_dask.cli.options import Settings
+from sft_dask.cli.options import Settings, require
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 FLAGS: Flags = {}
@@ -20,8 +20,8 @@ FLAGS: Flags = {}
 def command(module: str, *groups: Flags, writes: bool = True) -> Callable[..., None]:
     """Declare a command, whose work is the function of the same name in `module`.
 
-    That takes the settings, and then the declaration's arguments. It runs under the guard,
-    unless `writes` says that `out` is not its output.
+    That takes the settings, and then the declaration's arguments. If it has the flag `out`, that is
+    required and guarded, unless `writes` says that `out` is not its output.
     """
     flags = {name: flag for group in (*groups, COMMON) for name, flag in group.items()}
     FLAGS.update(flags)
@@ -34,7 +34,8 @@ def command(module: str, *groups: Flags, writes: bool = True) -> Callable[..., N
             chosen = {name: value for name in flags if (value := given.pop(name)) is not None}
             settings, name = _with_config(chosen, flags), declaration.__name__
             with ExitStack() as stack:
-                if writes and "out" in settings:
+                if writes and "out" in flags:
+                    require(settings, "out")
                     stack.enter_context(guarded(name, flags, settings, given))
                 if not settings.get("quiet"):
                     stack.enter_context(show_progress())

@@ -35,29 +35,23 @@ CLASSIFICATION, REGRESSION = "classification", "regression"
 
 
 def fit(settings: Settings) -> None:
-    _require_pairs(settings, "out")
     run = FitRun(settings)
     launch("fit", settings, [run.inputs], lambda resources: run.plan(resources).check(), run.finish)
 
 
 def plan(settings: Settings) -> None:
-    _require_pairs(settings)
     run = FitRun({name: value for name, value in settings.items() if name != "out"})
     projected = run.plan(planned_resources(settings))
     show(settings.get("json"), plan_facts(projected), projected)
     projected.check()
 
 
-def _require_pairs(settings: Settings, *others: str) -> None:
-    if "tasks" in settings and not {"paired_source", "paired_target"} <= settings.keys():
-        raise InputError("only sweep reads the [tasks] of --config. Give one task's inputs as flags")
-    require(settings, "paired_source", "paired_target", *others)
-
-
 class FitRun:
     """Making one checks the settings, the inputs and the output. `finish` does the work."""
 
     def __init__(self, settings: Settings) -> None:
+        if "tasks" in settings and not {"paired_source", "paired_target"} <= settings.keys():
+            raise InputError("only sweep reads the [tasks] of --config. Give one task's inputs as flags")
         self.began, self.settings = time.monotonic(), settings
         self.overwrite = bool(settings.get("overwrite"))
         self.out = self.checkpoint = ""  # a plan has neither
@@ -95,6 +89,7 @@ class FitRun:
 
 def fit_inputs(settings: Settings) -> tuple[dict[str, Any], dict[str, str]]:
     """Return the inputs by role, and the flag that gave each. With labels, the source is "labelled"."""
+    require(settings, "paired_source", "paired_target")
     flags = {name: name for name in ("labels", "target", "paired_source", "paired_target")}
     flags |= {"labelled_target": "labeled_target", "labelled_target_labels": "labeled_target_labels"}
     data: dict[str, Any] = {

@@ -23,8 +23,7 @@ BELOW_BAR = 3
 
 
 def migrate(settings: Settings) -> None:
-    require(settings, "old", "new", "out")
-
+    require(settings, "old", "new")
     url = check_free(settings["out"], MODEL, overwrite := settings.get("overwrite", False))
     old, new = (as_input(settings[name], settings) for name in ("old", "new"))
     backfill = Backfill.open(old, new, ("--old", "--new"))

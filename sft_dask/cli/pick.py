@@ -21,8 +21,7 @@ POSITIONS = "row"
 
 
 def pick(settings: Settings, data: str) -> None:
-    require(settings, "count", "out")
-
+    require(settings, "count")
     source = as_input(data, settings, require=("id_column", "label_column", "ignore_columns"))
     rows = with_text_ids(open_rows(source, "DATA"))
     id_name = unused_name(settings.get("id_column", "id"), [POSITIONS])

@@ -5,7 +5,7 @@ from pathlib import PurePath
 from sft_dask.cli.console import say
 from sft_dask.cli.flags import JUDGED
 from sft_dask.cli.migrate import evaluated
-from sft_dask.cli.options import Settings, require
+from sft_dask.cli.options import Settings
 from sft_dask.errors import InputError, redacted
 from sft_dask.io.archives.archive import holds
 from sft_dask.io.stores.destinations import check_place, write_file
@@ -18,8 +18,6 @@ from sft_dask.sweeps.results import read_results
 
 
 def report(settings: Settings, model: str) -> None:
-    require(settings, "out")
-
     url = absolute_url(settings["out"])
     if not url.lower().endswith((".html", ".htm")):
         raise InputError(f"--out: the name {url} must end in .html")

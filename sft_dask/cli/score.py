@@ -33,13 +33,12 @@ def score(settings: Settings, model: str, data: str | None) -> None:
     rows = under_policy(rows, settings.get("on_failed_check", "raise"))
     given = rows.labels if needed else as_input(settings["labels"], settings)
     if given is None:
-        raise InputError("DATA has no labels: give --labels, or name their column with --label-column")
+        raise InputError("DATA has no labels: give them as --labels, or name a column with --label-column")
     name = rows.labels.name if needed and rows.labels else "--labels"
-    if isinstance(fitted, FittedRegressor):
-        with running_on(settings):
-            scores = score_values(fitted, rows, open_values(given, name))
-        show(settings.get("json"), scores.facts(), aligned(scores.table(), 1))
-        return
     with running_on(settings):
-        counts = confusion(fitted.label_map().bounded, rows, open_column(given, name))
-    show(settings.get("json"), confusion_facts(counts), confusion_text(counts))
+        if isinstance(fitted, FittedRegressor):
+            scores = score_values(fitted, rows, open_values(given, name))
+            show(settings.get("json"), scores.facts(), aligned(scores.table(), 1))
+        else:
+            counts = confusion(fitted.label_map().bounded, rows, open_column(given, name))
+            show(settings.get("json"), confusion_facts(counts), confusion_text(counts))

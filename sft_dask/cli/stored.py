@@ -1,7 +1,7 @@
 """The `inspect`, `export` and `moments` commands."""
 
 from sft_dask.cli.console import say, show
-from sft_dask.cli.options import Settings, as_input, given, require
+from sft_dask.cli.options import Settings, as_input, given
 from sft_dask.execution.clusters.starting import running_on
 from sft_dask.inputs.moments import moments_of_opened, open_parts
 from sft_dask.inputs.opening import MOMENTS, as_moments
@@ -26,13 +26,11 @@ def inspect(settings: Settings, model: str) -> None:
 
 
 def export(settings: Settings, model: str) -> None:
-    require(settings, "out")
     url = export_model(load_model(model), settings["out"], **given(settings, "overwrite", "inverse"))
     say(f"Wrote {url}")
 
 
 def moments(settings: Settings, data: list[str]) -> None:
-    require(settings, "out")
     url = archive.check_free(settings["out"], MOMENTS, overwrite := settings.get("overwrite", False))
     parts = open_parts([as_input(path, settings) for path in data], "DATA")
     with running_on(settings):

@@ -8,7 +8,7 @@ from sft_dask.cli.config_files import beside
 from sft_dask.cli.fitting import fit_inputs, fit_settings, sampled, task_of
 from sft_dask.cli.flags import INPUTS, READING, TASK
 from sft_dask.cli.launching import launch
-from sft_dask.cli.options import Settings, as_input, given, parameter_value, require
+from sft_dask.cli.options import Settings, as_input, given, parameter_value
 from sft_dask.errors import InputError
 from sft_dask.io.stores.locations import absolute_url
 from sft_dask.sweeps.grid import Range, plain_name
@@ -21,7 +21,6 @@ WHOLE_NUMBERS = ("max_iter", "column_blocks", "match_rows", "random_state")
 
 
 def sweep(settings: Settings) -> None:
-    require(settings, "out")
     settings = _with_task_paths(settings)
     grid = parse_grid(settings.get("grid_in_file", [])) | parse_grid(settings.get("grid", []))
     tasks = {name: _task(settings | own) for name, own in settings.get("tasks", {ONLY_TASK: {}}).items()}
@@ -88,7 +87,6 @@ def _range(name: str, text: str) -> Range:
 
 
 def _task(settings: Settings) -> TransferTask:
-    require(settings, "paired_source", "paired_target")
     data, names = fit_inputs(settings)
     if "target_labels" in settings:
         data["target_labels"] = as_input(settings["target_labels"], settings)

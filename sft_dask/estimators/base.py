@@ -1,7 +1,5 @@
 """The base estimators. They hold the result of a fit, and have no logic of their own."""
 
-from __future__ import annotations
-
 import inspect
 import os
 from typing import Any, Self
@@ -26,9 +24,7 @@ from sft_dask.reporting.summary import summary_lines
 
 def features_in(domain: Domain) -> dict[str, Any]:
     """Return scikit-learn's attributes for the rows that a fitted estimator takes."""
-    names = (
-        {} if domain.feature_names is None else {"feature_names_in_": np.array(domain.feature_names, object)}
-    )
+    names = {"feature_names_in_": np.array(domain.feature_names, object)} if domain.feature_names else {}
     return {"n_features_in_": domain.width, **names}
 
 
@@ -57,9 +53,9 @@ class BaseTransferEstimator(BaseEstimator):
         if entries is not None:
             self._adopt(model_of(entries))
 
-    def _watched(self, rows: Rows) -> Rows:
+    def _watched(self, rows: Rows, policy: str | None = None) -> Rows:
         inner = getattr(getattr(self, "transformer", None), "on_failed_check", None)
-        return under_policy(rows, "warn" if inner == "warn" else self.on_failed_check)
+        return under_policy(rows, "warn" if "warn" in (policy, inner) else self.on_failed_check)
 
     def _result(self) -> Any:
         if "result_" not in vars(self):  # the check takes as long as labelling a row
@@ -81,8 +77,16 @@ class BaseTransferEstimator(BaseEstimator):
         raise NotImplementedError
 
 
-class ModelEstimator(BaseTransferEstimator):
-    """An estimator that can be planned, saved and shown in a notebook."""
+class StoredEstimator(BaseTransferEstimator):
+    """An estimator that can be saved and exported."""
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Store the fitted model as Zarr, for `sft_dask.load`."""
+        save_model(self._result(), path, overwrite)
+
+
+class ModelEstimator(StoredEstimator):
+    """An estimator with a sparse map. It can also be planned, and shown in a notebook."""
 
     def plan(self, *arguments: Any, **keywords: Any) -> Plan:
         """Project the passes and the memory of `fit` with these arguments, on the current client.
@@ -93,10 +97,6 @@ class ModelEstimator(BaseTransferEstimator):
         given.apply_defaults()
         inputs, settings = self._open(**given.arguments)
         return plan_memory(inputs, settings.needs, settings.map, current_resources())
-
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Store the fitted model as Zarr, for `sft_dask.load`."""
-        save_model(self._result(), path, overwrite)
 
     def _repr_html_(self) -> str:
         if hasattr(self, "result_"):

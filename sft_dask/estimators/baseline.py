@@ -1,25 +1,21 @@
 """The baselines behind the interface of `TransferClassifier`, for comparison on the same data."""
 
-from __future__ import annotations
-
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
-
-from sklearn.base import ClassifierMixin
 
 from sft_dask.baselines.methods import BASELINES, REGULARIZATION
 from sft_dask.estimators.base import features_in
-from sft_dask.estimators.target_base import TwoSpaces
+from sft_dask.estimators.target_base import LabelsMixin, TwoSpaces
 from sft_dask.inputs.opening import ARGUMENTS, labelled_roles, open_inputs
-from sft_dask.io.inputs import open_column
 from sft_dask.io.rows import Rows
 from sft_dask.models.baseline import FittedBaseline
-from sft_dask.models.scoring import accuracy
 from sft_dask.pipeline import stages as pipeline
 from sft_dask.settings.allowed import Allowed
 from sft_dask.settings.fit import BaselineSettings
 
 
-class BaselineClassifier(ClassifierMixin, TwoSpaces):
+@dataclass(eq=False, repr=False)
+class BaselineClassifier(LabelsMixin, TwoSpaces):
     """Label target rows by a classic method, to compare with `TransferClassifier`.
 
     It takes the same data. The pairs give a common space, in which a one-vs-all linear SVM is trained.
@@ -69,20 +65,12 @@ class BaselineClassifier(ClassifierMixin, TwoSpaces):
     True
     """
 
-    def __init__(
-        self,
-        method: str = "ridge",
-        *,
-        scaling: str = "global",
-        regularization: float = REGULARIZATION,
-        random_state: int = 0,
-        on_failed_check: str = "raise",
-    ) -> None:
-        self.method = method
-        self.scaling = scaling
-        self.regularization = regularization
-        self.random_state = random_state
-        self.on_failed_check = on_failed_check
+    method: str = "ridge"
+    _: KW_ONLY
+    scaling: str = "global"
+    regularization: float = REGULARIZATION
+    random_state: int = 0
+    on_failed_check: str = "raise"
 
     def fit(
         self,
@@ -109,42 +97,6 @@ class BaselineClassifier(ClassifierMixin, TwoSpaces):
         settings = BaselineSettings(**self.get_params())
         inputs = open_inputs(labelled_roles(X_source, y, X_target, paired, X_unlabeled), ARGUMENTS, settings)
         return self._adopt(pipeline.fit(inputs, settings))
-
-    def predict(self, X: Any) -> Any:
-        """Return the label of each target row.
-
-        Parameters
-        ----------
-        X : data of shape (n, d_t)
-            Target rows.
-
-        Returns
-        -------
-        labels : ndarray of shape (n,)
-            A Dask array if `X` is Dask or Zarr.
-        """
-        return self._result().label_map()(self._target_rows(X))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy on labelled target rows, in one streamed pass.
-
-        Parameters
-        ----------
-        X : data of shape (n, d_t)
-            Target rows.
-        y : labels of shape (n,)
-            Their true labels.
-        sample_weight : array of shape (n,), default=None
-            The weight of each row.
-
-        Returns
-        -------
-        accuracy : float
-            The weighted share of rows whose label is right.
-        """
-        return accuracy(
-            self._result().label_map().bounded, self._target_rows(X), open_column(y, "y"), sample_weight
-        )
 
     def _target_rows(self, data: Any) -> Rows:
         self._warn_if_cross_validated()

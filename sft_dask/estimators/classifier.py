@@ -1,23 +1,16 @@
 """A classifier of target rows, trained from labels in the source space."""
 
-from __future__ import annotations
+from dataclasses import dataclass
+from typing import Any
 
-from typing import Any, Self
-
-from sklearn.base import ClassifierMixin
-
-from sft_dask.checks.watching import under_policy
-from sft_dask.estimators.target_base import TargetEstimator
-from sft_dask.estimators.transformer import SparseFeatureTransformer, map_settings
-from sft_dask.inputs.opening import ARGUMENTS, Inputs, labelled_roles, labelled_target_roles, open_inputs
-from sft_dask.io.inputs import open_column
+from sft_dask.estimators.target_base import LabelsMixin, TargetEstimator
+from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.models.classifier import FittedClassifier
-from sft_dask.models.scoring import accuracy
-from sft_dask.pipeline import stages as pipeline
-from sft_dask.settings.fit import ClassifierSettings, FitSettings
+from sft_dask.settings.fit import ClassifierSettings
 
 
-class TransferClassifier(ClassifierMixin, TargetEstimator):
+@dataclass(eq=False, repr=False)
+class TransferClassifier(LabelsMixin, TargetEstimator):
     """Label target rows from labelled source rows and a few rows seen in both spaces.
 
     A source model gives the pairs pseudo-labels. Base learners, some through the sparse map of [1]_, are
@@ -81,69 +74,13 @@ class TransferClassifier(ClassifierMixin, TargetEstimator):
     (3, 10)
     """
 
-    def __init__(
-        self,
-        transformer: SparseFeatureTransformer | None = None,
-        classifier: Any = None,
-        refine: str | bool = "auto",
-        source_model: Any = None,
-        on_failed_check: str = "raise",
-    ) -> None:
-        self.transformer = transformer
-        self.classifier = classifier
-        self.refine = refine
-        self.source_model = source_model
-        self.on_failed_check = on_failed_check
+    transformer: SparseFeatureTransformer | None = None
+    classifier: Any = None
+    refine: str | bool = "auto"
+    source_model: Any = None
+    on_failed_check: str = "raise"
 
-    def fit(
-        self,
-        X_source: Any,
-        y: Any = None,
-        *,
-        X_target: Any = None,
-        paired: Any = None,
-        X_unlabeled: Any = None,
-        labeled_target: Any = None,
-    ) -> Self:
-        """Learn the map and the classifier.
-
-        Parameters
-        ----------
-        X_source : data of shape (n, d_s)
-            Labelled source rows. With `source_model`, None or unlabelled rows.
-        y : labels of shape (n,), default=None
-            Integers or text. Not needed if `X_source` has a label column, or with `source_model`.
-        X_target : data of shape (m, d_t) or Moments, default=None
-            Unlabelled target rows. By default, the pairs' own.
-        paired : (data, data)
-            The same objects in the source and in the target space. It is required.
-        X_unlabeled : data or Moments, default=None
-            More source rows, without labels.
-        labeled_target : (data, labels), default=None
-            Target rows with their true labels, which may be of classes that the source lacks.
-
-        Returns
-        -------
-        self : object
-            The fitted estimator.
-        """
-        opened = self._open(X_source, y, X_target, paired, X_unlabeled, labeled_target)
-        return self._adopt(pipeline.fit(*opened))
-
-    def predict(self, X: Any) -> Any:
-        """Return the most probable label of each target row.
-
-        Parameters
-        ----------
-        X : data of shape (n, d_t)
-            Target rows.
-
-        Returns
-        -------
-        labels : ndarray of shape (n,)
-            A Dask array if `X` is Dask or Zarr.
-        """
-        return self._result().label_map()(self._target_rows(X))
+    _settings_class = ClassifierSettings
 
     def predict_proba(self, X: Any) -> Any:
         """Return class probabilities, calibrated to the estimated accuracy.
@@ -192,7 +129,7 @@ class TransferClassifier(ClassifierMixin, TargetEstimator):
         familiarity : ndarray of shape (n,)
             A Dask array if `X` is Dask or Zarr.
         """
-        return self._result().familiarity_map()(under_policy(self._target_rows(X), "warn"))
+        return self._result().familiarity_map()(self._target_rows(X, "warn"))
 
     def status(self, X: Any) -> Any:
         """Say of each target row whether its label can be used.
@@ -207,39 +144,7 @@ class TransferClassifier(ClassifierMixin, TargetEstimator):
             "ok", "unknown" for a row that is probably of a class that the source lacks, or "outside" for one
             far from every row of the fit. For those two, `predict` only guesses and `predict_set` is empty.
         """
-        return self._result().status_map()(under_policy(self._target_rows(X), "warn"))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy on labelled target rows, in one streamed pass.
-
-        Parameters
-        ----------
-        X : data of shape (n, d_t)
-            Target rows.
-        y : labels of shape (n,)
-            Their true labels.
-        sample_weight : array of shape (n,), default=None
-            The weight of each row.
-
-        Returns
-        -------
-        accuracy : float
-            The weighted share of rows whose label is right.
-        """
-        rows, label = self._target_rows(X), self._result().label_map().bounded
-        return accuracy(label, rows, open_column(y, "y"), sample_weight)
-
-    def _open(
-        self, X_source: Any, y: Any, X_target: Any, paired: Any, X_unlabeled: Any, labeled_target: Any
-    ) -> tuple[Inputs, FitSettings]:
-        settings = classifier_settings(self)
-        roles = labelled_roles(X_source, y, X_target, paired, X_unlabeled, self.source_model)
-        return open_inputs(roles | labelled_target_roles(labeled_target), ARGUMENTS, settings), settings
+        return self._result().status_map()(self._target_rows(X, "warn"))
 
     def _attributes(self, result: FittedClassifier) -> dict[str, Any]:
         return super()._attributes(result) | {"classes_": result.classes}
-
-
-def classifier_settings(estimator: TransferClassifier) -> ClassifierSettings:
-    parameters = estimator.get_params(deep=False)
-    return ClassifierSettings(**parameters | {"transformer": map_settings(estimator.transformer)})

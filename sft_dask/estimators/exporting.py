@@ -1,23 +1,14 @@
 """`export` for Python users."""
 
-from __future__ import annotations
-
 import os
 
-from sklearn.utils.validation import check_is_fitted
-
 from sft_dask.errors import InputError
-from sft_dask.estimators.base import ModelEstimator
-from sft_dask.estimators.migration import IndexMigration
+from sft_dask.estimators.base import StoredEstimator
 from sft_dask.onnx.models import export_model
 
 
 def export(
-    model: ModelEstimator | IndexMigration,
-    path: str | os.PathLike[str],
-    *,
-    inverse: bool = False,
-    overwrite: bool = False,
+    model: StoredEstimator, path: str | os.PathLike[str], *, inverse: bool = False, overwrite: bool = False
 ) -> str:
     """Write a fitted model as an ONNX file, which runs without this package. It needs the `onnx` extra.
 
@@ -31,10 +22,9 @@ def export(
     str
         The absolute path or URL of the file.
     """
-    if not isinstance(model, ModelEstimator | IndexMigration):
+    if not isinstance(model, StoredEstimator):
         raise InputError(
             "model must be a SparseFeatureTransformer, a TransferClassifier, a TransferRegressor or an "
             f"IndexMigration, not {type(model).__name__}"
         )
-    check_is_fitted(model)
-    return export_model(model.result_, path, overwrite, inverse)
+    return export_model(model._result(), path, overwrite, inverse)

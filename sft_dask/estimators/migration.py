@@ -1,8 +1,5 @@
 """Search a vector index while its documents are embedded again, as an estimator."""
 
-from __future__ import annotations
-
-import os
 import warnings
 from numbers import Integral
 from typing import Any, Self
@@ -11,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from sft_dask.errors import InputError, TransferWarning
-from sft_dask.estimators.base import BaseTransferEstimator
+from sft_dask.estimators.base import StoredEstimator
 from sft_dask.mapping.recall import unit_rows
-from sft_dask.models.persistence import save_model
 from sft_dask.search.backfill import Backfill, as_searched
 from sft_dask.search.evaluation import Searches
 from sft_dask.search.migration import Migration, fit_migration
@@ -24,7 +20,7 @@ from sft_dask.verdict.migration import MigrationVerdict
 COUNT = Allowed((), Integral, 1)
 
 
-class IndexMigration(BaseTransferEstimator):
+class IndexMigration(StoredEstimator):
     """Search an index in which only some documents have the new embedding model's vectors yet.
 
     The old model's scores, and those of new vectors that a ridge map predicts, decide which places in a
@@ -178,10 +174,6 @@ class IndexMigration(BaseTransferEstimator):
         """
         searches = Searches.open(self._result(), old, new, old_queries, new_queries)
         return searches.evaluate(searches.judgements(qrels))
-
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Store the fitted model as Zarr, for `sft_dask.load`."""
-        save_model(self._result(), path, overwrite)
 
     def _queries(self, old_query: Any, new_query: Any) -> Queries:
         fitted: Migration = self._result()

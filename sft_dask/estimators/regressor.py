@@ -1,23 +1,20 @@
 """A regressor of target rows, trained from values measured in the source space."""
 
-from __future__ import annotations
-
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from sft_dask.checks.watching import under_policy
 from sft_dask.estimators.target_base import TargetEstimator
-from sft_dask.estimators.transformer import SparseFeatureTransformer, map_settings
-from sft_dask.inputs.opening import ARGUMENTS, Inputs, labelled_roles, labelled_target_roles, open_inputs
+from sft_dask.estimators.transformer import SparseFeatureTransformer
 from sft_dask.io.values import open_values
 from sft_dask.models.value_scores import score_values
-from sft_dask.pipeline import stages as pipeline
 from sft_dask.regression.heads import LinearValues
-from sft_dask.settings.fit import FitSettings, RegressorSettings
+from sft_dask.settings.fit import RegressorSettings
 
 
+@dataclass(eq=False, repr=False)
 class TransferRegressor(RegressorMixin, TargetEstimator):
     """Predict numbers for target rows, from source rows with values and a few rows seen in both spaces.
 
@@ -81,54 +78,13 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
     >>> low, high = model.predict_interval(new[130:])
     """
 
-    def __init__(
-        self,
-        transformer: SparseFeatureTransformer | None = None,
-        regressor: Any = None,
-        source_model: Any = None,
-        source_error: Any = None,
-        on_failed_check: str = "raise",
-    ) -> None:
-        self.transformer = transformer
-        self.regressor = regressor
-        self.source_model = source_model
-        self.source_error = source_error
-        self.on_failed_check = on_failed_check
+    transformer: SparseFeatureTransformer | None = None
+    regressor: Any = None
+    source_model: Any = None
+    source_error: Any = None
+    on_failed_check: str = "raise"
 
-    def fit(
-        self,
-        X_source: Any,
-        y: Any = None,
-        *,
-        X_target: Any = None,
-        paired: Any = None,
-        labeled_target: Any = None,
-        X_unlabeled: Any = None,
-    ) -> Self:
-        """Learn the map and the regressor.
-
-        Parameters
-        ----------
-        X_source : data of shape (n, d_s)
-            Source rows with known values. With a `source_model`, it may be None.
-        y : numbers of shape (n,) or (n, k), default=None
-            NaN is a gap. Not needed if `X_source` has a label column. None with a `source_model`.
-        X_target : data of shape (m, d_t) or Moments, default=None
-            Unlabelled target rows. By default, the pairs' own.
-        paired : (data, data)
-            The same objects in both spaces. At least 4 are required, and they need no values.
-        labeled_target : (data, values), default=None
-            Target rows whose true values are known.
-        X_unlabeled : data or Moments, default=None
-            More source rows, without values.
-
-        Returns
-        -------
-        self : object
-            The fitted estimator.
-        """
-        opened = self._open(X_source, y, X_target, paired, X_unlabeled, labeled_target)
-        return self._adopt(pipeline.fit(*opened))
+    _settings_class = RegressorSettings
 
     def predict(self, X: Any) -> Any:
         """Return the values of each target row.
@@ -179,7 +135,7 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
         status : ndarray of str, of shape (n,)
             A Dask array if `X` is Dask or Zarr.
         """
-        return self._result().status_map()(under_policy(self._target_rows(X), "warn"))
+        return self._result().status_map()(self._target_rows(X, "warn"))
 
     def distances(self, X: Any) -> tuple[Any, Any]:
         """Return how far each target row lies along the calibration's principal axes, and from them.
@@ -194,7 +150,7 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
         hotelling, residual : ndarray of shape (n,)
             The roots of T^2 and of Q, each over its limit. Dask arrays if `X` is Dask or Zarr.
         """
-        both = self._result().distance_map()(under_policy(self._target_rows(X), "warn"))
+        both = self._result().distance_map()(self._target_rows(X, "warn"))
         return both[:, 0], both[:, 1]
 
     def outside_range(self, X: Any) -> Any:
@@ -210,7 +166,7 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
         outside : bool ndarray of shape (n,)
             A Dask array if `X` is Dask or Zarr.
         """
-        return self._result().outside_map()(under_policy(self._target_rows(X), "warn"))
+        return self._result().outside_map()(self._target_rows(X, "warn"))
 
     def familiarity(self, X: Any) -> Any:
         """Score each target row from 0 to 1, under 0.5 where `outside_range` is true.
@@ -225,7 +181,7 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
         familiarity : ndarray of shape (n,)
             A Dask array if `X` is Dask or Zarr.
         """
-        return self._result().familiarity_map()(under_policy(self._target_rows(X), "warn"))
+        return self._result().familiarity_map()(self._target_rows(X, "warn"))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R^2 on target rows with true values, in one streamed pass.
@@ -262,15 +218,3 @@ class TransferRegressor(RegressorMixin, TargetEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-    def _open(
-        self, X_source: Any, y: Any, X_target: Any, paired: Any, X_unlabeled: Any, labeled_target: Any
-    ) -> tuple[Inputs, FitSettings]:
-        settings = regressor_settings(self)
-        roles = labelled_roles(X_source, y, X_target, paired, X_unlabeled, self.source_model)
-        return open_inputs(roles | labelled_target_roles(labeled_target), ARGUMENTS, settings), settings
-
-
-def regressor_settings(estimator: TransferRegressor) -> RegressorSettings:
-    parameters = estimator.get_params(deep=False)
-    return RegressorSettings(**parameters | {"transformer": map_settings(estimator.transformer)})

@@ -1,13 +1,11 @@
 """`save` and `load` for Python users."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from sft_dask.estimators.base import ModelEstimator
+from sft_dask.estimators.base import StoredEstimator
 from sft_dask.estimators.classifier import TransferClassifier
 from sft_dask.estimators.migration import IndexMigration
 from sft_dask.estimators.regressor import TransferRegressor
@@ -29,9 +27,7 @@ ESTIMATORS: dict[type, Any] = {
 }
 
 
-def save(
-    model: ModelEstimator | IndexMigration | Moments, path: str | os.PathLike[str], *, overwrite: bool = False
-) -> str:
+def save(model: StoredEstimator | Moments, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
     """Store a fitted model or moments as Zarr, without pickle.
 
     Parameters
@@ -99,5 +95,5 @@ def load(path: str | os.PathLike[str]) -> Any:
     return estimator_of(load_model(path))
 
 
-def estimator_of(fitted: Fitted) -> ModelEstimator:
+def estimator_of(fitted: Fitted) -> StoredEstimator:
     return ESTIMATORS[type(fitted)].from_result(fitted)

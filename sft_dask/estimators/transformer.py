@@ -1,14 +1,11 @@
 """The sparse map between two feature spaces, as a scikit-learn transformer."""
 
-from __future__ import annotations
-
-import os
 from typing import Any, ClassVar, Self
 
 import dask.array as da
 import numpy as np
 import zarr
-from sklearn.base import OneToOneFeatureMixin, TransformerMixin, clone
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from sft_dask.errors import InputError
 from sft_dask.estimators.base import ModelEstimator, features_in
@@ -17,12 +14,10 @@ from sft_dask.models.map import FittedMap
 from sft_dask.models.scoring import explained_variance
 from sft_dask.pipeline import stages as pipeline
 from sft_dask.preprocessing.spec import frozen
-from sft_dask.settings.fit import FitSettings, MapSettings
-
-CHOSEN = ("scaling", "gamma", "covariance_weight", "ridge")
+from sft_dask.settings.fit import PREPARATIONS, FitSettings, MapParameters, MapSettings
 
 
-class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
+class SparseFeatureTransformer(MapParameters, TransformerMixin, ModelEstimator):
     """Learn a sparse linear map A from a source feature space to a target one.
 
     This is the sparse feature transformation of [1]_. Between the scaled spaces it minimises
@@ -131,49 +126,6 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
 
     __metadata_request__fit: ClassVar[dict[str, Any]] = {"X_source": True, "X_target": True}
 
-    def __init__(
-        self,
-        penalty: str | None = "l1",
-        *,
-        gamma: float | str = "auto",
-        alpha: float = 1.0,
-        covariance_weight: float | str = 1.0,
-        ridge: float | str = "auto",
-        scaling: str = "auto",
-        solver: str = "auto",
-        rho: float | str = "auto",
-        tol: float = 1e-3,
-        max_iter: int = 1000,
-        column_blocks: int | str = "auto",
-        device: str = "cpu",
-        checkpoint: str | os.PathLike[str] | None = None,
-        source_prepare: Any = "auto",
-        target_prepare: Any = "auto",
-        random_state: int = 0,
-        match_rows: int | str = "auto",
-        metric: str = "cosine",
-        on_failed_check: str = "raise",
-    ) -> None:
-        self.penalty = penalty
-        self.on_failed_check = on_failed_check
-        self.gamma = gamma
-        self.alpha = alpha
-        self.covariance_weight = covariance_weight
-        self.ridge = ridge
-        self.scaling = scaling
-        self.solver = solver
-        self.rho = rho
-        self.tol = tol
-        self.max_iter = max_iter
-        self.column_blocks = column_blocks
-        self.device = device
-        self.checkpoint = checkpoint
-        self.source_prepare = source_prepare
-        self.target_prepare = target_prepare
-        self.random_state = random_state
-        self.match_rows = match_rows
-        self.metric = metric
-
     def fit(self, X: Any, y: Any, *, X_source: Any = None, X_target: Any = None) -> Self:
         """Learn the map.
 
@@ -221,9 +173,8 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
             A Dask array if `X` is Dask or Zarr.
         """
         fitted: FittedMap = self._result()
-        return fitted.inverse_row_map()(
-            self._watched(fitted.target_rows(_as_matrix(X), "X", type(self).__name__))
-        )
+        rows = fitted.target_rows(_as_matrix(X), "X", type(self).__name__)
+        return fitted.inverse_row_map()(self._watched(rows))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of variance in paired target rows that the map explains.
@@ -243,11 +194,9 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
             R^2 over all target features together.
         """
         fitted, owner = self._result(), type(self).__name__
-        pairs = (
-            self._watched(fitted.source_rows(X, "X", owner)),
-            self._watched(fitted.target_rows(_as_matrix(y), "y", owner)),
-        )
-        return explained_variance(fitted.affine, *pairs, sample_weight)
+        source = self._watched(fitted.source_rows(X, "X", owner))
+        target = self._watched(fitted.target_rows(_as_matrix(y), "y", owner))
+        return explained_variance(fitted.affine, source, target, sample_weight)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the columns that `transform` gives.
@@ -268,10 +217,8 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
 
     def __sklearn_clone__(self) -> Self:
         # A plain clone would unfit the scikit-learn transformers among the preparation steps.
-        twin = super().__sklearn_clone__()
-        return twin.set_params(
-            source_prepare=frozen(self.source_prepare), target_prepare=frozen(self.target_prepare)
-        )
+        steps = {name: frozen(getattr(self, name)) for name in PREPARATIONS}
+        return super().__sklearn_clone__().set_params(**steps)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -284,14 +231,17 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
                 "paired_target is missing: fit requires y to be passed, but the target y is None"
             )
         data = {"paired_source": X, "paired_target": _as_matrix(y), "source": X_source, "target": X_target}
-        settings = MapSettings(**self.get_params(deep=False))
+        settings = self._settings()
         return open_inputs(data, {"source": "X_source", "target": "X_target"}, settings), settings
+
+    def _settings(self) -> MapSettings:
+        return MapSettings(**self.get_params(deep=False))
 
     def _attributes(self, result: FittedMap) -> dict[str, Any]:
         solution, affine = result.solution, result.affine
         return {
             **features_in(result.source),
-            **{f"{name}_": getattr(result.choice, name) for name in CHOSEN},
+            **{f"{name}_": value for name, value in vars(result.choice).items()},
             "source_mean_": affine.source.offset,
             "source_scale_": affine.source.divisor,
             "target_mean_": affine.target.offset,
@@ -305,15 +255,6 @@ class SparseFeatureTransformer(TransformerMixin, ModelEstimator):
             "prior_": result.band and result.band.prior.kind,
             "verdict_": result.verdict,
         }
-
-
-def map_settings(transformer: Any) -> MapSettings | None:
-    """Return the settings of the `transformer` that another estimator was given."""
-    if transformer is None:
-        return None
-    if not isinstance(transformer, SparseFeatureTransformer):
-        raise InputError(f"transformer must be a SparseFeatureTransformer or None, not {transformer!r}")
-    return MapSettings(**clone(transformer).get_params(deep=False))
 
 
 def _as_matrix(y: Any) -> Any:

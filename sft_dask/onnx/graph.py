@@ -1,7 +1,5 @@
 """A small builder of ONNX graphs. A value is the name of a tensor, and a NumPy array is a constant."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Write a fitted model as one ONNX file, with the names of its features and classes."""
 
-from __future__ import annotations
-
 import json
 import os
 from typing import Any, cast

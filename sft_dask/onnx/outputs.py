@@ -4,8 +4,6 @@ Rows are centred in float64, so that a large offset costs no digits. Only then d
 drop to float32, where it is twice as fast and half the size.
 """
 
-from __future__ import annotations
-
 from itertools import count
 
 import numpy as np

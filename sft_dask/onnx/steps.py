@@ -1,7 +1,5 @@
 """The steps of a preparation as ONNX operators, in float64 as the steps themselves are."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Open the public data sets that do not ship with the package, and check that they are what is expected."""
 
-from __future__ import annotations
-
 import zipfile
 from collections.abc import Mapping, Sequence
 
@@ -58,12 +56,6 @@ def _check(url: str, arrays: Mapping[str, np.ndarray], labels: str, views: Seque
         raise InputError(f"--data: {labels} in {url} must be a vector of the classes 0 to 9")
     for name in views:
         view = arrays[name]
-        if (
-            view.ndim != 2
-            or len(view) != len(y)
-            or view.dtype.kind not in "iuf"
-            or not np.isfinite(view).all()
-        ):
-            raise InputError(
-                f"--data: {name} in {url} must be a finite matrix with {len(y)} rows, as {labels} has"
-            )
+        is_matrix = view.ndim == 2 and len(view) == len(y) and view.dtype.kind in "iuf"
+        if not (is_matrix and np.isfinite(view).all()):
+            raise InputError(f"--data: {name} in {url} must be a finite matrix of {len(y)} rows")

@@ -1,7 +1,5 @@
 """The tasks of each experiment, and how one run splits their rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial

@@ -1,7 +1,5 @@
 """One experiment as a sweep: a trial for each task, run and method."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -76,7 +74,7 @@ class Reproduction:
         for (run, task), group in groupby(keys, lambda key: self.cells[key][:2]):
             split = self.protocol.tasks[task](run)
             trials = {key: partial(run_cell, self.cells[key], self.settings) for key in group}
-            yield Batch((split, statistics_of(split)), trials)
+            yield (split, statistics_of(split)), trials
 
 
 def statistics_of(split: Split) -> LabelledStatistics:
@@ -94,17 +92,10 @@ def run_cell(
         baseline = BaselineSettings(cell.method, settings["scaling"], REGULARIZATION, cell.run, "warn")
         labeller = learn(statistics, baseline).labeller
         return {"accuracy": _percent(labeller(split.target), split.truth)}
-    fixed: dict[str, Any] = {
-        **PLAIN,
-        **settings,
-        **SFT[cell.method],
-        **cell.weights,
-        "random_state": cell.run,
-    }
-    gram, cross, _ = statistics.sufficient.pairs.products(*statistics.sufficient.scales(fixed["scaling"]))
-    start = (
-        ridge_map(gram, cross, fixed["rho"], statistics.sufficient.pairs.count) if fixed["alpha"] else None
-    )
+    fixed = {**PLAIN, **settings, **SFT[cell.method], **cell.weights, "random_state": cell.run}
+    pairs = statistics.sufficient.pairs
+    gram, cross, _ = pairs.products(*statistics.sufficient.scales(fixed["scaling"]))
+    start = ridge_map(gram, cross, fixed["rho"], pairs.count) if fixed["alpha"] else None
     if fixed.get("solver") != "paper":
         fixed["rho"] = "auto"
     candidates = []

@@ -1,8 +1,7 @@
 """A reproduction's tables beside the published ones, and the paper's Figure 2."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
@@ -69,18 +68,12 @@ def plot_sensitivity(url: str, table: pd.DataFrame) -> None:
 
 
 def _beside(means: pd.DataFrame, published: Mapping[str, Sequence[float]]) -> str:
-    def column(method: str) -> list[str]:
-        ours, theirs = [*means[method], means[method].mean()], published.get(method)
-        if theirs is None:
-            return [method, *(f"{value:.1f}" for value in ours)]
-        return [
-            method,
-            *(f"{a:.1f} ({b:4.1f})" for a, b in zip(ours, [*theirs, np.mean(theirs)], strict=True)),
-        ]
-
-    return aligned(
-        zip(["task", *means.index, "mean"], *map(column, means.columns), strict=True), right_from=1
-    )
+    columns = [["task", *means.index, "mean"]]
+    for method, ours in means.items():
+        beside = published.get(method, ())
+        theirs = [f" ({value:4.1f})" for value in (*beside, np.mean(beside))] if beside else repeat("")
+        columns.append([method, *map("{:.1f}{}".format, [*ours, ours.mean()], theirs)])
+    return aligned(zip(*columns, strict=True), right_from=1)
 
 
 def _sensitivity_text(table: pd.DataFrame, weight: str) -> str:

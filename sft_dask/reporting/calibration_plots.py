@@ -1,18 +1,15 @@
 """The figures that a report adds for a regressor, and for a map with a prior. No user's text goes in them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from sft_dask.mapping.bands import Band
 from sft_dask.models.regressor import HeldOutValues
 from sft_dask.preprocessing.spectra import wavelengths
-from sft_dask.reporting.canvas import SOURCE, TARGET, new_figure
+from sft_dask.reporting.canvas import SOURCE, TARGET, draw_weights, new_figure
 from sft_dask.stats.scaling import AffineMap
 
 MAX_PANELS = 6
@@ -21,11 +18,16 @@ MIN_REACH, BAND_SHARE = 3, 0.95
 GREY = "#8a919c"
 
 
+def _target_axis(band: Band) -> tuple[np.ndarray, str]:
+    if band.prior.kind == "wavelengths":
+        return band.prior.target_places, "Wavelength, on the source's axis"
+    return np.arange(band.target_rows.shape[1]), "Target feature"
+
+
 def spectra(band: Band, affine: AffineMap) -> Figure:
     """Draw means of pairs in both spaces, before and after the map, and under each their differences."""
     prior, target = band.prior, band.target_rows
-    label = "Wavelength, on the source's axis" if prior.kind == "wavelengths" else "Target feature"
-    places = prior.target_places if prior.kind == "wavelengths" else np.arange(target.shape[1])
+    places, label = _target_axis(band)
     order = places.argsort()
     figure = new_figure(9, 5.5)
     panels: Any = figure.subplots(2, 2, sharex=True, sharey="row", height_ratios=[3, 2])
@@ -59,21 +61,9 @@ def band_weights(band: Band, affine: AffineMap) -> Figure:
     reach = max(int(np.searchsorted(within, BAND_SHARE * within[-1])) + 1, MIN_REACH)
     cells, shown = np.zeros((2 * reach + 1, len(columns))), np.abs(offsets) <= reach
     cells[offsets[shown] + reach, shown.nonzero()[1]] = change[shown]
-    limit = np.quantile(np.abs(cells[cells != 0]), 0.98) if cells.any() else 1.0
-    figure = new_figure(9, 3.2)
-    axes = figure.subplots()
-    by_wavelength = prior.kind == "wavelengths"
-    mesh = axes.pcolormesh(
-        prior.target_places[columns] if by_wavelength else np.arange(len(columns)),
-        np.arange(-reach, reach + 1),
-        np.ma.masked_equal(cells, 0),
-        cmap=colormaps["coolwarm"],
-        vmin=-limit,
-        vmax=limit,
-    )
-    axes.set_xlabel("Wavelength, on the source's axis" if by_wavelength else "Target feature")
-    axes.set_ylabel("Source features from the diagonal")
-    figure.colorbar(mesh, label="Change in weight", extend="both")
+    figure, (places, label) = new_figure(9, 3.2), _target_axis(band)
+    axes = figure.add_subplot(xlabel=label, ylabel="Source features from the diagonal")
+    draw_weights(axes, np.sort(places), np.arange(-reach, reach + 1), cells, "Change in weight")
     return figure
 
 
@@ -103,28 +93,17 @@ def against_reference(checks: HeldOutValues, half_widths: np.ndarray) -> Figure:
         reference, predicted = checks.reference[:, column], checks.predicted[:, column]
         known, half = np.sort(reference[~np.isnan(reference)]), half_widths[column]
         ends = known[[0, -1]] if len(known) else np.zeros(2)
-        axes.fill_between(
-            ends, ends - half, ends + half, color=TARGET, alpha=0.1, linewidth=0, label="90% interval"
-        )
+        interval = ends - half, ends + half
+        axes.fill_between(ends, *interval, color=TARGET, alpha=0.1, linewidth=0, label="90% interval")
         axes.plot(ends, ends, color=GREY, linewidth=0.8)
         if checks.untransferred is not None:
             axes.scatter(
-                reference,
-                checks.untransferred[:, column],
-                s=16,
-                color=SOURCE,
-                marker="x",
-                label="No transfer",
+                reference, checks.untransferred[:, column], 16, SOURCE, marker="x", label="No transfer"
             )
-        axes.scatter(reference[pairs], predicted[pairs], s=18, color=TARGET, label="Held-out pair")
+        axes.scatter(reference[pairs], predicted[pairs], 18, TARGET, label="Held-out pair")
         if len(reference) > checks.n_pairs:
             axes.scatter(
-                reference[labelled],
-                predicted[labelled],
-                s=18,
-                color="black",
-                marker="s",
-                label="Labelled row",
+                reference[labelled], predicted[labelled], 18, "black", marker="s", label="Labelled row"
             )
         axes.set(xlabel="Reference", ylabel="Predicted", title=f"Column {column + 1}" if count > 1 else "")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)

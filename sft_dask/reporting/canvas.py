@@ -1,9 +1,9 @@
 """Figures that need no pyplot and change none of matplotlib's global settings."""
 
-from __future__ import annotations
-
 import io
+from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -21,6 +21,14 @@ class _Shown(Figure):
 
 def new_figure(width: float, height: float) -> Figure:
     return _Shown((width, height), layout="constrained")
+
+
+def draw_weights(axes: Any, across: Any, down: Any, weights: np.ndarray, label: str) -> None:
+    """Show signed weights in colour, and zeros in white. The largest few do not set the scale."""
+    limit = np.quantile(np.abs(weights[weights != 0]), 0.98) if weights.any() else 1.0
+    shown = np.ma.masked_equal(weights, 0)
+    mesh = axes.pcolormesh(across, down, shown, cmap="coolwarm", vmin=-limit, vmax=limit)
+    axes.figure.colorbar(mesh, label=label, extend="both")
 
 
 def with_literal_text(figure: Figure) -> Figure:

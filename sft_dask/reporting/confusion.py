@@ -1,7 +1,5 @@
 """What `score` says of a classifier."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any
 
@@ -17,17 +15,9 @@ MAX_COLUMNS, MAX_MISTAKES = 15, 3
 def confusion_facts(counts: Confusion) -> dict[str, Any]:
     rows, right = counts.total(), sum(count for (true, found), count in counts.items() if true == found)
     count = counts.n_samples or rows  # the scans of one sample are no independent trials
-    low, high = binomtest(round(right * count / rows), count).proportion_ci(0.9, "wilson")
-    cells = [
-        {"true": true, "predicted": found, "rows": counts[true, found]} for true, found in sorted(counts)
-    ]
-    return {
-        "rows": rows,
-        "accuracy": right / rows,
-        "low": float(low),
-        "high": float(high),
-        "confusion": cells,
-    }
+    low, high = map(float, binomtest(round(right * count / rows), count).proportion_ci(0.9, "wilson"))
+    cells = [{"true": true, "predicted": found, "rows": n} for (true, found), n in sorted(counts.items())]
+    return {"rows": rows, "accuracy": right / rows, "low": low, "high": high, "confusion": cells}
 
 
 def confusion_text(counts: Confusion) -> str:

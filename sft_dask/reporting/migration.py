@@ -1,7 +1,5 @@
 """The scores of an index migration, as a figure."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import pandas as pd

@@ -1,6 +1,4 @@
-"""The figures of a model's report. No text of the user's goes into them."""
-
-from __future__ import annotations
+"""The figures of a model's report."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,17 +9,21 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from sft_dask.inputs.domain import Domain
+from sft_dask.markup import printable
 from sft_dask.models.classifier import FittedClassifier
+from sft_dask.models.map import FittedMap
 from sft_dask.models.persistence import Fitted
 from sft_dask.models.projection import Projection
 from sft_dask.models.regressor import FittedRegressor
 from sft_dask.regression.heads import LinearValues
-from sft_dask.reporting import calibration_plots
-from sft_dask.reporting.canvas import SOURCE, TARGET, new_figure
+from sft_dask.reporting.calibration_plots import against_reference, band_weights, regression_vectors, spectra
+from sft_dask.reporting.canvas import SOURCE, TARGET, draw_weights, new_figure
 from sft_dask.solver.state import Iteration
 
-CELLS = 500
-"""The most rows or columns that the sparsity pattern draws."""
+CELLS, NAMED = 500, 40
+"""The most rows or columns that the sparsity pattern draws, and the most that it names."""
+COMPONENTS = {"pca": "PC", "lsi": "LSI", "svd": "SVD"}
 
 
 def model_figures(model: Fitted) -> dict[str, Figure]:
@@ -30,18 +32,16 @@ def model_figures(model: Fitted) -> dict[str, Figure]:
     figures = {
         "overlay": overlay(fitted.projection, colours),
         "convergence": convergence(fitted.solution.history, fitted.settings.tol),
-        "sparsity": sparsity(fitted.affine.mapping),
+        "sparsity": sparsity(fitted),
     }
     if fitted.band:
-        figures["spectra"] = calibration_plots.spectra(fitted.band, fitted.affine)
+        figures["spectra"] = spectra(fitted.band, fitted.affine)
         if fitted.band.prior.kind != "names":  # such features have no order, and so no band
-            figures["band"] = calibration_plots.band_weights(fitted.band, fitted.affine)
+            figures["band"] = band_weights(fitted.band, fitted.affine)
     if isinstance(model, FittedRegressor):
-        figures["predictions"] = calibration_plots.against_reference(model.checks, model.half_width(0.9))
+        figures["predictions"] = against_reference(model.checks, model.half_width(0.9))
         if isinstance(model.head, LinearValues):
-            figures["vectors"] = calibration_plots.regression_vectors(
-                model.head.weights, fitted.target.prepared_names
-            )
+            figures["vectors"] = regression_vectors(model.head.weights, fitted.target.prepared_names)
     return figures
 
 
@@ -57,6 +57,7 @@ def convergence(history: Sequence[Iteration], tol: float) -> Figure:
         axes.plot(range(1, len(history) + 1), [getattr(step, name) for step in history], ".-", color=TARGET)
         axes.set(xlabel="Iteration", title=name.title())
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.ticklabel_format(useOffset=False, style="plain")
     if tol > 0:
         axes.axhline(tol, color="grey", linestyle="--", label="tol")
         axes.legend(frameon=False)
@@ -65,29 +66,28 @@ def convergence(history: Sequence[Iteration], tol: float) -> Figure:
     return figure
 
 
-def sparsity(mapping: np.ndarray) -> Figure:
+def feature_names(domain: Domain, side: str, width: int) -> Sequence[str]:
+    """Name the prepared features: as the data did, else as the components that they are, else by position."""
+    kinds = [COMPONENTS[step.name] for step in domain.preparation.steps if step.name in COMPONENTS]
+    numbered = (f"{kinds[-1]} {index + 1}" if kinds else f"{side} {index}" for index in range(width))
+    return domain.prepared_names or list(numbered)
+
+
+def sparsity(fitted: FittedMap) -> Figure:
     """Show each weight, or where the map is large the weight of greatest size in each cell."""
-    cells = mapping
-    for axis, size in enumerate(mapping.shape):
+    cells, edges, figure = fitted.affine.mapping, [], new_figure(9, 6.5)
+    axes = figure.add_subplot(xlabel="Target feature", ylabel="Source feature")
+    for axis, (side, ticks) in enumerate((("source", axes.yaxis), ("target", axes.xaxis))):
+        names = feature_names(getattr(fitted, side), side, size := cells.shape[axis])
+        places = range(0, size, -(-size // NAMED))
+        labels = [printable(names[place]).removeprefix(f"{side} ")[:24] for place in places]
+        ticks.set_ticks(places, labels, fontsize=8, rotation=90 * axis, parse_math=False, usetex=False)
         starts = np.unique(np.linspace(0, size, CELLS, endpoint=False).astype(int))
         high, low = np.maximum.reduceat(cells, starts, axis), np.minimum.reduceat(cells, starts, axis)
         cells = np.where(high > -low, high, low)
-    limit = np.quantile(np.abs(cells[cells != 0]), 0.98) if cells.any() else 1.0
-    figure = new_figure(9, 5.5)
-    axes = figure.subplots()
-    image = axes.imshow(
-        np.ma.masked_equal(cells, 0),
-        cmap=colormaps["coolwarm"].with_extremes(bad="white"),
-        vmin=-limit,
-        vmax=limit,
-        aspect="auto",
-        interpolation="nearest",
-        extent=(-0.5, mapping.shape[1] - 0.5, mapping.shape[0] - 0.5, -0.5),
-    )
-    axes.set(xlabel="Target feature", ylabel="Source feature")
-    for edge in (axes.xaxis, axes.yaxis):
-        edge.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    figure.colorbar(image, label="Weight", extend="both")
+        edges.append(np.append(starts, size) - 0.5)
+    draw_weights(axes, edges[1], edges[0], cells, "Weight")
+    axes.invert_yaxis()
     return figure
 
 

@@ -1,8 +1,7 @@
 """Self-contained HTML pages about a fitted model or a sweep. They have no script, and load nothing."""
 
-from __future__ import annotations
-
 import base64
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +21,6 @@ from sft_dask.reporting.calibration_plots import MAX_PANELS
 from sft_dask.reporting.canvas import as_png
 from sft_dask.reporting.migration import quality_by_share
 from sft_dask.reporting.summary import model_lines, score_cells
-from sft_dask.reporting.sweep_plots import score_figures
 from sft_dask.reporting.sweep_tables import cells
 from sft_dask.search.migration import Migration
 from sft_dask.verdict.migration import MigrationVerdict
@@ -39,18 +37,15 @@ def render(model: Fitted, title: str) -> str:
     return _filled(
         "page.html",
         model_plots.model_figures(model),
-        kind="Transfer",
-        title=title,
+        title,
         verdict=verdict,
         outlook=dict(lines).get(OUTLOOK),
         verdict_lines=[line for line in lines if line[0] not in ("Warning", OUTLOOK)],
         by_class=_class_cells(getattr(verdict, "classes", None)),
-        confusion=getattr(verdict, "confusion", ()),
         value_names=model.verdict.names[:MAX_PANELS] if isinstance(model, FittedRegressor) else (),
         facts=model_lines(model),
-        converged=fitted.solution.converged,
         classes=list(zip(classes, colours, strict=True)),
-        projection=fitted.projection,
+        fitted=fitted,
         pooled=max(fitted.affine.mapping.shape) > model_plots.CELLS,
         drivers=drivers(fitted),
     )
@@ -58,31 +53,20 @@ def render(model: Fitted, title: str) -> str:
 
 def render_migration(migration: Migration, tables: Mapping[float, pd.DataFrame], title: str) -> str:
     """`tables` has any scores on judged queries, by the share of the documents that are finished."""
-    return _filled(
-        "migration.html",
-        {"quality": quality_by_share(tables)} if tables else {},
-        kind="Migration",
-        title=title,
-        verdict=MigrationVerdict.of(migration),
-        scores=tables and score_cells(tables[max(tables)]),
-    )
+    figures = {"quality": quality_by_share(tables)} if tables else {}
+    scores = tables and score_cells(tables[max(tables)])
+    return _filled("migration.html", figures, title, verdict=MigrationVerdict.of(migration), scores=scores)
 
 
 def render_sweep(results: Any, title: str) -> str:
     """`results` is a `sweeps.results.SearchResults`."""
     return _filled(
         "sweep.html",
-        score_figures(results.rankings, results.plotted, results.meaning),
-        kind="Sweep",
-        title=title,
-        meaning=results.meaning,
-        total=len(results.table),
-        counts=dict.fromkeys(("ok", "failed", "waiting"), 0)
-        | results.table["status"].value_counts().to_dict(),
-        tasks=[
-            (task, cells(ranked.head(MAX_ROWS), "rank"), results.commands[task])
-            for task, ranked in results.rankings.items()
-        ],
+        results.figures(),
+        title,
+        results=results,
+        counts=Counter(results.table["status"]),
+        rankings={task: cells(ranked.head(MAX_ROWS), "rank") for task, ranked in results.rankings.items()},
         trials=cells(results.table.head(MAX_ROWS), "trial"),
     )
 
@@ -94,22 +78,22 @@ def _class_cells(table: pd.DataFrame | None) -> list[list[str]]:
     return [row[1:] for row in cells(shown.reset_index(), "")]
 
 
-def _filled(template: str, figures: Mapping[str, Figure], **values: Any) -> str:
+def _filled(template: str, figures: Mapping[str, Figure], title: str, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader("sft_dask.reporting", "."),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    plots = {name: _data_url(figure) for name, figure in figures.items()}
-    return environment.get_template(template).render(version=__version__, plots=plots, **values)
+    images = {name: base64.b64encode(as_png(figure, 130)).decode() for name, figure in figures.items()}
+    plots = {name: f"data:image/png;base64,{image}" for name, image in images.items()}
+    return environment.get_template(template).render(version=__version__, title=title, plots=plots, **values)
 
 
 def drivers(fitted: FittedMap) -> list[tuple[str, int, list[tuple[str, float]]]]:
     """Return each target feature's name, its count of weights, and its strongest source features."""
-    height, width = fitted.affine.mapping.shape
-    sources = fitted.source.prepared_names or [f"source {index}" for index in range(height)]
-    targets = fitted.target.prepared_names or [f"target {index}" for index in range(width)]
+    sources = model_plots.feature_names(fitted.source, "source", fitted.affine.mapping.shape[0])
+    targets = model_plots.feature_names(fitted.target, "target", fitted.affine.mapping.shape[1])
     table = []
     for name, weights in zip(targets, fitted.affine.mapping.T, strict=True):
         effects = weights * fitted.projection.source_deviation
@@ -117,7 +101,3 @@ def drivers(fitted: FittedMap) -> list[tuple[str, int, list[tuple[str, float]]]]
         named = [(sources[row], float(effects[row])) for row in strongest if effects[row]]
         table.append((name, int(np.count_nonzero(weights)), named))
     return table
-
-
-def _data_url(figure: Figure) -> str:
-    return f"data:image/png;base64,{base64.b64encode(as_png(figure, 130)).decode()}"

@@ -1,7 +1,5 @@
 """Progress as bars in a terminal or a notebook, or lines in a log. Users' text is never read as markup."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Iterator

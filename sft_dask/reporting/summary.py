@@ -1,7 +1,5 @@
 """What `fit`, `inspect` and `plan` say, and `score` of a migration."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import asdict
 from typing import Any
@@ -59,12 +57,8 @@ def model_lines(model: Fitted | Moments) -> Lines:
     facts = describe(model)
     if facts["kind"] == "moments":
         return [("Moments", f"{facts['count']:,} rows of {facts['features']:,} features")]
-    lines = [
-        (
-            "Model",
-            "{kind}, from {source_features:,} source to {target_features:,} target features".format(**facts),
-        )
-    ]
+    spaces = "from {source_features:,} source to {target_features:,} target features".format(**facts)
+    lines = [("Model", f"{facts['kind']}, {spaces}")]
     for side in ("source", "target"):
         if facts[f"{side}_preparation"] != "none":
             lines.append((f"{side.title()} preparation", facts[f"{side}_preparation"]))
@@ -77,16 +71,14 @@ def model_lines(model: Fitted | Moments) -> Lines:
     weights = ", ".join(
         f"{name} {facts[name]:.3g}" for name in ("gamma", "alpha", "covariance_weight", "ridge")
     )
-    lines += [
+    ending = "yes" if facts["converged"] else "NO"
+    return [
+        *lines,
         ("Settings", f"penalty {facts['penalty'] or 'none'}, scaling {facts['scaling']}, {weights}"),
         ("Sparsity", "{:.1%} of the {:,} x {:,} map is zero".format(facts["sparsity"], *facts["shape"])),
         ("Iterations", "{n_iter} with solver {solver}, to the objective {objective:.6g}".format(**facts)),
-        (
-            "Converged",
-            "{}: residual {residual:.2g}, tol {tol:g}".format("yes" if facts["converged"] else "NO", **facts),
-        ),
+        ("Converged", "{}: residual {residual:.2g}, tol {tol:g}".format(ending, **facts)),
     ]
-    return lines
 
 
 def plan_facts(plan: Plan) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """Plots of a sweep's score against each parameter."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -22,13 +20,7 @@ def plot_name(parameter: str) -> str:
     return re.sub(r"\W", "_", parameter) + ".png"
 
 
-def score_figures(
-    rankings: Mapping[str, pd.DataFrame], parameters: Sequence[str], meaning: str
-) -> dict[str, Figure]:
-    return {parameter: _scores(rankings, parameter, meaning) for parameter in parameters}
-
-
-def _scores(rankings: Mapping[str, pd.DataFrame], parameter: str, meaning: str) -> Figure:
+def plot_scores(rankings: Mapping[str, pd.DataFrame], parameter: str, meaning: str) -> Figure:
     """Draw each task's ranked settings as dots, and mark the best at each value with its standard error."""
     values = pd.concat([ranked[parameter] for ranked in rankings.values()]).sort_index()
     numeric = all(not isinstance(value, str) for value in values)
@@ -44,16 +36,9 @@ def _scores(rankings: Mapping[str, pd.DataFrame], parameter: str, meaning: str) 
         places = rows[parameter].map(levels.index) + nudge if by_place else rows[parameter].astype(float)
         colour, best = f"C{number % 10}", places.drop_duplicates().sort_values()
         axes.plot(places, rows["score"], "o", color=colour, alpha=0.35, ms=4)
-        axes.errorbar(
-            best,
-            rows["score"][best.index],
-            rows["score_error"][best.index],
-            fmt="o-" if numeric and few else "o",
-            color=colour,
-            ms=5,
-            elinewidth=0.8,
-            label=task,
-        )
+        scores, errors = rows["score"][best.index], rows["score_error"][best.index]
+        style = "o-" if numeric and few else "o"
+        axes.errorbar(best, scores, errors, fmt=style, color=colour, ms=5, elinewidth=0.8, label=task)
     if by_place:
         _name_places(axes, levels)
     elif logarithmic:

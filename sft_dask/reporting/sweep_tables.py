@@ -1,7 +1,5 @@
 """A sweep's tables: as cells of text, and as CSV."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pandas as pd

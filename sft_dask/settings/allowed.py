@@ -1,7 +1,5 @@
 """The values that a parameter may take."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -26,11 +24,8 @@ class Allowed:
                 return
         elif self.number and isinstance(value, self.number) and not isinstance(value, bool):
             number: Any = value
-            if (
-                number <= self.most
-                and math.isfinite(number)
-                and (number > self.least or (number == self.least and not self.strict))
-            ):
+            is_enough = number > self.least if self.strict else number >= self.least
+            if is_enough and number <= self.most and math.isfinite(number):
                 return
         options = [repr(word) for word in self.words]
         if self.number:

@@ -1,11 +1,9 @@
 """What a fit is asked for. The estimators' docstrings say what each setting means."""
 
-from __future__ import annotations
-
 import os
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,14 +11,9 @@ from sft_dask.errors import InputError
 from sft_dask.io.stores.fingerprints import fingerprint
 from sft_dask.numerics.devices import check_device_name
 from sft_dask.preprocessing.spec import AUTO, parse_steps, recipe_of
+from sft_dask.settings import user_models
 from sft_dask.settings.allowed import Allowed
 from sft_dask.settings.needs import TARGET_PASSES, Needs
-from sft_dask.settings.user_models import (
-    check_classifier,
-    check_fitted_regressor,
-    check_regressor,
-    check_source_model,
-)
 from sft_dask.solver.penalties import PENALTIES
 from sft_dask.solver.solve import SOLVERS
 from sft_dask.stats.scaling import SCALINGS
@@ -52,9 +45,12 @@ MIN_PAIRS_TO_MATCH, MAX_PAIRS_PER_FEATURE = 10, 8
 """Fewer pairs cannot check the matches, and more fix the map by themselves."""
 
 
-@dataclass(frozen=True)
-class MapSettings:
+@dataclass(eq=False, repr=False)
+class MapParameters:
+    """The parameters of `SparseFeatureTransformer`, which inherits this constructor."""
+
     penalty: str | None = "l1"
+    _: KW_ONLY
     gamma: float | str = "auto"
     alpha: float = 1.0
     covariance_weight: float | str = 1.0
@@ -74,8 +70,11 @@ class MapSettings:
     metric: str = "cosine"
     on_failed_check: str = "raise"
 
+
+@dataclass(unsafe_hash=True)
+class MapSettings(MapParameters):
     @property
-    def map(self) -> MapSettings:
+    def map(self) -> Self:
         """Every kind of settings has the map's under this name."""
         return self
 
@@ -131,16 +130,20 @@ class MapSettings:
 
 
 @dataclass(frozen=True)
-class ClassifierSettings:
+class _WithMap:
     transformer: MapSettings | None = None
-    classifier: Any = None
-    refine: str | bool = "auto"
-    source_model: Any = None
-    on_failed_check: str = "raise"
 
     @property
     def map(self) -> MapSettings:
         return self.transformer or MapSettings()
+
+
+@dataclass(frozen=True)
+class ClassifierSettings(_WithMap):
+    classifier: Any = None
+    refine: str | bool = "auto"
+    source_model: Any = None
+    on_failed_check: str = "raise"
 
     @property
     def refines(self) -> bool:
@@ -154,8 +157,8 @@ class ClassifierSettings:
     def check(self) -> None:
         self.map.check()
         ON_FAILED_CHECK.check("on_failed_check", self.on_failed_check)
-        check_classifier(self.classifier)
-        check_source_model(self.source_model, self.map.source_prepare)
+        user_models.check_classifier(self.classifier)
+        user_models.check_source_model(self.source_model, self.map.source_prepare)
         if not isinstance(self.refine, bool | np.bool_ | None) and self.refine != "auto":
             raise InputError(f"refine must be 'auto', True or False, not {self.refine!r}")
 
@@ -166,16 +169,11 @@ class ClassifierSettings:
 
 
 @dataclass(frozen=True)
-class RegressorSettings:
-    transformer: MapSettings | None = None
+class RegressorSettings(_WithMap):
     regressor: Any = None
     source_model: Any = None
     source_error: Any = None
     on_failed_check: str = "raise"
-
-    @property
-    def map(self) -> MapSettings:
-        return self.transformer or MapSettings()
 
     @property
     def needs(self) -> Needs:
@@ -184,9 +182,9 @@ class RegressorSettings:
     def check(self) -> None:
         self.map.check()
         ON_FAILED_CHECK.check("on_failed_check", self.on_failed_check)
-        check_regressor(self.regressor)
-        check_source_model(self.source_model, self.map.source_prepare)
-        check_fitted_regressor(self.source_model)
+        user_models.check_regressor(self.regressor)
+        user_models.check_source_model(self.source_model, self.map.source_prepare)
+        user_models.check_fitted_regressor(self.source_model)
         if self.source_error is not None:
             for error in np.ravel(self.source_error).tolist() or [None]:
                 Allowed((), Real).check("source_error", error)

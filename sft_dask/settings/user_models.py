@@ -1,7 +1,5 @@
 """Checks of the scikit-learn models that a user gives as settings."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from sklearn.base import is_classifier

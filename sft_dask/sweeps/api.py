@@ -1,26 +1,24 @@
 """`sweep` for Python users."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import Any
 
+from sklearn.base import is_regressor
+
 from sft_dask.errors import InputError
-from sft_dask.estimators.classifier import TransferClassifier, classifier_settings
-from sft_dask.estimators.regressor import TransferRegressor, regressor_settings
-from sft_dask.estimators.transformer import SparseFeatureTransformer
+from sft_dask.estimators.base import ModelEstimator
+from sft_dask.estimators.target_base import TargetEstimator
 from sft_dask.inputs.opening import ARGUMENTS, labelled_roles, paired_roles
 from sft_dask.io.stores.guard import guarding
 from sft_dask.io.stores.locations import absolute_url
-from sft_dask.settings.fit import FitSettings, MapSettings
 from sft_dask.sweeps.outcome import SweepResult, complete
 from sft_dask.sweeps.search import Search
 from sft_dask.sweeps.tasks import ONLY_TASK, TransferTask, check_tasks
 
 
 def sweep(
-    estimator: SparseFeatureTransformer | TransferClassifier | TransferRegressor,
+    estimator: ModelEstimator,
     grid: Mapping[str, Any],
     X_source: Any = None,
     y: Any = None,
@@ -74,28 +72,18 @@ def sweep(
     SweepResult
         With `trials`, `best_params` and `best_estimator`. Print it for the ranking.
     """
-    if not isinstance(estimator, SparseFeatureTransformer | TransferClassifier | TransferRegressor):
-        raise InputError(
-            f"estimator must be a SparseFeatureTransformer, a TransferClassifier or a TransferRegressor, "
-            f"not {estimator!r}"
-        )
+    if not isinstance(estimator, ModelEstimator):
+        kinds = "a SparseFeatureTransformer, a TransferClassifier or a TransferRegressor"
+        raise InputError(f"estimator must be {kinds}, not {estimator!r}")
     if not isinstance(out, str | os.PathLike):
         raise InputError(f"out must be a path or a URL, not {out!r}")
     common = {"X_source": X_source, "y": y, "paired": paired, "X_target": X_target}
     common |= {"X_unlabeled": X_unlabeled, "y_target": y_target}
     named = {ONLY_TASK: {}} if tasks is None else check_tasks(tasks, common)
     opened = {name: _task(estimator, **(common | own)) for name, own in named.items()}
-    choices: dict[str, Any] = {"n_random": n_random, "seeds": seeds, "score": score, "folds": folds}
     with guarding(out):
-        return complete(Search(_settings(estimator), grid, opened, out, overwrite=overwrite, **choices))
-
-
-def _settings(estimator: Any) -> FitSettings:
-    if isinstance(estimator, TransferClassifier):
-        return classifier_settings(estimator)
-    if isinstance(estimator, TransferRegressor):
-        return regressor_settings(estimator)
-    return MapSettings(**estimator.get_params(deep=False))
+        search = Search(estimator._settings(), grid, opened, out, n_random, seeds, score, folds, overwrite)
+        return complete(search)
 
 
 def _task(
@@ -108,9 +96,9 @@ def _task(
         for name, data in (given | paired_roles(paired)).items()
         if data is not None
     }
-    if isinstance(estimator, TransferRegressor):
+    if is_regressor(estimator):
         flags["task"] = "regression"
-    if isinstance(estimator, TransferClassifier | TransferRegressor):
+    if isinstance(estimator, TargetEstimator):
         if estimator.source_model is not None:
             raise InputError("a sweep needs labelled source rows, and cannot use a source_model")
         data = labelled_roles(X_source, y, X_target, paired, X_unlabeled)

@@ -3,8 +3,6 @@
 Entries are named by a digest of all that decides them, so one can never stand in for another.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping
@@ -70,8 +68,7 @@ class Folder:
         if self.earlier and self.conflict:
             self.delete(self.earlier["outputs"])
             self.keep_only(TRIALS, self.manifest["trials"])
-        outputs = self.earlier["outputs"] if self.earlier and not self.conflict else []
-        self._save_manifest(outputs)
+        self._save_manifest(self.earlier["outputs"] if self.earlier and not self.conflict else [])
         make_private(self.url)
 
     def abandon(self, groups: Iterable[str]) -> None:

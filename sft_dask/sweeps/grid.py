@@ -1,7 +1,5 @@
 """The points of a search: a full grid, or seeded random draws from lists and distributions."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from collections.abc import Iterable, Mapping
@@ -16,10 +14,11 @@ from sklearn.base import clone
 from sft_dask.errors import InputError, suggestion
 from sft_dask.io.stores.fingerprints import fingerprint
 from sft_dask.preprocessing.spec import frozen
-from sft_dask.settings.fit import ClassifierSettings, FitSettings, MapSettings
+from sft_dask.settings.allowed import Allowed
+from sft_dask.settings.fit import PREPARATIONS, ClassifierSettings, FitSettings, MapSettings
 
 SEED = "random_state"
-PREPARATIONS = ("source_prepare", "target_prepare")
+UNSWEPT = ("checkpoint", "device", "on_failed_check", "transformer")
 MAX_POINTS = 100_000
 Point = dict[str, Any]
 
@@ -44,11 +43,7 @@ def parameters_of(settings: FitSettings) -> Point:
     for name, value in vars(settings).items():
         if name not in vars(settings.map) and hasattr(value, "get_params"):
             found |= {f"{name}__{inner}": item for inner, item in value.get_params().items()}
-    return {
-        name: value
-        for name, value in found.items()
-        if name not in ("checkpoint", "device", "on_failed_check", "transformer")
-    }
+    return {name: value for name, value in found.items() if name not in UNSWEPT}
 
 
 def configured(settings: Any, point: Mapping[str, Any]) -> Any:
@@ -90,8 +85,7 @@ def describe(point: Mapping[str, Any]) -> str:
 def search_points(settings: FitSettings, grid: Any, n_random: int | None, seeds: int | None) -> list[Point]:
     """Check the grid, and list its points. Raising `n_random` or `seeds` keeps the earlier points."""
     for name, count in (("n_random", n_random), ("seeds", seeds)):
-        if count is not None and (not isinstance(count, Integral) or isinstance(count, bool) or count < 1):
-            raise InputError(f"{name} must be a positive integer, not {count!r}")
+        Allowed((None,), Integral, 1).check(name, count)
     axes = _axes(settings, grid)
     if not axes and seeds is None:
         raise InputError("grid is empty: give at least one parameter and its values, such as gamma=0.1,1")

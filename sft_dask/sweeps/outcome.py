@@ -1,7 +1,5 @@
 """What a finished sweep gives: its table, plots, best models and ranked summary."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +9,7 @@ from sft_dask.errors import ClusterError
 from sft_dask.estimators.saving import estimator_of
 from sft_dask.markup import aligned, html_table, printable
 from sft_dask.reporting.canvas import save_figure
-from sft_dask.reporting.sweep_plots import plot_name, score_figures
+from sft_dask.reporting.sweep_plots import plot_name
 from sft_dask.reporting.sweep_tables import cells, write_table
 from sft_dask.sweeps.grid import SEED, describe, parameters_of
 from sft_dask.sweeps.results import SearchResults, results_of
@@ -60,8 +58,7 @@ def complete(search: Search) -> SweepResult:
     """Run what is left of a sweep on the current client, and write its results."""
     ledger, folder = search.run(), search.folder
     results = results_of(folder.manifest, ledger.records)
-    table, meaning, plotted = results.table, results.meaning, results.plotted
-    write_table(url := folder.output("results.csv"), table)
+    write_table(url := folder.output("results.csv"), table := results.table)
     failed = table[table["status"] != OK]
     parameters, models, sections, places = {}, {}, [], []
     for task in search.tasks:
@@ -81,17 +78,18 @@ def complete(search: Search) -> SweepResult:
         raise ClusterError(
             f"every setting failed, the first with {failed['error'].iloc[0]}. {url} has them all"
         )
-    for name, figure in score_figures(results.rankings, plotted, meaning).items():
+    plots = results.figures()
+    for name, figure in plots.items():
         save_figure(figure, folder.output(f"plots/{plot_name(name)}"))
     count = f"{len(table)}: {len(table) - ledger.reused} run now, {ledger.reused} stored earlier"
-    lines = [("Score", meaning), ("Trials", count)]
+    lines = [("Score", results.meaning), ("Trials", count)]
     if search.unrefined and parameters_of(search.trials[0].settings)["classifier"] is None:
         lines.append(("Refinement", "left out of the trials, and applied to the best model"))
     if len(failed):
         first = describe(search.trials[failed.index[0]].point)
         lines.append(("Failed", f"{len(failed)}, the first at {first}: {failed['error'].iloc[0]}"))
     lines += [*places, ("Results", url)]
-    if plotted:
+    if plots:
         lines.append(("Plots", f"{folder.url}/plots"))
     summary = "\n\n".join([*sections, aligned(lines)])
     if search.tasks == [ONLY_TASK]:

@@ -1,7 +1,5 @@
 """The results of a sweep, finished or not: the table of its trials, and its settings in order of score."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,10 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from sft_dask.errors import InputError, redacted
 from sft_dask.io.archives import archive
 from sft_dask.io.stores.locations import absolute_url
+from sft_dask.reporting.sweep_plots import plot_scores
 from sft_dask.sweeps.folder import finished_trials, read_manifest
 from sft_dask.sweeps.grid import SEED
 from sft_dask.sweeps.runner import OK, Outcome
@@ -33,9 +33,9 @@ class SearchResults:
     rankings: dict[str, pd.DataFrame]
     commands: dict[str, str]
 
-    @property
-    def plotted(self) -> list[str]:
-        return [name for name in self.swept if name != SEED] if self.rankings else []
+    def figures(self) -> dict[str, Figure]:
+        plotted = [name for name in self.swept if name != SEED and self.rankings]
+        return {name: plot_scores(self.rankings, name, self.meaning) for name in plotted}
 
 
 def read_results(url: archive.Path) -> SearchResults:
@@ -53,11 +53,8 @@ def results_of(manifest: Mapping[str, Any], outcomes: Mapping[str, Outcome]) -> 
     measures = [name for name in MEASURES if name not in ("accuracy", "rmse") or name in table]
     table = table.reindex(columns=[*measures, "status", "error"])
     table = table.astype({"iterations": "Int64", "converged": "boolean"})
-    swept = list(trials[0]["point"])
-    for name in reversed(swept):
-        table.insert(
-            0, name, pd.Series([trial["point"][name] for trial in trials], dtype=object).infer_objects()
-        )
+    points = pd.DataFrame([trial["point"] for trial in trials], dtype=object).infer_objects()
+    swept, table = list(points), points.join(table)
     tasks = pd.Series([trial["task"] for trial in trials])
     if tasks[0] != ONLY_TASK:
         table.insert(0, "task", tasks)

@@ -1,11 +1,8 @@
 """Run trials on the current client or in this process, and store each as soon as it ends."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -19,15 +16,8 @@ from sft_dask.sweeps.folder import TRIALS, Folder, finished_trials
 OK, FAILED = "ok", "failed"
 STAGE = "Trials"
 Outcome = dict[str, Any]
-TrialFunction = Callable[[Any], Outcome]
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Trials by key. Each is called with `shared`, which goes to the cluster once."""
-
-    shared: Any
-    trials: Mapping[str, TrialFunction]
+Batch = tuple[Any, Mapping[str, Callable[[Any], Outcome]]]
+"""A value that goes to the cluster once, and by key the trials that are called with it."""
 
 
 class Ledger:
@@ -44,7 +34,9 @@ class Ledger:
 
     def run(self, batches: Iterable[Batch]) -> None:
         client = current_client()
-        for key, record in _here(batches) if client is None else _on_cluster(batches, client):
+        calls = _calls(batches, client)
+        here = ((key, _attempt(*arguments)) for key, *arguments in calls)
+        for key, record in here if client is None else _on_cluster(calls, client):
             self.store(key, record)
             report(STAGE, len(self.records), self.total, f"{len(self.records)} of {self.total}")
 
@@ -70,22 +62,16 @@ def _attempt(trial: Opaque, shared: Opaque) -> Outcome:
     return record | {"seconds": round(time.perf_counter() - began, 3)}
 
 
-def _here(batches: Iterable[Batch]) -> Iterator[tuple[str, Outcome]]:
-    for batch in batches:
-        for key, trial in batch.trials.items():
-            yield key, _attempt(Opaque(trial), Opaque(batch.shared))
+def _calls(batches: Iterable[Batch], client: Any) -> Iterator[tuple[str, Opaque, Any]]:
+    for value, trials in batches:
+        shared = Opaque(value) if client is None else kept_by_scheduler(client, value, "Sharing statistics")
+        yield from ((key, Opaque(trial), shared) for key, trial in trials.items())
 
 
-def _on_cluster(batches: Iterable[Batch], client: Any) -> Iterator[tuple[str, Outcome]]:
+def _on_cluster(waiting: Iterator[tuple[str, Opaque, Any]], client: Any) -> Iterator[tuple[str, Outcome]]:
     from distributed import KilledWorker, as_completed
 
-    def calls() -> Iterator[tuple[str, Opaque, Any]]:
-        for batch in batches:
-            shared = kept_by_scheduler(client, batch.shared, "Sharing statistics")
-            for key, trial in batch.trials.items():
-                yield key, Opaque(trial), shared
-
-    waiting, suspects = calls(), []
+    suspects = []
     running: dict[Any, tuple[str, Opaque, Any]] = {}
     finished = as_completed(loop=client.loop)
 

@@ -1,7 +1,5 @@
 """One trial of a sweep: fits on shared statistics, and a score that needs no target label."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any

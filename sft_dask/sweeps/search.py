@@ -1,7 +1,5 @@
 """A sweep: every point of a search on every task, resumed from its folder."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -24,28 +22,17 @@ from sft_dask.io.migrations.sweeps import score_in_keys
 from sft_dask.models.persistence import MODEL, Fitted, load_model, save_model
 from sft_dask.pipeline.planning import plan_memory, prepared_width
 from sft_dask.pipeline.stages import learn, warn_of_findings
-from sft_dask.settings.fit import FitSettings
+from sft_dask.settings.allowed import Allowed
+from sft_dask.settings.fit import PREPARATIONS, FitSettings
 from sft_dask.sweeps.folder import Folder, first_format, key_of
-from sft_dask.sweeps.grid import (
-    PREPARATIONS,
-    Point,
-    canonical,
-    configured,
-    describe,
-    parameters_of,
-    search_points,
-    shown,
-)
+from sft_dask.sweeps.grid import Point, canonical, configured, describe, parameters_of, search_points, shown
 from sft_dask.sweeps.runner import Batch, Ledger, failure
-from sft_dask.sweeps.scores import (
-    TrialInputs,
-    run_trial,
-    score_name,
-    source_probabilities,
-    target_accuracy,
-)
+from sft_dask.sweeps.scores import TrialInputs, run_trial, score_name, source_probabilities, target_accuracy
 from sft_dask.sweeps.shared_passes import PASSES, Passes
 from sft_dask.sweeps.tasks import ONLY_TASK, TransferTask, sampled_labels, target_labels
+
+Opened = tuple[Inputs, dict[str, str | None], str | None]
+"""A task's inputs, their fingerprints by role, and that of any target labels."""
 
 
 @dataclass(frozen=True)
@@ -60,19 +47,12 @@ class Trial:
 class Search:
     """Making one checks the grid, the inputs and the folder, and writes nothing."""
 
-    folder: Folder
-    tasks: list[str]
-    score: str
-    folds: int
-    unrefined: bool
-
     def __init__(
         self,
         settings: FitSettings,
         grid: Any,
         tasks: Mapping[str, TransferTask],
         out: archive.Path,
-        *,
         n_random: int | None = None,
         seeds: int | None = None,
         score: str = "auto",
@@ -80,25 +60,21 @@ class Search:
         overwrite: bool = False,
     ) -> None:
         settings.check()
-        if not isinstance(folds, Integral) or folds < 2:
-            raise InputError(f"folds must be an integer of at least 2, not {folds!r}")
+        Allowed((), Integral, 2).check("folds", folds)
         points = search_points(settings, grid, n_random, seeds)
-        self.swept: list[str] = list(points[0])
         self.tasks, self.folds = list(tasks), int(folds)
         self._last_statistics: dict[str, Statistics] = {}
         target_varies = len({repr(canonical(point.get("target_prepare"))) for point in points}) > 1
         self.score = score_name(score, settings, target_varies)
         # Refinement stacks the map with other models, which hides what its settings do, and is slow.
-        self.unrefined = getattr(settings, "refine", None) == "auto" and "refine" not in self.swept
+        self.unrefined = getattr(settings, "refine", None) == "auto" and "refine" not in points[0]
         self._settings: FitSettings = settings
         tried = configured(settings, {"refine": False}) if self.unrefined else settings
         self._identity: dict[str, Any] = {"the command": "sweep", "score": self.score, "folds": self.folds}
         self._descriptions: dict[str, str] = {}
         self._first_format: int = first_format(out)
         with stamps_of_format(self._first_format):
-            self.trials: list[Trial] = [
-                t for name in tasks for t in self._plan(name, tasks[name], tried, points)
-            ]
+            self.trials = [t for name in tasks for t in self._plan(name, tasks[name], tried, points)]
         self.folder = Folder(out, self._identity, self._descriptions, overwrite, self._listing(tasks))
 
     def check(self, resources: Resources) -> None:
@@ -159,18 +135,16 @@ class Search:
         return target_accuracy(model, self._trial_inputs(trial.passes))
 
     def _listing(self, tasks: Mapping[str, TransferTask]) -> dict[str, Any]:
-        def as_shown(values: Point) -> Point:
-            return {name: shown(value) for name, value in values.items()}
-
         values = parameters_of(self._settings)
+        points = {t.key: {name: shown(value) for name, value in t.point.items()} for t in self.trials}
         return {
-            "trials": {t.key: {"task": t.task, "point": as_shown(t.point)} for t in self.trials},
-            "fixed": as_shown({name: values[name] for name in _changed(self._settings)}),
+            "trials": {t.key: {"task": t.task, "point": points[t.key]} for t in self.trials},
+            "fixed": {name: shown(values[name]) for name in _changed(self._settings)},
             "inputs": {name: _redacted(task.flags) for name, task in tasks.items()},
         }
 
     def _plan(self, name: str, task: TransferTask, base: Any, points: list[Point]) -> Iterator[Trial]:
-        opened: dict[str, tuple[Inputs, dict[str, str | None], str | None]] = {}
+        opened: dict[str, Opened] = {}
         for point in points:
             settings = configured(base, point)
             values, changed = parameters_of(settings), _changed(settings)
@@ -188,9 +162,7 @@ class Search:
                 passes = Passes(inputs, marks, settings.needs, settings.map.random_state)
                 yield Trial(key, name, point, settings, passes)
 
-    def _open(
-        self, name: str, task: TransferTask, settings: FitSettings
-    ) -> tuple[Inputs, dict[str, str | None], str | None]:
+    def _open(self, name: str, task: TransferTask, settings: FitSettings) -> Opened:
         inputs = task.open(settings)
         pairs = inputs.source.paired.n_rows
         if self.score not in ("source-cv", "expected-r2") and pairs < 2 * self.folds:
@@ -227,7 +199,7 @@ class Search:
     def _batches(self, groups: list[list[Trial]]) -> Iterator[Batch]:
         for group in groups:
             trials = {t.key: partial(run_trial, t.settings, self.score, self.folds) for t in group}
-            yield Batch(self._trial_inputs(group[0].passes), trials)
+            yield self._trial_inputs(group[0].passes), trials
 
     def _statistics(self, passes: Passes) -> Statistics:
         """Only the last ones stay in memory. The others are read back from the folder."""

@@ -1,7 +1,5 @@
 """The passes over a sweep's data, each made once and kept in its folder."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

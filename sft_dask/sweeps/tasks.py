@@ -1,7 +1,5 @@
 """The data of one source and target pair in a sweep."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace

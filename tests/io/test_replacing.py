@@ -36,7 +36,8 @@ def read(url):
 
 
 @pytest.mark.parametrize("more", [{}, {"ids": np.arange(2)}])
-def test_zarr_sees_nothing_or_the_earlier_result_until_the_end(tmp_path, more):
+def test_zarr_sees_nothing_or_the_earlier_result_until_the_end(tmp_path, monkeypatch, more):
+    monkeypatch.setattr("sft_dask.io.writers.zarr_arrays.BLOCK_BYTES", 128)  # chunks of two rows
     url = str(tmp_path / "out.zarr")
 
     def seen():
@@ -51,7 +52,7 @@ def test_zarr_sees_nothing_or_the_earlier_result_until_the_end(tmp_path, more):
             assert seen() == earlier
 
     for turn in range(3):
-        write_store(url, batches(X + turn, seen()), 4, None, chunk_rows=2)
+        write_store(url, batches(X + turn, seen()), 4, None)
         assert seen() == (X + turn).tolist()
         assert len(listing(url)) == (7 if more else 3)
 

@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from problems import fit_classifier, fit_map, synthetic
 
-from sft_dask import SparseFeatureTransformer, TransferClassifier, TransferWarning
+from sft_dask import SparseFeatureTransformer, TransferClassifier, TransferWarning, figures
 from sft_dask.cli.main import run
+from sft_dask.reporting.model_plots import convergence
 from sft_dask.reporting.page import drivers
+from sft_dask.solver.state import Iteration
 
 TEXTS = ["<script>alert(1)</script>", '"><img src=x onerror=y>', r"$\frac{1$ {{ 7*7 }}"]
 
@@ -73,3 +75,21 @@ def test_the_picture_puts_each_mapped_class_on_its_target_class():
             projection.target_codes == code
         ].mean(0)
         assert np.linalg.norm(gap) < 0.2 * projection.target.std()
+
+
+def test_the_plot_of_weights_names_the_features_and_the_components():
+    task = synthetic(source_width=3)
+    for name in ("source", "paired_source"):
+        task[name] = pd.DataFrame(task[name], columns=TEXTS)
+    fitted = fit_map(SparseFeatureTransformer(target_prepare="pca:2"), task)
+    plots = figures(fitted)
+    axes = plots["sparsity"].axes[0]
+    assert [label.get_text() for label in axes.get_yticklabels()] == [text[:24] for text in TEXTS]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["PC 1", "PC 2"]
+    assert [name for name, _, _ in drivers(fitted.result_)] == ["PC 1", "PC 2"]
+
+
+def test_an_objective_that_barely_moves_is_drawn_without_an_offset():
+    history = [Iteration(123456.7 - step / 100, 0.1, 1.0) for step in range(5)]
+    (figure := convergence(history, 1e-3)).draw_without_rendering()
+    assert figure.axes[0].yaxis.get_offset_text().get_text() == ""

@@ -23,8 +23,9 @@ from sft_dask import (
 from sft_dask.errors import ClusterError, PathError
 from sft_dask.io.readers.zarr_arrays import ZarrReader
 from sft_dask.settings.fit import MapSettings
-from sft_dask.sweeps import outcome, search
+from sft_dask.sweeps import search
 from sft_dask.sweeps.grid import Range, search_points
+from sft_dask.sweeps.results import SearchResults
 
 TASK = synthetic(n=150)
 MAP = SparseFeatureTransformer(gamma=1.0, scaling="global")
@@ -51,7 +52,7 @@ def snapshot(folder):
 @pytest.fixture(autouse=True)
 def plots_only_where_they_are_checked(request, monkeypatch):
     if "outputs" not in request.node.name:
-        monkeypatch.setattr(outcome, "score_figures", lambda *_: {})
+        monkeypatch.setattr(SearchResults, "figures", lambda _: {})
 
 
 @pytest.fixture

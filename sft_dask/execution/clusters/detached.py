@@ -6,8 +6,6 @@ again elsewhere. A process of its own keeps the driver out of the worker's memor
 stopped at any point.
 """
 
-from __future__ import annotations
-
 import asyncio
 import json
 import os

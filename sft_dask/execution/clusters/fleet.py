@@ -4,8 +4,6 @@ Dask's own adaptive scaling follows the backlog of tasks. Passes submit few task
 leaves its workers idle between steps, so it would start too few workers and retire those in use.
 """
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 import math
@@ -17,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 TICK_SECONDS, QUEUE_SECONDS = 0.25, 5
+TLS_FILES = ("ca_file", "cert", "key")
 RESTART_SECONDS = 30
 """How long a job may be without workers, while its nannies restart them, before it counts as lost."""
 FAILURES = 3
@@ -112,11 +111,7 @@ class Fleet:
         options = dict(self.cluster.new_spec["options"])
         if security := options.pop("security"):  # dask-jobqueue would put these paths in the script unquoted
             files = security.get_tls_config_for_role("worker")
-            tls = [
-                f"--tls-{key.replace('_', '-')}={files[key]}"
-                for key in ("ca_file", "cert", "key")
-                if files[key]
-            ]
+            tls = [f"--tls-{key.replace('_', '-')}={files[key]}" for key in TLS_FILES if files[key]]
             options["worker_extra_args"] = [*options["worker_extra_args"], *map(shlex.quote, tls)]
         job = self.cluster.job_cls(
             self.cluster.scheduler.contact_address or self.cluster.scheduler.address, name=name, **options

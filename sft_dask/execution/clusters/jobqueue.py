@@ -1,7 +1,5 @@
 """The `[cluster]` section: a scheduler in this process, with workers from Slurm or another batch queue."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import logging
@@ -12,7 +10,6 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from difflib import get_close_matches
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,22 +19,14 @@ from dask.utils import parse_bytes, parse_timedelta
 from distributed import Client, Security
 from distributed.system import memory_limit
 
-from sft_dask.errors import ClusterError, InputError, import_extra
+from sft_dask.errors import ClusterError, InputError, import_extra, suggestion
 from sft_dask.execution.clusters.fleet import Fleet, Limits
 from sft_dask.execution.clusters.pages import HTTP_ADDRESS, PrivateScheduler
 from sft_dask.execution.clusters.tls import temporary_security
 from sft_dask.execution.context import Resources
 from sft_dask.progress import report
 
-KINDS = {
-    "slurm": "SLURMCluster",
-    "pbs": "PBSCluster",
-    "sge": "SGECluster",
-    "lsf": "LSFCluster",
-    "htcondor": "HTCondorCluster",
-    "moab": "MoabCluster",
-    "oar": "OARCluster",
-}
+KINDS = ("slurm", "pbs", "sge", "lsf", "htcondor", "moab", "oar")
 OWN_KEYS = ("kind", "jobs", "minimum_jobs", "maximum_jobs", "idle_timeout", "start_timeout")
 CLUSTER_KEYS = ("security", "scheduler_options", "shared_temp_directory")
 LIST_KEYS = ("worker_extra_args", "job_extra_directives", "job_script_prologue", "job_directives_skip")
@@ -48,14 +37,12 @@ STRAGGLER_SECONDS = 20
 class Queue:
     """Making one checks the section, and submits nothing. Its paths are relative to `folder`."""
 
-    def __init__(self, section: Any, folder: Path) -> None:
-        if not isinstance(section, Mapping):
-            raise InputError("cluster must be one section, [cluster]")
+    def __init__(self, section: Mapping[str, Any], folder: Path) -> None:
         given = {key.replace("-", "_"): value for key, value in section.items()}
         self.kind = str(given.get("kind")).lower()
         if self.kind not in KINDS:
             raise InputError(f"[cluster] needs a kind, one of {', '.join(KINDS)}, not {given.get('kind')!r}")
-        self.cluster_class = getattr(_import_jobqueue(), KINDS[self.kind])
+        self.cluster_class = _cluster_class(self.kind)
         self._refuse_unknown(given)
         self.limits, self.start_timeout = _limits(given), _seconds(given, "start_timeout", float("inf"))
         for key, default in (("log_directory", "sft-dask-logs"), ("shared_temp_directory", ".")):
@@ -73,13 +60,9 @@ class Queue:
         self.example = self._example_job()
 
     def resources(self) -> Resources:
-        job = self.example
-        return Resources(
-            self.limits.maximum * job.worker_processes,
-            job.worker_process_threads,
-            job.worker_memory // job.worker_processes,
-            memory_limit(),
-        )
+        job, count = self.example, self.example.worker_processes
+        workers = self.limits.maximum * count
+        return Resources(workers, job.worker_process_threads, job.worker_memory // count, memory_limit())
 
     @contextmanager
     def running(self, security: Any, dashboard: bool) -> Iterator[Any]:
@@ -103,11 +86,10 @@ class Queue:
     def _start_scheduler(self, security: Any, dashboard: bool, stack: ExitStack) -> Any:
         options = dict(self.options)
         scheduler = options.get("scheduler_options") or self._configured("scheduler_options") or {}
-        shown = {"dashboard": True, "dashboard_address": HTTP_ADDRESS} if dashboard else {}
+        pages = {"dashboard": dashboard, "dashboard_address": HTTP_ADDRESS}
         try:
             options["scheduler_cls"] = PrivateScheduler
-            hidden = {"dashboard": False, "dashboard_address": HTTP_ADDRESS}
-            options["scheduler_options"] = {**hidden, **scheduler, **shown}
+            options["scheduler_options"] = {**scheduler, **pages} if dashboard else {**pages, **scheduler}
             # A failed task's log can quote the data.
             Path(options["log_directory"]).mkdir(0o700, parents=True, exist_ok=True)
             if options.pop("security", True):
@@ -151,8 +133,7 @@ class Queue:
             known |= {item.name for item in parameters if item.default is not item.empty}
         known -= {"scheduler", "name"}
         for key in given.keys() - known:
-            nearest = get_close_matches(key, sorted(known), n=1)
-            hint = f". Did you mean {nearest[0]!r}?" if nearest else ""
+            hint = suggestion(key, sorted(known))
             raise InputError(f"[cluster] has the setting {key!r}, which {self.kind} does not take{hint}")
         if not isinstance(given.get("security", True), bool):
             raise InputError(f"[cluster] security must be true or false, not {given['security']!r}")
@@ -163,8 +144,7 @@ class Queue:
                 raise InputError(
                     f'[cluster] needs {key}, for each job: such as cores = 8 and memory = "32GB"'
                 )
-        if not _is_size(memory := self.options.get("memory", self._configured("memory"))):
-            raise InputError(f'[cluster] memory must be a size such as "32GB", not {memory!r}')
+        memory_size("[cluster] memory", self.options.get("memory", self._configured("memory")))
         for key in ("cores", "processes"):
             _count(self.options, key, 1, least=1)
         options = {key: value for key, value in self.options.items() if key not in CLUSTER_KEYS}
@@ -179,19 +159,20 @@ class Queue:
         return job
 
 
-def _import_jobqueue() -> Any:
+def _cluster_class(kind: str) -> Any:
     """Importing dask-jobqueue 0.9 makes Ctrl-C exit with status 0, as if the work were done."""
     handler = signal.getsignal(signal.SIGINT)
     module = import_extra("dask_jobqueue", "jobqueue")
     if signal.getsignal(signal.SIGINT) is not handler:
         signal.signal(signal.SIGINT, handler)
-    return module
+    return next(found for name, found in vars(module).items() if name.lower() == f"{kind}cluster")
 
 
-def _is_size(value: Any) -> bool:
+def memory_size(name: str, value: Any) -> int:
     with suppress(ValueError, AttributeError):
-        return bool(parse_bytes(value) >= 2**20)
-    return False
+        if (size := parse_bytes(value)) >= 2**20:
+            return int(size)
+    raise InputError(f'{name} must be a size such as "2GB", of at least a megabyte, not {value!r}')
 
 
 def _limits(given: Mapping[str, Any]) -> Limits:

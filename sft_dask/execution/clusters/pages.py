@@ -1,7 +1,5 @@
 """The web pages of a scheduler that a command starts, which TLS does not cover."""
 
-from __future__ import annotations
-
 import secrets
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Connect to a scheduler, ask a batch queue for workers, or start some here for this process alone."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import os
@@ -15,12 +13,12 @@ from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
 from distributed import Client, Nanny, Security, SpecCluster
+from distributed.comm import CommClosedError
 from distributed.system import memory_limit
 
 from sft_dask.errors import ClusterError, InputError, import_extra
-from sft_dask.execution.clusters.jobqueue import Queue
+from sft_dask.execution.clusters.jobqueue import Queue, memory_size
 from sft_dask.execution.clusters.pages import HTTP_ADDRESS, PrivateScheduler
 from sft_dask.execution.clusters.tls import TLS_FLAGS, given_security
 from sft_dask.execution.context import Resources, current_resources
@@ -48,10 +46,6 @@ def local_resources(settings: Mapping[str, Any]) -> Resources | None:
     """Return the local cluster that the settings ask for, or None if they ask for none."""
     asked = [name for name in LOCAL_SETTINGS if settings.get(name) is not None]
     if settings.get("dashboard"):
-        if settings.get("scheduler"):
-            raise InputError(
-                "--dashboard cannot go with --scheduler, which serves its own if it was started with one"
-            )
         if settings.get("workers") == 0:
             raise InputError("--dashboard shows a cluster, so it cannot go with --workers 0")
         asked.append("dashboard")
@@ -63,20 +57,13 @@ def local_resources(settings: Mapping[str, Any]) -> Resources | None:
     threads = settings.get("threads") or 1
     workers = settings.get("workers") or max(1, CPU_COUNT // threads)
     limit, memory = settings.get("memory_limit"), memory_limit()
-    try:
-        each = memory // workers if limit is None else parse_bytes(limit)
-    except ValueError:
-        raise InputError(f"--memory-limit must be a size such as 2GB, not {limit!r}") from None
-    if each < 2**20:
-        raise InputError(f"--memory-limit {limit} is under a megabyte. Give a size such as 2GB")
+    each = memory // workers if limit is None else memory_size("--memory-limit", limit)
     return Resources(workers, threads, each, memory)
 
 
 def requested_resources(settings: Mapping[str, Any]) -> Resources | None:
     """Return the workers that `running_on` would start, here or through a queue, or None."""
-    if "cluster" in settings:
-        return _queue(settings).resources()
-    return local_resources(settings)
+    return _queue(settings).resources() if "cluster" in settings else local_resources(settings)
 
 
 def planned_resources(settings: Mapping[str, Any]) -> Resources:
@@ -114,19 +101,13 @@ def connected(settings: Mapping[str, Any]) -> Iterator[Any]:
         try:
             yield client
         except (Exception, asyncio.CancelledError) as error:
-            if client.status == "running" and not _is_lost_connection(error):
+            is_lost = getattr(error, "reason", None) == "scheduler-connection-lost"
+            if client.status == "running" and not (is_lost or isinstance(error, CommClosedError)):
                 raise
             raise ClusterError(
                 f"the connection to the scheduler at {settings['scheduler']} was lost. "
                 "Once it is back, the same command resumes"
             ) from error
-
-
-def _is_lost_connection(error: BaseException) -> bool:
-    return (
-        getattr(error, "reason", None) == "scheduler-connection-lost"
-        or type(error).__name__ == "CommClosedError"
-    )
 
 
 def connect(settings: Mapping[str, Any]) -> Any:

@@ -1,7 +1,5 @@
 """The certificates of a cluster: the user's own, or a key made for one run."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

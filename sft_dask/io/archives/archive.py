@@ -5,8 +5,6 @@ subgroup and holds every checksum. So a crash or a full disk leaves the earlier 
 file system or an object store.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,7 +1,5 @@
 """The saved progress of one fit: its finished stages, under the fingerprints of its data and settings."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """The results of a fit's finished stages, kept so that a checkpoint or a sweep computes none twice."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar

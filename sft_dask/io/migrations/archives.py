@@ -1,7 +1,5 @@
 """Bring the records and the entries of an archive from an earlier format version to the present one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any

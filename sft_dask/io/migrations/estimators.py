@@ -1,7 +1,5 @@
 """The stored form of the model in a pickled estimator, whichever release pickled it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

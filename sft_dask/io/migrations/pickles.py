@@ -3,8 +3,6 @@
 Later pickles hold an estimator's stored form and name no such module, so these lists never grow.
 """
 
-from __future__ import annotations
-
 import sys
 from dataclasses import fields
 from importlib import import_module

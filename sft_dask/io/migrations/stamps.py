@@ -1,7 +1,5 @@
 """Recognise the inputs of a checkpoint or a sweep in the way that its format did."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

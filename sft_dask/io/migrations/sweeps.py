@@ -1,7 +1,5 @@
 """Bring the manifest of a sweep's folder from an earlier format version to the present one."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any

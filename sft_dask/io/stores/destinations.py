@@ -1,7 +1,5 @@
 """Decide whether an output may be written, and put it in place only when it is whole."""
 
-from __future__ import annotations
-
 import glob
 import json
 import os

@@ -1,7 +1,5 @@
 """Digests of values. Checkpoints and sweeps store them, so they must not vary with library versions."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import os

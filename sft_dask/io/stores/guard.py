@@ -4,8 +4,6 @@
 before it puts an output in place, so a command needs no checks of its own.
 """
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator

@@ -3,8 +3,6 @@
 No function takes credentials: each process finds its own in its environment.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import zlib

@@ -1,7 +1,5 @@
 """One writer for each output: a file lock on a disk, and a lease on S3."""
 
-from __future__ import annotations
-
 import errno
 import json
 import os

@@ -1,7 +1,5 @@
 """Who may read what is written on a disk. An object store's own policy decides that for its objects."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import stat

@@ -1,7 +1,5 @@
 """S3 through s3fs, waiting out an outage and explaining a refusal."""
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import io

@@ -1,7 +1,5 @@
 """Notice an input that changes, by its files' sizes, times and samples, or its objects' ETags."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat
@@ -9,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Protocol
+from typing import Self
 
 from sft_dask.errors import InputError, StorageError
 from sft_dask.io.stores.fingerprints import fingerprint
@@ -24,12 +22,6 @@ class ChangedInput(InputError, StorageError):
     """An input is no longer what it was when it was opened."""
 
 
-class Watched(Protocol):
-    @property
-    def url(self) -> str: ...
-    def has_changed(self) -> bool: ...
-
-
 @dataclass(frozen=True)
 class Version:
     """What the file or folder at `url` was when it was opened."""
@@ -38,14 +30,14 @@ class Version:
     digest: str
 
     @classmethod
-    def of(cls, url: str, links: list[str] | None = None) -> Version:
+    def of(cls, url: str, links: list[str] | None = None) -> Self:
         """`links` gets the symbolic links that a folder holds."""
         return cls(url, _digest(_stamps(url, links)))
 
     def has_changed(self) -> bool:
         return Version.of(self.url) != self
 
-    def shares(self, edges: Sequence[int]) -> list[Watched]:
+    def shares(self, edges: Sequence[int]) -> list["Watched"]:
         """Return what to check for each range of rows. Listing a store in every task would be quadratic."""
         stamps = _stamps(self.url)
         if _digest(stamps) != self.digest:
@@ -72,6 +64,9 @@ class _Files:
 
     def has_changed(self) -> bool:
         return any(_stamps(f"{self.url}/{name}") != {"": stamp} for name, stamp in self.stamps.items())
+
+
+Watched = Version | _Files
 
 
 def check_unchanged(versions: Iterable[Watched], symptom: Exception | None = None) -> None:

@@ -5,8 +5,6 @@ the earlier result does not use, and their metadata stays in memory. So no reade
 result stays whole, until the new zarr.json is written.
 """
 
-from __future__ import annotations
-
 import json
 import re
 import warnings

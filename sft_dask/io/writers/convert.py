@@ -1,7 +1,5 @@
 """Stream any input into Zarr that workers can read well: whole rows, in chunks of up to 8 MB."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from dataclasses import replace

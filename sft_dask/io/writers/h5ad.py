@@ -1,7 +1,5 @@
 """Write results into a new .h5ad, beside the cells that they belong to."""
 
-from __future__ import annotations
-
 import math
 import shutil
 import tempfile

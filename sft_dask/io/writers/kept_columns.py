@@ -1,7 +1,5 @@
 """The columns of an input table that are not its features, to write beside its results."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Write results as one NumPy array."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import replace
 from itertools import chain

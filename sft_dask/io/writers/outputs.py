@@ -1,7 +1,5 @@
 """The formats of results. A new one is a file with a writer, and a line in `FORMATS`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable
 from functools import partial

@@ -1,7 +1,5 @@
 """Write results as Parquet, with a checksum on each page."""
 
-from __future__ import annotations
-
 from itertools import chain
 
 from pyarrow.parquet import ParquetWriter

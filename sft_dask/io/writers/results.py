@@ -1,7 +1,5 @@
 """What every format's writer is given: blocks of results, with their names and ids."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
@@ -14,6 +12,9 @@ from sft_dask.errors import InputError
 from sft_dask.io.options import Input
 from sft_dask.io.rows import Column
 from sft_dask.numerics.row_blocks import dense
+
+Batch = dict[str, Any]
+"""Arrays of the same rows, by role or column."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Results:
     kept: Any = None
     notes: Mapping[str, Any] | None = None
 
-    def batches(self) -> Iterator[dict[str, Any]]:
+    def batches(self) -> Iterator[Batch]:
         """Yield arrays by role or column. The first is made at once, so a bad input starts no output."""
         batches = self._batches()
         return chain([next(batches)], batches)
@@ -68,7 +69,7 @@ class Results:
         """Yield each block as an Arrow table."""
         return map(self.table, self.batches())
 
-    def _batches(self) -> Iterator[dict[str, Any]]:
+    def _batches(self) -> Iterator[Batch]:
         start = 0
         for block in self.blocks:
             stop = start + block.shape[0]
@@ -82,7 +83,7 @@ class Results:
         if start != self.n_rows or not start:
             raise InputError(f"out: expected {self.n_rows} rows to write, but got {start}")
 
-    def table(self, batch: dict[str, Any]) -> Any:
+    def table(self, batch: Batch) -> Any:
         ids, names, columns = batch.pop("ids", None), [], []
         for name, values in batch.items():
             if name == "features" and self.vector_column:

@@ -1,7 +1,5 @@
 """Write CSV and TSV. An apostrophe goes before text that a spreadsheet would run as a formula."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

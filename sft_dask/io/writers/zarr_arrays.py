@@ -1,7 +1,5 @@
 """Write results as Zarr: checksummed, with every chunk present, and readable only once whole."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +19,7 @@ from sft_dask.io.readers.zarr_stores import is_node
 from sft_dask.io.stores.destinations import writing
 from sft_dask.io.stores.locations import MARK, listing, zarr_store
 from sft_dask.io.stores.zarr_drafts import Draft, whole_store
-from sft_dask.io.writers.results import Results
+from sft_dask.io.writers.results import Batch, Results
 from sft_dask.numerics.row_blocks import dense
 
 
@@ -116,13 +114,7 @@ def write_zarr(url: str, results: Results) -> None:
     write_store(url, results.batches(), results.n_rows, results.names)
 
 
-def write_store(
-    url: str,
-    batches: Iterable[dict[str, Any]],
-    n_rows: int,
-    feature_names: Sequence[str] | None,
-    chunk_rows: int | None = None,
-) -> None:
+def write_store(url: str, batches: Iterable[Batch], n_rows: int, names: Sequence[str] | None) -> None:
     """Write batches of "features", "labels" and "ids": one of them as an array, several as a group."""
     appenders: dict[str, Any] = {}
     with whole_store(url) as draft:
@@ -132,11 +124,11 @@ def write_store(
             for role, block in batch.items():
                 if role not in appenders:
                     path, shape = role if len(batch) > 1 else "", (n_rows, *block.shape[1:])
-                    attrs = _names(feature_names) if role == "features" else {}
+                    attrs = _names(names) if role == "features" else {}
                     appenders[role] = (
                         _SparseAppender(draft, path, shape, block.dtype, attrs)
                         if sparse.issparse(block)
-                        else _Appender(_create(draft, path, shape, block.dtype, chunk_rows, attrs))
+                        else _Appender(_create(draft, path, shape, block.dtype, None, attrs))
                     )
                 appenders[role].append(block)
         for appender in appenders.values():
