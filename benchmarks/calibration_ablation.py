@@ -21,23 +21,22 @@ from sft_dask import SparseFeatureTransformer, TransferRegressor, TransferWarnin
 from sft_dask.mapping import bands
 from sft_dask.pipeline import regressor, stages
 from sft_dask.pipeline.map import fit_map
-from sft_dask.regression import routes, training
+from sft_dask.regression import prior_route, ridge_calibration, routes, source_calibration, training
 
-
-def without_route(name):
-    return patch.dict(training.ROUTES, {name: lambda given: None})
-
-
+NEVER = 1e-300
 PARTS = {
-    **{f"route {name}": without_route(name) for name in training.ROUTES},
+    **{f"route {name}": patch.dict(training.ROUTE_ODDS, {name: NEVER}) for name in training.ROUTE_ODDS},
+    **{name: patch.dict(prior_route.ODDS, {name: NEVER}) for name in prior_route.ODDS},
+    "source derivatives": patch.object(source_calibration, "wavelengths", lambda names: None),
+    "source scaling": patch.object(ridge_calibration, "EVEN_SPREADS", np.inf),
+    "marginal likelihood": patch.object(routes, "MARGINAL", 0.0),
     **{
         f"power {power}": patch.object(routes, "POWERS", tuple(p for p in routes.POWERS if p != power))
         for power in routes.POWERS
     },
-    "correction": patch.object(routes, "CORRECTION_ODDS", np.where(routes.CORRECTION_ODDS > 1, 1, 1e-300)),
-    "own noise": patch.object(routes, "OWN_NOISE", 0.0),
-    "local noise": patch.object(routes, "LOCAL_NOISE", 0.0),
-    "limit on that noise": patch.object(routes, "MAX_UNSEEN", 1e30),
+    "own noise": patch.object(prior_route, "OWN_NOISE", 0.0),
+    "local noise": patch.object(prior_route, "LOCAL_NOISE", 0.0),
+    "limit on that noise": patch.object(prior_route, "MAX_UNSEEN", 1e30),
     "band path": patch.object(bands, "BAND_PATH", bands.BAND_PATH[:1]),
 }
 
@@ -50,7 +49,7 @@ def log_ratios(task, parts, gone):
     )
     statistics = stages.gather_statistics(inputs, settings.needs, 0)
     judged = fit_map(statistics, settings.map)
-    source_model = regressor.pseudo_label(statistics, judged, settings)
+    whole_source = regressor.pseudo_label(statistics, judged, settings)
     model = Pls(task.source, task.y) if task.alike and "band path" in parts else None
 
     def errors(of_map, *names):
@@ -58,7 +57,9 @@ def log_ratios(task, parts, gone):
             for name in (*gone, *names):
                 stack.enter_context(PARTS[name])
             if not of_map:
-                head = regressor.fit_head(statistics, source_model, judged, settings).head
+                anew = any(name.startswith("source") for name in (*gone, *names))
+                source = regressor.pseudo_label(statistics, judged, settings) if anew else whole_source
+                head = regressor.fit_head(statistics, source, judged, settings).head
                 return task.log_errors(head(task.target))
             backwards = SparseFeatureTransformer().fit(*paired[::-1])
             return task.log_errors(model.predict(backwards.transform(named(task, task.target, 1))))

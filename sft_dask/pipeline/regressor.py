@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from sft_dask.checks.calibrated_range import MAX_ROWS, CalibratedRange
 from sft_dask.checks.duplicate_labels import distinct_measured
@@ -19,7 +20,6 @@ from sft_dask.numerics.replicates import first_scans, sample_means
 from sft_dask.numerics.resampling import some_rows, subsample
 from sft_dask.pipeline.map import JudgedMap
 from sft_dask.progress import report
-from sft_dask.regression import routes
 from sft_dask.regression.heads import GivenValues, ValueHead, side_by_side
 from sft_dask.regression.simple_transfers import simple_transfers
 from sft_dask.regression.source_calibration import SourceCalibration, source_calibration_of
@@ -109,7 +109,7 @@ def fit_head(
         # True values may be offset from the source's, as with a new reference method. They set the level.
         predicted, (low, high) = head(labelled.rows), source_model.limits
         misses = sample_means(labelled.values - predicted, labelled.samples)
-        shift, share = routes.drift(misses)
+        shift, share = _drift(misses)
         if not statistics.screening.unlike_labels:
             before, names = (
                 _errors(source_model, anchors, held_out, len(paired)),
@@ -158,6 +158,14 @@ def assess(
     report(STAGE, 2, 2)
     shown = checks.for_storage(SHOWN_ANCHORS, min(judged.map.affine.mapping.shape))
     return FittedRegressor(settings, judged.map, head, calibrated, shown, verdict)
+
+
+def _drift(misses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean of each column, as far as it stands out from its noise, and the share of it kept."""
+    table = pd.DataFrame(misses)  # whose statistics skip gaps
+    mean, noise = table.mean().fillna(0).to_numpy(), table.sem().to_numpy() ** 2
+    kept = np.where(table.count() < 3, 0, np.maximum(1 - noise / np.where(mean != 0, mean**2, np.inf), 0))
+    return kept * mean, kept
 
 
 def _names(statistics: MeasuredStatistics, source_model: SourceCalibration) -> tuple[str, ...]:

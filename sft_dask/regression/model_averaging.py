@@ -13,6 +13,7 @@ from scipy.special import softmax
 
 from sft_dask.numerics.replicates import sample_means
 from sft_dask.numerics.ridge import RidgePath
+from sft_dask.numerics.row_blocks import Block
 from sft_dask.stats.values import Measured
 
 
@@ -68,19 +69,19 @@ class Trials:
 class RidgeTrials:
     """Ridge regressions of each column of values, on all the rows that the moments cover.
 
-    The penalty is on the weights of `rows @ view`, where a 1-D `view` stands for a diagonal matrix.
+    The penalty is on the weights of `rows @ view`.
     The rows at hand are left out in turn, the scans of one sample together.
     """
 
-    def __init__(self, measured: Measured, view: np.ndarray) -> None:
+    def __init__(self, measured: Measured, view: Block) -> None:
         moments, self.of_values = measured.moments, measured.value_moments
         self.view, self.row_mean, self.values = view, moments.mean, measured.values - self.of_values.mean
         self.samples = measured.samples
-        features = self._seen(measured.rows - self.row_mean)
+        features = (measured.rows - self.row_mean) @ view
         if measured.sampled:
-            scatter = (moments.count - 1) * self._seen(self._seen(moments.covariance).T)
+            scatter = (moments.count - 1) * (view.T @ moments.covariance @ view)
             self.path = path = RidgePath(features, (moments.count, np.zeros(len(scatter)), scatter))
-            self.projected = (self._seen(self.of_values.products.T) @ path.axes / np.sqrt(path.squares)).T
+            self.projected = (self.of_values.products.T @ view @ path.axes / np.sqrt(path.squares)).T
         else:
             self.path = RidgePath(features)
             self.projected = self.path.basis.T @ self.values
@@ -91,8 +92,7 @@ class RidgeTrials:
         projected = kept * self.projected[:, column]
         residuals = projected @ self.path.basis.T - self.values[:, column]
         errors = residuals / spare if self.samples is None else self._left_out(residuals, kept, self.samples)
-        weights = self.path.weights(projected.T).T
-        weights = weights * self.view if self.view.ndim == 1 else weights @ self.view.T
+        weights = (self.view @ self.path.weights(projected.T)).T
         scores = _held_out_scores(errors, self.samples)
         if marginal and self.samples is None:  # that likelihood takes the rows to be independent
             unexplained = self.of_values.squares[column] - projected @ self.projected[:, column]
@@ -112,9 +112,6 @@ class RidgeTrials:
                 spare = free - (basis * shares) @ basis.mT
                 errors[trial, scans] = np.linalg.solve(spare, residuals[trial, scans, None])[..., 0]
         return errors
-
-    def _seen(self, rows: np.ndarray) -> np.ndarray:
-        return rows * self.view if self.view.ndim == 1 else rows @ self.view
 
 
 def _held_out_scores(errors: np.ndarray, samples: np.ndarray | None) -> np.ndarray:

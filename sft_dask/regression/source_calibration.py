@@ -8,19 +8,23 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from sft_dask.checks.source_models import as_model_input
 from sft_dask.errors import InputError
 from sft_dask.execution.tasks import Task
 from sft_dask.inputs.statistics import MeasuredStatistics
 from sft_dask.numerics.replicates import sample_means
+from sft_dask.preprocessing.spectra import wavelengths
 from sft_dask.regression import user_regressors as given_regressors
 from sft_dask.regression.heads import LinearValues, ValueHead, side_by_side
-from sft_dask.regression.routes import RidgeCalibration, adopt, calibrate
+from sft_dask.regression.ridge_calibration import RidgeCalibration, calibrate
 from sft_dask.settings.fit import RegressorSettings
 from sft_dask.stats.scaling import Scale
 from sft_dask.stats.values import Measured
 
+FIRMNESS = np.array([1e-3, 1e-1, 1e2])
+"""Penalties to try for leaving the weights of a model whose own penalty is not known."""
 ASSUMED_CHECKS = 30
 """The rows on which a `source_error` that the user gives is taken to have been measured."""
 UNSEEN_RANGE = 3.0
@@ -57,7 +61,9 @@ class SourceCalibration:
         if self.fitted is not None:
             return self.fitted
         moments = self.measured.moments
-        return adopt(LinearValues.tangent(self.predict, Scale.of(moments, "standard")).weights, moments)
+        weights = LinearValues.tangent(self.predict, Scale.of(moments, "standard")).weights
+        freedoms = moments.count / FIRMNESS[:, None] / (moments.covariance.trace() or 1.0)
+        return [RidgeCalibration(own, [sparse.eye_array(len(own))], freedoms) for own in weights.T]
 
 
 def source_calibration_of(
@@ -86,21 +92,19 @@ def _trained_model(
     heads: list[ValueHead] = []
     errors: list[np.ndarray] = []
     fitted: list[RidgeCalibration] = []
-    has_gaps = len(statistics.analytes) > 1
+    axis = wavelengths(statistics.source.prepared_names)
     for part in statistics.analytes:
         if settings.regressor is None:
-            fits, ridges = Task("Calibrating the source", calibrate, part).result()
+            fits, ridges = zip(*Task("Calibrating the source", calibrate, part, axis).result(), strict=True)
             heads.append(LinearValues.of(fits, part.moments.mean))
             errors += [sample_means(fit.errors[:, None], part.samples) for fit in fits]
-            # A penalty goes with a scatter, and the routes use that of the filled rows.
-            growth = len(measured.rows) / part.moments.count if has_gaps else 1.0
-            fitted += [replace(ridge, penalties=growth * ridge.penalties) for ridge in ridges]
+            fitted += ridges
         else:
             heads.append(given_regressors.train(settings.regressor, part.rows, part.values, scale))
             seed = settings.map.random_state
             errors += list(given_regressors.held_out_errors(settings.regressor, part, scale, seed).T)
     predict = side_by_side(heads)
-    if has_gaps:
+    if len(statistics.analytes) > 1:
         filled = np.where(np.isnan(measured.values), predict(measured.rows), measured.values)
         measured = Measured.of(measured.rows, filled, measured.samples)
     squares, counts = np.array([(np.mean(column**2), len(column)) for column in errors]).T

@@ -118,7 +118,8 @@ def test_rows_unlike_the_calibration_are_flagged(fitted):
     rows = LAB.target.to_numpy()
     foreign = rows[:20] + 3 * np.exp(-(((np.arange(rows.shape[1]) - 60) / 1.5) ** 2))
     extreme = rows[:20] + 10 * np.polyfit(LAB.truth[:, 0], rows, 1)[0]
-    assert fitted.outside_range(rows).mean() < 0.05
+    usual = ((LAB.y.min(axis=0) <= LAB.truth) & (LAB.y.max(axis=0) >= LAB.truth)).all(axis=1)
+    assert fitted.outside_range(rows[usual]).mean() < 0.02
     for odd in foreign, extreme:
         assert fitted.outside_range(odd).all()
         assert fitted.familiarity(odd).max() < 0.5

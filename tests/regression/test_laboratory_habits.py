@@ -51,7 +51,7 @@ def test_the_scans_of_a_sample_are_left_out_together(width):
     rng = np.random.default_rng(0)
     samples = rng.permutation(np.arange(8).repeat([1, 2, 3, 4, 1, 2, 3, 3]))
     rows, values = rng.normal(size=(19, width)), rng.normal(size=(19, 1))
-    path = RidgeTrials(Measured.of(rows, values, samples), np.ones(width))
+    path = RidgeTrials(Measured.of(rows, values, samples), np.eye(width))
     ridge = Ridge(0.3 * path.path.unit)
     left_out = cross_val_predict(ridge, rows, values[:, 0], groups=samples, cv=LeaveOneGroupOut())
     np.testing.assert_allclose(path.trials(0, np.array([0.3])).errors[0], left_out - values[:, 0])

@@ -15,7 +15,7 @@ def test_the_path_is_ridge_regression_with_exact_left_out_errors(width, sample):
     rng = np.random.default_rng(0)
     rows, values, view = 3 + rng.normal(size=(20, width)), rng.normal(size=(20, 2)), rng.uniform(1, 2, width)
     measured = replace(Measured.of(rows, values), rows=rows[:sample], values=values[:sample])
-    path = RidgeTrials(measured, view)
+    path = RidgeTrials(measured, np.diag(view))
     trials, ridge = path.trials(1, np.array([0.3])), Ridge(0.3 * path.path.unit)
     left_out = cross_val_predict(ridge, rows * view, values[:, 1], cv=LeaveOneOut())
     ridge.fit(rows * view, values[:, 1])
