@@ -20,7 +20,6 @@ LINEAGES = {
     "Myeloid": r"[Mm]ono|Myeloid|Dendritic",
 }
 """The types that all three laboratories' annotations can be merged into."""
-T_CELLS = "CD4 T", "CD8 T"
 QUERY_CELLS = 2000
 
 
@@ -95,13 +94,12 @@ def laboratories(reference, bridge, query, folder, rng):
     return Task(*parts, batched=True)
 
 
-def sorted_cells(make, kept, folder, rng):
-    """Keep only some lineages in some parts of a task, as sorting does. `kept` maps parts to lineages."""
+def without(make, pattern, parts, folder, rng):
+    """Take the types that match a pattern out of some parts of a task, as sorting does."""
     task = make(folder, rng)
-    for name, lineages in kept.items():
-        for part in ("bridge_rna", "bridge_other") if name == "bridge" else (name,):
-            cells = getattr(task, part)
-            task = replace(task, **{part: cells[cells.obs["cell_type"].isin(lineages)].copy()})
+    for part in parts:
+        cells = getattr(task, part)
+        task = replace(task, **{part: cells[~cells.obs["cell_type"].str.contains(pattern)].copy()})
     return task
 
 
@@ -126,16 +124,22 @@ MAIN = {
     **LABORATORIES,
 }
 SORTED = {
-    f"{title}, {name}": partial(sorted_cells, make, dict.fromkeys(parts, T_CELLS))
-    for title, parts in {
-        "T query": ["query"],
-        "T query and reference": ["query", "reference"],
-        "T query and bridge": ["query", "bridge"],
-    }.items()
-    for name, make in LABORATORIES.items()
+    f"T query, {name}": partial(without, make, "[^T]$", ["query"]) for name, make in LABORATORIES.items()
 }
 """Tasks in which a correction that forces the data sets to look alike would erase biology."""
+REMOVED = {
+    f"no {lineage}, {name}": partial(without, make, pattern, ["reference"])
+    for lineage, pattern, names in (
+        ("glia", "Astro|Oligo|OPC", "snare"),
+        ("myeloid", "[Mm]ono|DC|Myeloid", "^(tea|pitt|labs)"),
+        ("B", "^B", "^(tea 500|labs)"),
+        ("NK", "^NK", "^(tea 500|labs pitt tea tea)"),
+    )
+    for name, make in MAIN.items()
+    if re.search(names, name)
+}
+"""Tasks whose reference lacks a lineage that the bridge and the query have."""
 
 
 def task(folder, name, seed):
-    return (MAIN | SORTED)[name](folder, np.random.default_rng(seed))
+    return (MAIN | SORTED | REMOVED)[name](folder, np.random.default_rng(seed))

@@ -11,13 +11,15 @@ from pathlib import Path
 
 import cell_peers
 import cell_suites
+import numpy as np
 import pandas as pd
 from measuring import RESULTS, record
 
 from sft_dask import TransferClassifier
 
 PEERS = RESULTS / "cell_peers.json"
-GROUPS = {"main": cell_suites.MAIN, "sorted": cell_suites.SORTED}
+GROUPS = {"main": cell_suites.MAIN, "sorted": cell_suites.SORTED, "removed": cell_suites.REMOVED}
+SEEDS = {"main": [0, 1], "sorted": [0, 1], "removed": [0]}
 
 
 def ours(task):
@@ -25,6 +27,10 @@ def ours(task):
     scores, verdict = task.scores(model.predict(task.query)), model.verdict_.accuracy
     low, high = 100 * verdict.low, 100 * verdict.high
     holds = 100.0 * (low <= scores["accuracy"] <= high)
+    status, new = model.status(task.query), ~np.isin(task.truth, task.labels)
+    if new.any():
+        scores["missing type unknown"] = 100 * np.mean(status[new] == "unknown")
+    scores["others unlabelled"] = 100 * np.mean(status[~new] != "ok")
     return scores | {"estimate": 100 * verdict.estimate, "width": high - low, "holds": holds}
 
 
@@ -40,8 +46,11 @@ def peers(task, key):
 
 def measure(folder, name, seeds):
     tasks = {seed: cell_suites.task(folder, name, seed) for seed in seeds}
-    theirs = sum(peers(task, f"{name}, seed {seed}") for seed, task in tasks.items()) / len(seeds)
-    return pd.concat([pd.DataFrame(map(ours, tasks.values())).mean(), theirs.max(axis=1)])
+    found = pd.DataFrame(map(ours, tasks.values())).mean()
+    if name not in cell_suites.REMOVED:  # no peer can call a cell unknown
+        theirs = sum(peers(task, f"{name}, seed {seed}") for seed, task in tasks.items()) / len(seeds)
+        found = pd.concat([found, theirs.max(axis=1)])
+    return found
 
 
 def main():
@@ -49,15 +58,16 @@ def main():
     parser.add_argument("data", type=Path, help="the folder that holds cells/")
     parser.add_argument("--group", choices=GROUPS, default="main")
     parser.add_argument("--only", default="", help="run the tasks whose names hold this, and record nothing")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--seeds", type=int, nargs="+", help="use other splits, and record nothing")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     names = [name for name in GROUPS[arguments.group] if arguments.only in name]
-    table = pd.DataFrame({name: measure(arguments.data, name, arguments.seeds) for name in names}).T
+    seeds = arguments.seeds or SEEDS[arguments.group]
+    table = pd.DataFrame({name: measure(arguments.data, name, seeds) for name in names}).T
     table.loc["mean"] = table.mean()
-    print(table.round(1).to_string())
-    if not arguments.only and arguments.seeds == parser.get_default("seeds"):
-        record("cells", {arguments.group: table.round(1).to_dict("index")})
+    print(table.round(2).to_string())
+    if not arguments.only and not arguments.seeds:
+        record("cells", {arguments.group: table.round(2).to_dict("index")})
 
 
 if __name__ == "__main__":

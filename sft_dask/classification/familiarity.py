@@ -24,8 +24,6 @@ from sft_dask.stats.summary import Labelled
 PROTOTYPES, PER_CLASS, GROUP_ROWS = 512, 8, 8
 """A class of enough rows is split into groups, so that each of its modes has a prototype."""
 CROWD_SIZE = 256
-ISOLATION_WEIGHT = 1.0
-"""Isolation and cosines vary about as much among rows of known classes."""
 USUAL_ISOLATION, DISTRUST = 0.15, 3.0
 """Groups of known classes differ by about the first. At an isolation of 0.5, scores shrink to a third."""
 WIDEST_UNIT = 30.0
@@ -51,7 +49,7 @@ class PrototypeSimilarity:
     trend: np.ndarray  # (d_t,), a linear term, which a new fit leaves at 0
     crowd_weight: float = 0.5
     nearest: int = 2
-    isolation: np.ndarray | None = None  # (m,), of each group of the crowd, times its weight
+    isolation: np.ndarray | None = None  # (m,), of each group of the crowd
     unknown: np.ndarray | None = None  # (m,), whether each is of an unknown class, if the fit found any
     trust: np.ndarray | None = None  # (m,), a factor on the scores of each group's rows, unless all are 1
 
@@ -108,16 +106,12 @@ class Familiarity:
 
     def _nearness(self, scaled: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):
-            distances = (
-                np.einsum("nd,nd->n", scaled, scaled) * self.outside + (scaled @ self.axes) ** 2 @ self.along
-            )
+            distances = _distances(scaled, self.axes, self.along, self.outside)
         return 1 / np.maximum(np.nan_to_num(distances, nan=np.inf), 1)
 
     def _by_steps(self, measure: Callable[[np.ndarray], np.ndarray], block: Block) -> np.ndarray:
-        step = max(
-            64,
-            STEP_VALUES // max(len(self.axes), len(self.similarity.crowd), len(self.similarity.prototypes)),
-        )
+        widest = max(len(self.axes), len(self.similarity.crowd), len(self.similarity.prototypes))
+        step = max(64, STEP_VALUES // widest)
         starts = range(0, max(block.shape[0], 1), step)
         return np.concatenate([measure(self.scale.apply(dense(block[at : at + step]))) for at in starts])
 
@@ -138,7 +132,7 @@ def fit_familiarity(
     scaled = scale.apply(target)
     axes, along, outside = _metric(scaled[::2])
     unseen = scaled[1::2] if len(scaled) > 1 else scaled
-    ordinary = np.quantile((unseen**2).sum(axis=1) * outside + (unseen @ axes) ** 2 @ along, ORDINARY) or 1.0
+    ordinary = np.quantile(_distances(unseen, axes, along, outside), ORDINARY) or 1.0
 
     centres, few = _centres(affine.source.apply(labelled.rows), labelled.codes)
     of_target, few_of_target = _centres(scale.apply(given.rows), given.codes)
@@ -169,7 +163,7 @@ def _crowd(rows: np.ndarray, paired: np.ndarray, novelty: Novelty | None) -> tup
     groups = microaggregate(rows, CROWD_SIZE, strata=isolation > ISOLATED)
     isolation = means_of(isolation, groups)
     unknown = isolation > ISOLATED if novelty.shows_classes(paired) else None
-    return unit_rows(means_of(rows, groups)), ISOLATION_WEIGHT * isolation, unknown
+    return unit_rows(means_of(rows, groups)), isolation, unknown
 
 
 def _trust(isolation: np.ndarray | None) -> np.ndarray | None:
@@ -193,6 +187,10 @@ def _centres(scaled: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndar
         centres.append(means if len(means) else rows.mean(axis=0, keepdims=True))
         few += [len(distinct_rows(rows)) < MIN_GROUP] * len(centres[-1])
     return np.vstack(centres), np.array(few, bool)
+
+
+def _distances(scaled: np.ndarray, axes: np.ndarray, along: np.ndarray, outside: float) -> np.ndarray:
+    return np.vecdot(scaled, scaled) * outside + (scaled @ axes) ** 2 @ along
 
 
 def _metric(scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sft_dask.numerics.counterparts import detours
 from sft_dask.numerics.linalg import inverse_root, one_hot
 from sft_dask.numerics.neighbours import nearest_neighbours, unit_rows
 from sft_dask.numerics.pca import principal_axes
@@ -25,12 +26,12 @@ STOREY_CUT = 0.3
 """Pairs of unknown classes seldom get a p-value above this, so those that do count the known ones."""
 BATCH_EFFECT = 0.2
 """If even the lowest quarter of a typical class's pairs is this isolated, it is a batch effect."""
-NOVEL, NOVEL_P = 0.55, 0.15
-"""A pair is novel if it is this isolated and its p-value is this low. Near copies are only the first."""
-ISOLATED = 0.45
-"""Once novel pairs have shown an unknown class, target rows from this isolation on are taken for it."""
+NOVEL, NOVEL_P, NOVEL_DETOUR = 0.55, 0.15, 2.0
+"""A novel pair is this isolated, with this low a p-value or this long a detour. Near copies have neither."""
+ISOLATED = 0.3
+"""Once novel pairs have shown an unknown class, target rows of so much extra isolation are taken for it."""
 APART = 1.1
-"""The median isolation of a class that is marked. Known classes from another collection reach 1."""
+"""The median isolation that shows a class by itself. Known classes from another collection reach 1."""
 VOTERS, MIN_NOVEL, MIN_NOVEL_SHARE = 5, 3, 0.01
 """A target row takes the median of its nearest pairs. Fewer novel pairs than this show no class."""
 
@@ -45,6 +46,7 @@ class Novelty:
 
     p_values: np.ndarray
     isolation: np.ndarray
+    detours: np.ndarray  # of a round trip through the labelled rows
     n_labelled: int
     batch_effect: bool
     corrected: bool  # what is left of a batch effect that was corrected still lowers every p-value
@@ -56,16 +58,17 @@ class Novelty:
         return 0.0 if self.batch_effect or self.corrected else float(1 - known), float(np.sqrt(variance))
 
     def of_targets(self, rows: np.ndarray, paired: np.ndarray) -> np.ndarray:
-        """Carry the isolation to target `rows`, from the pairs' target rows."""
-        return np.median(self.isolation[nearest_neighbours(rows, paired, VOTERS)[0]], axis=1)
+        """Carry the isolation to target `rows`, from the pairs' target rows, less that of known classes."""
+        usual = min(np.median(self.isolation), NOVEL)
+        return np.median(self.isolation[nearest_neighbours(rows, paired, VOTERS)[0]], axis=1) - usual
 
     def shows_classes(self, paired: np.ndarray) -> bool:
         """Say whether enough novel pairs lie together in the target too."""
-        novel = (self.isolation > NOVEL) & (self.p_values < NOVEL_P)
+        novel = (self.isolation > NOVEL) & ((self.p_values < NOVEL_P) | (self.detours > NOVEL_DETOUR))
         novel &= novel[nearest_neighbours(paired, paired, VOTERS)[0]].mean(axis=1) > 0.5
         if novel.sum() < max(MIN_NOVEL, MIN_NOVEL_SHARE * len(paired)) or self.batch_effect:
             return False
-        return bool(np.median(self.isolation[novel]) > APART)
+        return bool(np.median(self.isolation[novel]) > APART or np.median(self.detours[novel]) > NOVEL_DETOUR)
 
 
 def find_novelty(labelled: Labelled, pairs: np.ndarray, corrected: bool) -> Novelty | None:
@@ -81,13 +84,13 @@ def find_novelty(labelled: Labelled, pairs: np.ndarray, corrected: bool) -> Nove
         both = both @ principal_axes(some_rows(both, ESTIMATE_ROWS), WIDTH)[1]
     rows, pairs = np.split(both.astype(np.float64), [len(codes)])
     p_values = _p_values(rows, codes, pairs)
-    isolation, nearest = _isolation(*_whitened(rows, codes, pairs), codes)
+    rows, pairs = _whitened(rows, codes, pairs)
+    isolation, nearest = _isolation(rows, pairs, codes)
     lowest = [
         np.quantile(own, 0.25) for code in np.unique(nearest) if len(own := isolation[nearest == code]) > 1
     ]
-    return Novelty(
-        p_values, isolation, len(codes), bool(lowest and np.median(lowest) > BATCH_EFFECT), corrected
-    )
+    batch_effect = bool(lowest and np.median(lowest) > BATCH_EFFECT)
+    return Novelty(p_values, isolation, detours(pairs, rows), len(codes), batch_effect, corrected)
 
 
 def _whitened(rows: np.ndarray, codes: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -97,9 +100,8 @@ def _whitened(rows: np.ndarray, codes: np.ndarray, others: np.ndarray) -> tuple[
     scatter = within.T @ within
     floor = SHRINKAGE * (scatter.trace() / len(scatter) or 1.0)
     whitening = inverse_root((1 - SHRINKAGE) * scatter + floor * np.eye(len(scatter))).T
-    return unit_rows((rows - rows.mean(axis=0)) @ whitening), unit_rows(
-        (others - rows.mean(axis=0)) @ whitening
-    )
+    mean = rows.mean(axis=0)
+    return unit_rows((rows - mean) @ whitening), unit_rows((others - mean) @ whitening)
 
 
 def _p_values(rows: np.ndarray, codes: np.ndarray, pairs: np.ndarray) -> np.ndarray:
@@ -107,18 +109,13 @@ def _p_values(rows: np.ndarray, codes: np.ndarray, pairs: np.ndarray) -> np.ndar
     both, count = np.vstack([rows, pairs]), len(rows)
     scores, nearest = np.zeros(len(both)), np.zeros(len(both), int)
     for number, held in enumerate(split_folds(count, FOLDS, 0, codes)):
-        asked, known = (
-            np.concatenate([held, np.arange(count + number, len(both), FOLDS)]),
-            np.delete(codes, held),
-        )
-        near, distances = nearest_neighbours(
-            *_whitened(np.delete(rows, held, 0), known, both[asked])[::-1], NEIGHBOURS
-        )
+        asked = np.concatenate([held, np.arange(count + number, len(both), FOLDS)])
+        known = np.delete(codes, held)
+        others, queries = _whitened(np.delete(rows, held, 0), known, both[asked])
+        near, distances = nearest_neighbours(queries, others, NEIGHBOURS)
         scores[asked], nearest[asked] = np.log(distances.mean(axis=1) + 1e-9), known[near[:, 0]]
     scores -= scores[:count].mean()
-    sums, sizes = (
-        np.bincount(nearest[:count], weights, codes.max() + 1) for weights in (scores[:count], None)
-    )
+    sums, sizes = (np.bincount(nearest[:count], of, codes.max() + 1) for of in (scores[:count], None))
     scores -= (sums / (sizes + 2))[nearest]  # or pairs of a loose class would pass for novel
     return (1 + count - np.searchsorted(np.sort(scores[:count]), scores[count:])) / (count + 2)
 

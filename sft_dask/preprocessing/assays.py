@@ -40,9 +40,7 @@ def choose_steps(spec: Any, inputs: Sequence[Rows], is_source: bool) -> tuple[An
     matched = None
     if recipe in ASSAYS or (any(rows.var for rows in inputs) and not any(rows.steps for rows in inputs)):
         assay = recipe if recipe in ASSAYS else _assay(inputs, is_source)
-        are_counts = recipe in ASSAYS or (
-            (recipe or steps) and any(_are_counts(rows, assay) for rows in inputs)
-        )
+        are_counts = recipe in ASSAYS or ((recipe or steps) and any(_are_counts(r, assay) for r in inputs))
         if recipe and are_counts:
             features, matched = Features.shared(inputs, assay, form_of(_narrowed(inputs[0], assay), assay))
             return (features, *_recipe(features)), matched
@@ -51,7 +49,8 @@ def choose_steps(spec: Any, inputs: Sequence[Rows], is_source: bool) -> tuple[An
             features, matched = Features.shared(inputs, assay, None)
             steps = (features, *steps)
         elif len(types := {kind for rows in inputs for kind in (rows.var and rows.var.types) or ()}) > 1:
-            _warn(f"{inputs[0].name}: all of {sorted(types)} are used as features. Name the assay to use one")
+            text = f"{inputs[0].name}: all of {sorted(types)} are used as features. Name the assay to use one"
+            warnings.warn(text, DataWarning, users_level())
     matched = matched or match_domain(*inputs)
     if recipe and matched[0].reader.density is not None and matched[0].n_columns > MAX_SPARSE_WIDTH:
         steps += parse_steps(["tfidf"] * _are_whole(probe(matched[0]).data) + [f"svd:{SPARSE_RANK}"])
@@ -117,7 +116,3 @@ def _are_whole(values: np.ndarray) -> bool:
 def _narrowed(rows: Rows, assay: str) -> Rows:
     wanted = of_assay(rows, assay)
     return Features(assay, np.where(wanted, wanted.cumsum() - 1, -1)).applied(rows)
-
-
-def _warn(text: str) -> None:
-    warnings.warn(text, DataWarning, users_level())

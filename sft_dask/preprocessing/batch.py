@@ -22,19 +22,21 @@ from scipy import sparse
 from sft_dask.io.memory import ArrayReader
 from sft_dask.io.readers.base import Derived
 from sft_dask.io.rows import Reader, Rows
+from sft_dask.numerics.counterparts import detours
 from sft_dask.numerics.neighbours import nearest_neighbours, unit_rows
 from sft_dask.numerics.row_blocks import Block, dense
 from sft_dask.preprocessing.external import is_projected
-from sft_dask.preprocessing.steps import Step
-from sft_dask.preprocessing.sums import collected, drawn
+from sft_dask.preprocessing.steps import Step, held
+from sft_dask.preprocessing.sums import drawn
 
 NEIGHBOURS, ROUNDS = 20, 4
 """Mutual neighbours lie on the facing edges of two clouds, so one round finds only a part of the shift."""
 SMOOTHING = 100
 """The pairs of mutual neighbours that move one cell. A few cells lend about so many."""
-FAR, MAX_FAR_SHARE = 2, 0.2
-"""If this share of cells lie so many times further out than the nearest quarter, the others lack their
-types. Moving them one by one would pull them into a type that is there."""
+DETOUR = 4.0
+"""Cells with a longer detour have no counterpart. A type with its own batch effect reaches about 3."""
+MIXED_SHARE = 0.65
+"""Mixed sets give 0.5, and two laboratories over 0.8. Moving mixed cells one by one would only blur types."""
 MIXED_BY_ANGLE, MIXED_BY_DISTANCE = 1.05, 1.4
 """Cells whose local outlier factor is under these lie among the others. Moving them further would only drag
 a sorted population towards the dense middle. By distance, depth gives up to 1.2 and a laboratory 1.8."""
@@ -78,7 +80,7 @@ class Mnn(Step):
         return self._onto(inputs, None)[0]
 
     def fitted_with_pairs(self, own: Sequence[Rows], pairs: Rows, guide: Any) -> tuple[Step, Rows]:
-        bridge, names = _stacked(collected(pairs, "Batches of the pairs")), _batches_of(pairs)
+        bridge, names = held(pairs, "Batches of the pairs"), _batches_of(pairs)
         # The bridge has every type that can be labelled, so even sorted batches find their place on it.
         step, home = self._onto(own, bridge)
         moved = mnn_corrected(bridge, home, by_angle := is_projected(own[0]))
@@ -95,13 +97,7 @@ class Mnn(Step):
         each = np.clip(MAX_SAMPLED // max(1, len(batches)), MIN_CELLS, MAX_CELLS)
         kept[order] = pd.Series(names[order]).groupby(names[order]).cumcount() < each
         masks = np.split(kept, np.cumsum([rows.n_rows for rows in inputs[:-1]], dtype=int))
-        sample = _stacked(
-            [
-                block
-                for rows, mask in zip(inputs, masks, strict=True)
-                for block in collected(rows, "Batches", mask)
-            ]
-        )
+        sample = np.vstack([held(rows, "Batches", mask) for rows, mask in zip(inputs, masks, strict=True)])
         members, shifts = [names[kept] == name for name in batches], np.zeros((0, sample.shape[1]))
         if len(batches):
             anchor = sample[members[0]] if anchor is None else anchor
@@ -115,17 +111,12 @@ class Mnn(Step):
     def output_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
         return names
 
-    def passes(self, width: int) -> int:
-        return 1
-
     def fit_bytes(self, width: int) -> int:
         return 16 * width * MAX_CELLS
 
     def describe(self) -> str:
-        notes = [f"{len(self.batches)} batches"] * bool(len(self.batches)) + [
-            "pairs moved"
-        ] * self.moved_pairs
-        return "mnn" + f" ({', '.join(notes)})" * bool(notes)
+        notes = f"{len(self.batches)} batches" * bool(len(self.batches)), "pairs moved" * self.moved_pairs
+        return "mnn" + f" ({', '.join(filter(None, notes))})" * any(notes)
 
 
 def mnn_corrected(rows: np.ndarray, home: np.ndarray, by_angle: bool) -> np.ndarray:
@@ -137,32 +128,40 @@ def mnn_corrected(rows: np.ndarray, home: np.ndarray, by_angle: bool) -> np.ndar
     if not (shift := mnn_shift(rows, home)).any():
         return rows.copy()
     rows, home = rows + shift, home[drawn(len(home), MAX_CELLS)]
-    probed = drawn(len(rows), MAX_CELLS)
-    squares = nearest_neighbours(rows[probed], home, _neighbour_count(rows, home))[1].mean(axis=1)
-    if np.mean(squares > FAR**2 * np.quantile(squares, 0.25)) > MAX_FAR_SHARE:
-        # So `home` is sorted, even if a wider range of counts hid that.
-        return rows - shift + mnn_shift(rows - shift, home, home_is_sorted=True)
     if not by_angle or _is_sorted(home, rows):
-        return _locally_moved(rows, home, probed)
+        return _locally_moved(rows, home, 1)
     origin = home.mean(axis=0)
-    moved, directions = unit_rows(rows - origin), unit_rows(home - origin)
-    for _ in range(2):
-        moved = _locally_moved(moved, directions, probed)
+    moved = _locally_moved(unit_rows(rows - origin), unit_rows(home - origin), 2)
     return origin + unit_rows(moved) * np.linalg.norm(rows - origin, axis=1, keepdims=True)
 
 
-def _locally_moved(rows: np.ndarray, home: np.ndarray, probed: np.ndarray) -> np.ndarray:
-    forth, mutual = _mutual_neighbours(rows[probed], home)
-    anchors = rows[probed][mutual.nonzero()[0]]
-    gaps, near = home[forth[mutual]] - anchors, nearest_neighbours(rows, anchors, SMOOTHING)[0]
-    return rows + sum(gaps[places] for places in near.T) / near.shape[1]
+def _locally_moved(rows: np.ndarray, home: np.ndarray, rounds: int) -> np.ndarray:
+    """Cells of a type that `home` lacks stay, or they would be pulled into a type that is there."""
+    probed = np.flatnonzero(drawn(len(rows), MAX_CELLS))
+    if _own_share(rows[probed], home) < MIXED_SHARE:
+        return rows
+    moves = detours(rows[probed], home)[nearest_neighbours(rows, rows[probed], 1)[0]] < DETOUR
+    for _ in range(rounds):
+        matched = rows[probed[moves[probed, 0]]]
+        forth, mutual = _mutual_neighbours(matched, home)
+        anchors = matched[mutual.nonzero()[0]]
+        gaps, near = home[forth[mutual]] - anchors, nearest_neighbours(rows, anchors, SMOOTHING)[0]
+        rows = rows + moves * sum(gaps[places] for places in near.T) / near.shape[1]
+    return rows
+
+
+def _own_share(rows: np.ndarray, others: np.ndarray) -> float:
+    """Return the share of the rows' neighbours that are their own, among equally many of both sets."""
+    count = min(len(rows), len(others))
+    both = np.vstack([part[drawn(len(part), count)] for part in (rows, others)])
+    return float(np.mean(nearest_neighbours(both[:count], both, NEIGHBOURS // 2 + 1)[0][:, 1:] < count))
 
 
 def _is_sorted(rows: np.ndarray, others: np.ndarray) -> bool:
     return bool(NARROWER * rows.var(axis=0).sum() < others.var(axis=0).sum())
 
 
-def mnn_shift(rows: np.ndarray, home: np.ndarray, home_is_sorted: bool = False) -> np.ndarray:
+def mnn_shift(rows: np.ndarray, home: np.ndarray) -> np.ndarray:
     """Return the vector that moves `rows` onto `home`, or 0 if either has too few cells to tell.
 
     They are placed within `home`, or it within them if it is sorted, by cosines about the wider one's mean.
@@ -171,7 +170,7 @@ def mnn_shift(rows: np.ndarray, home: np.ndarray, home_is_sorted: bool = False) 
     if min(len(rows), len(home)) < MIN_CELLS:
         return np.zeros(rows.shape[1])
     rows, home = (part[drawn(len(part), MAX_CELLS)] for part in (rows, home))
-    sign, narrow, wide = (-1, home, rows) if home_is_sorted or _is_sorted(home, rows) else (1, rows, home)
+    sign, narrow, wide = (-1, home, rows) if _is_sorted(home, rows) else (1, rows, home)
     narrow, wide = narrow - wide.mean(axis=0), wide - wide.mean(axis=0)
     shift, n_mutual = _placed(narrow, wide, np.zeros(rows.shape[1]))
     if shift.any() and _likeness(narrow, wide) > ALIKE:
@@ -237,10 +236,6 @@ def _large(names: np.ndarray) -> np.ndarray:
     found, counts = np.unique(names, return_counts=True)
     order = np.argsort(-counts, kind="stable")
     return found[order][(counts[order] >= MIN_CELLS) & (found[order] != "") & (len(found) > 1)]
-
-
-def _stacked(blocks: list[Block]) -> np.ndarray:
-    return np.vstack([dense(block) for block in blocks], dtype=np.float64)
 
 
 class _Coded(Derived):

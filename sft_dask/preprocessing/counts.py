@@ -79,9 +79,6 @@ class VariableGenes(Step):
     def output_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(names[column] for column in self.columns)
 
-    def passes(self, width: int) -> int:
-        return 1
-
     def output_width(self, width: int) -> int:
         return min(self.count, width)
 
@@ -113,9 +110,6 @@ class Scale(Step):
 
     def fitted_with_pairs(self, own: Sequence[Rows], pairs: Rows, guide: Any) -> tuple[Step, Rows]:
         return self.fitted(own), self.fitted([pairs]).applied(pairs)
-
-    def passes(self, width: int) -> int:
-        return 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,11 +39,7 @@ class External(Step):
         try:
             # A transformer made with copy=False would write into the user's data.
             result = self.transformer.transform(block.copy())
-            result = (
-                sparse.csr_array(result, dtype=float)
-                if sparse.issparse(result)
-                else np.asarray(result, float)
-            )
+            result = (sparse.csr_array if sparse.issparse(result) else np.asarray)(result, dtype=float)
         except (ValueError, TypeError, KeyError) as error:
             raise InputError(f"{self.describe()} failed: {error}") from error
         if result.ndim != 2 or result.shape[0] != block.shape[0]:
@@ -59,12 +55,6 @@ class External(Step):
 
     def describe(self) -> str:
         return type(getattr(self.transformer, "estimator", self.transformer)).__name__
-
-    def check_storable(self) -> None:
-        raise InputError(
-            f"the preparation holds a {self.describe()}, which cannot be saved without pickle. Transform the "
-            "data before fitting, or keep the whole estimator with joblib and load only files that you trust"
-        )
 
 
 def already_transformed(block: Block) -> Block:

@@ -57,7 +57,8 @@ class Features(Step):
         step = cls(assay, own, None if aliases is None else np.array(aliases), form)
         differing = [rows for rows in others if names and rows.feature_names not in (None, names)]
         if differing and names:
-            own = step._regions(names, differing) if assay == "atac" else own
+            if assay == "atac" and (regions := merged_peaks(*map(_peaks, (first, *differing)))):
+                own = _spread(regions[0], own >= 0)
             step = replace(step, groups=own)
             for rows in differing:
                 found = own[(places := step._places(rows, names))[places >= 0]]
@@ -104,13 +105,8 @@ class Features(Step):
                 f"{scaled} has negative values, as scaled data does, but {other} has none. "
                 "Give counts for both, as in cells.h5ad:layers/counts or cells.h5ad:raw/X"
             )
-        return (
-            rows if found == self.form else rows.then(unlogged if found == LOGGED else Log1p(), width, names)
-        )
-
-    def _regions(self, names: Sequence[str], others: Sequence[Rows]) -> np.ndarray:
-        regions = merged_peaks(_kept(names, self.groups), *(_peaks(rows) for rows in others))
-        return self.groups if regions is None else _spread(regions[0], self.groups >= 0)
+        converted = unlogged if found == LOGGED else Log1p()
+        return rows if found == self.form else rows.then(converted, width, names)
 
     def _places(self, rows: Rows, names: Sequence[str]) -> np.ndarray:
         """Return the domain's column for each of the rows' own, or -1."""
@@ -130,8 +126,7 @@ class Features(Step):
         return InputError(
             f"{rows.name} has too few of the {NOUNS[self.assay]} of {against} to be the same assay: "
             f"{np.sum(places >= 0):,} match. It lacks {some(_kept(names, lacking - 1), 4) or 'none'}"
-            + f", and has {some(added, 4)}"
-            * bool(added)
+            + (f", and has {some(added, 4)}" if added else "")
         )
 
     def output_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -142,9 +137,7 @@ class Features(Step):
         return self.count
 
     def describe(self) -> str:
-        count = (
-            f"{self.count:,} of {len(self.groups):,}" if self.count < len(self.groups) else f"{self.count:,}"
-        )
+        count = f"{self.count:,}" + f" of {len(self.groups):,}" * (self.count < len(self.groups))
         form = f", already {self.form}" * (self.form in (LOGGED, SCALED))
         return f"{self.assay or 'shared'} ({count} {NOUNS[self.assay]}{form})"
 

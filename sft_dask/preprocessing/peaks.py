@@ -19,8 +19,8 @@ from sft_dask.io.memory import ArrayReader
 from sft_dask.io.rows import Rows
 from sft_dask.numerics.pca import principal_axes
 from sft_dask.numerics.row_blocks import Block
-from sft_dask.preprocessing.steps import Step, Tfidf, mapped, refuse
-from sft_dask.preprocessing.sums import collected, column_sums, row_sums, summed, summed_beside
+from sft_dask.preprocessing.steps import Step, Tfidf, held, mapped, refuse
+from sft_dask.preprocessing.sums import column_sums, row_sums, summed, summed_beside
 from sft_dask.preprocessing.svd import Svd
 
 ABOVE_NOISE, MIN_AXES = 1.05, 5
@@ -83,11 +83,9 @@ class Lsi(Svd):
         products = summed_beside(pairs, beside, partial(_cross, columns=step.columns), "Guided axes")
         wide = replace(step, vectors=np.c_[step.vectors, products])
         scoring = pairs.then(partial(_with_squares, wide), wide.vectors.shape[1] + 1, None)
-        scores = np.vstack(collected(scoring, "Guided axes of the pairs"))
-        plain, guided, (along_mean, squares) = (
-            *np.hsplit(scores[:, :-2], [step.vectors.shape[1]]),
-            scores.T[-2:],
-        )
+        scores = held(scoring, "Guided axes of the pairs")
+        plain, guided = np.hsplit(scores[:, :-2], [step.vectors.shape[1]])
+        along_mean, squares = scores.T[-2:]
         own_share = (squares - 2 * along_mean + along_mean.mean()) * n_pairs / (n_pairs - 1)
         guided = guided - own_share[:, None] * guide
         spreads = guided.std(axis=0)

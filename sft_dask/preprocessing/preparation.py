@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, cast
 
 import numpy as np
@@ -13,13 +13,11 @@ from sft_dask.io.aligning import match_features
 from sft_dask.io.inputs import open_rows
 from sft_dask.io.options import IfPresent, Input
 from sft_dask.io.rows import Rows
-from sft_dask.numerics.row_blocks import dense
 from sft_dask.preprocessing.batch import Mnn
 from sft_dask.preprocessing.external import External, open_through, through
 from sft_dask.preprocessing.features import Features
 from sft_dask.preprocessing.spec import STEPS, parse_steps
-from sft_dask.preprocessing.steps import Step
-from sft_dask.preprocessing.sums import collected
+from sft_dask.preprocessing.steps import Step, held
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +33,8 @@ class Preparation:
         return bool(self.steps)
 
     @classmethod
-    def fit(cls, spec: Any, rows: Sequence[Rows]) -> Preparation:
-        """Fit on all of `rows` together, which must have the same columns."""
-        return cls.fit_with_pairs(spec, rows, None)[0]
-
-    @classmethod
     def fit_with_pairs(
-        cls, spec: Any, own: Sequence[Rows], pairs: Rows | None, guide: np.ndarray | None = None
+        cls, spec: Any, own: Sequence[Rows], pairs: Rows | None = None, guide: np.ndarray | None = None
     ) -> tuple[Preparation, np.ndarray | None]:
         """Fit on a domain's own rows and its side of the pairs, so that the axes favour neither.
 
@@ -57,9 +50,8 @@ class Preparation:
         for step in steps[len(fitted) :]:
             step, pairs = step.fitted_with_pairs(own, pairs, guide) if pairs else (step.fitted(own), None)
             fitted, own = (*fitted, step), [step.applied(rows) for rows in own]
-        if pairs and any(step.sets_pairs_apart for step in steps):
-            return cls(fitted), np.vstack([dense(block) for block in collected(pairs, "Preparing the pairs")])
-        return cls(fitted), None
+        apart = any(step.sets_pairs_apart for step in steps)
+        return cls(fitted), held(pairs, "Preparing the pairs") if pairs and apart else None
 
     def apply(self, rows: Rows) -> Rows:
         """Return rows that are prepared as they are read."""
@@ -102,18 +94,21 @@ class Preparation:
     def check_storable(self) -> None:
         for step in self.steps:
             if isinstance(step, External):
-                step.check_storable()
+                raise InputError(
+                    f"the preparation holds a {step.describe()}, which cannot be saved without pickle. "
+                    "Transform the data before fitting, or keep the whole estimator with joblib and load "
+                    "only files that you trust"
+                )
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Return JSON attributes and plain arrays. Only a pickle can hold a scikit-learn transformer."""
         steps = []
         arrays: dict[str, np.ndarray] = {}
         for place, step in enumerate(self.steps):
-            state = step.state()
-            held = {key: value for key, value in state.items() if isinstance(value, np.ndarray)}
-            arrays |= {f"{place}_{key}": value for key, value in held.items()}
-            settings = {key: value for key, value in state.items() if key not in held}
-            steps.append({"step": step.name, "settings": settings, "arrays": list(held)})
+            state = {field.name: getattr(step, field.name) for field in fields(step)}
+            keys = [key for key, value in state.items() if isinstance(value, np.ndarray)]
+            arrays |= {f"{place}_{key}": state.pop(key) for key in keys}
+            steps.append({"step": step.name, "settings": state, "arrays": keys})
         return {"steps": steps}, arrays
 
     @classmethod
@@ -123,8 +118,8 @@ class Preparation:
         for place, entry in enumerate(attrs["steps"]):
             if entry["step"] not in kinds:
                 raise InputError(f"the model prepares with {entry['step']!r}: upgrade sft-dask to use it")
-            held = {key: np.asarray(arrays[f"{place}_{key}"]) for key in entry["arrays"]}
-            steps.append(kinds[entry["step"]](**entry["settings"], **held))
+            kept = {key: np.asarray(arrays[f"{place}_{key}"]) for key in entry["arrays"]}
+            steps.append(kinds[entry["step"]](**entry["settings"], **kept))
         return cls(tuple(steps))
 
 

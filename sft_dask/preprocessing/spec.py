@@ -84,11 +84,8 @@ def frozen(spec: Any) -> Any:
     """Return the same steps in a form that scikit-learn's `clone` leaves fitted."""
     if isinstance(spec, list | tuple):
         return [frozen(item) for item in spec]
-    return (
-        FrozenEstimator(spec)
-        if hasattr(spec, "get_params") and not isinstance(spec, FrozenEstimator)
-        else spec
-    )
+    is_clonable = hasattr(spec, "get_params") and not isinstance(spec, FrozenEstimator)
+    return FrozenEstimator(spec) if is_clonable else spec
 
 
 def _built_in(word: str, name: str) -> Step:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,8 +13,8 @@ from scipy import sparse
 
 from sft_dask.errors import InputError
 from sft_dask.io.rows import Rows
-from sft_dask.numerics.row_blocks import Block
-from sft_dask.preprocessing.sums import column_sums, row_sums, summed
+from sft_dask.numerics.row_blocks import Block, dense
+from sft_dask.preprocessing.sums import collected, column_sums, row_sums, summed
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,8 @@ class Step(ABC):
         return names if self.keeps_columns else None
 
     def passes(self, width: int) -> int:
-        return 0
+        """A step that learns anything reads the rows once, unless it says otherwise."""
+        return int(type(self).fitted is not Step.fitted)
 
     def output_width(self, width: int) -> int:
         return width
@@ -68,9 +70,6 @@ class Step(ABC):
 
     def describe(self) -> str:
         return self.name
-
-    def state(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +104,6 @@ class Impute(Step):
         totals, missing = summed(inputs, _totals_and_missing, "Column means")
         known = sum(rows.n_rows for rows in inputs) - missing
         return Impute(totals / np.maximum(known, 1), int(missing.sum()))
-
-    def passes(self, width: int) -> int:
-        return 1
 
     def describe(self) -> str:
         return f"impute (missing values: {self.n_missing:,})"
@@ -148,19 +144,18 @@ class Tfidf(Step):
         return Normalize()(mapped(block, lambda values, at: values * self.weights[at]))
 
     def fitted(self, inputs: Sequence[Rows]) -> Step:
-        documents = summed(inputs, _documents_with_term, "Document frequencies")
+        documents = summed(inputs, partial(column_sums, of=partial(np.not_equal, 0)), "Document frequencies")
         return Tfidf(1 + np.log((1 + sum(rows.n_rows for rows in inputs)) / (1 + documents)))
-
-    def passes(self, width: int) -> int:
-        return 1
 
 
 def _totals_and_missing(block: Block) -> np.ndarray:
     return np.stack([column_sums(block, np.nan_to_num), column_sums(block, np.isnan)])
 
 
-def _documents_with_term(block: Block) -> np.ndarray:
-    return column_sums(block, lambda values: values != 0)
+def held(rows: Rows, stage: str, kept: np.ndarray | None = None) -> np.ndarray:
+    """Return the rows, or those where the mask `kept` is true, as one array."""
+    blocks = map(dense, collected(rows, stage, kept))
+    return np.vstack([np.empty((0, rows.n_columns)), *blocks])
 
 
 def mapped(block: Block, function: Callable[[np.ndarray, Any], np.ndarray]) -> Block:

@@ -16,7 +16,7 @@ Z_90 = 1.645
 CONSTANTS = {
     "crisp": 1.102, "shared_noise": -0.266, "shared_variance": -0.406,
     "gain": -0.489, "shift": 0.56, "level": -0.051, "source_noise": 0.061, "unknown": 0.569,
-    "base_error": 0.0, "pair_error": 0.775, "bracket_error": 0.084, "gain_error": 0.135, "shift_error": 0.436,
+    "pair_error": 0.775, "bracket_error": 0.084, "gain_error": 0.135, "shift_error": 0.436,
     "middling_error": 0.311, "unknown_error": 0.9,
 }  # fmt: skip
 """The weights of `Signs`. `benchmarks/accuracy_estimate.py` fits them, on the development suites alone."""
@@ -144,16 +144,10 @@ class Signs:
         the share of the target's variance that a map explains.
         """
         found, rows = scores.argmax(axis=1), np.arange(len(labels))
-        agreed, chance, best = (
-            labels[rows, found].mean(),
-            labels.mean(axis=0)[found].mean(),
-            np.vecdot(labels, labels).mean(),
-        )
+        agreed, chance = labels[rows, found].mean(), labels.mean(axis=0)[found].mean()
+        best = np.vecdot(labels, labels).mean()
         skill, factor = (agreed - chance) / max(best - chance, 1e-3), stacking_weights([scores], labels)[0]
-        on_pairs, confidence = (
-            softmax(factor * scores, axis=1),
-            softmax(factor * on_target, axis=1).max(axis=1),
-        )
+        on_pairs, confidence = softmax(factor * scores, axis=1), softmax(factor * on_target, axis=1).max(1)
         return cls(
             low=angle(agreed),
             bracket=max(angle(chance + (1 - chance) * np.clip(skill, 0, 1)) - angle(agreed), 0),
@@ -170,16 +164,12 @@ class Signs:
     def posterior(self, unknown: float, constants: Mapping[str, float] = CONSTANTS) -> AccuracyPosterior:
         """Return the accuracy on a target of which the share `unknown` cannot be right."""
         terms = vars(self) | {"unknown": unknown, "level": 1.0}
-        independence = sum(
-            constants[name] * terms[name] for name in ("crisp", "shared_noise", "shared_variance")
-        )
-        mean = self.low + np.clip(independence, 0, 1) * self.bracket
-        mean += sum(
-            constants[name] * terms[name] for name in ("gain", "shift", "level", "source_noise", "unknown")
-        )
+        weighed = {name: weight * terms[name] for name, weight in constants.items() if name in terms}
+        independence = sum(weighed.pop(name) for name in ("crisp", "shared_noise", "shared_variance"))
+        mean = self.low + np.clip(independence, 0, 1) * self.bracket + sum(weighed.values())
         mean = angle(np.sin(np.clip(mean, self.chance, angle(0.995))) ** 2 * (1 - unknown))
         # A middling classifier's accuracy moves most when the target's mix of rows is not that of the pairs.
-        terms |= {"base": 1.0, "pair": (4 * self.n_pairs) ** -0.5, "middling": np.sin(2 * self.low) ** 2 / 4}
+        terms |= {"pair": (4 * self.n_pairs) ** -0.5, "middling": np.sin(2 * self.low) ** 2 / 4}
         terms["unknown"] = min(unknown, SOME_UNKNOWN)
         errors = [weight * terms[name[:-6]] for name, weight in constants.items() if name.endswith("_error")]
         return AccuracyPosterior(mean, float(np.linalg.norm(errors)))
@@ -205,8 +195,7 @@ def likely_labels(labels: np.ndarray, found: np.ndarray, accuracy: float) -> np.
     chosen, logs = one_hot(found, labels.shape[1]), np.log(labels + 1e-4 / labels.shape[1])
 
     def excess(tilt: float) -> float:
-        return float(np.vdot(softmax(logs + tilt * chosen, axis=1), chosen)) / len(found) - np.clip(
-            accuracy, 1e-3, 1 - 1e-3
-        )
+        right = np.vdot(softmax(logs + tilt * chosen, axis=1), chosen) / len(found)
+        return right - np.clip(accuracy, 1e-3, 1 - 1e-3)
 
     return softmax(logs + brentq(excess, -40, 40, xtol=1e-6) * chosen, axis=1)

@@ -8,7 +8,7 @@ from simulated_cells import TYPES, changed, kinds, measured, renamed
 
 from sft_dask import Input, SparseFeatureTransformer, TransferClassifier, export, load, sweep
 from sft_dask.cli.main import run
-from sft_dask.preprocessing.batch import mnn_shift
+from sft_dask.preprocessing.batch import mnn_corrected, mnn_shift
 
 pytestmark = pytest.mark.filterwarnings("ignore::sft_dask.TransferWarning", "ignore::sft_dask.DataWarning")
 BRIDGE, REFERENCE = kinds(120, 1), measured("rna", kinds(240, 2))
@@ -133,3 +133,20 @@ def test_a_sweep_tells_auto_from_none_and_a_stored_model_knows_ensembl_ids(tmp_p
     np.testing.assert_allclose(
         model.transform(renamed(reference.copy(), ids)[:, ::-1]), model.transform(reference)
     )
+
+
+def test_a_type_that_the_reference_lacks_is_unknown_across_laboratories():
+    known, codes = REFERENCE[REFERENCE.obs["type"] != TYPES[0]].copy(), kinds(200)
+    query = measured("adt", codes, laboratory=3)
+    paired = measured("rna", BRIDGE, laboratory=1), measured("adt", BRIDGE, laboratory=2)
+    model = TransferClassifier(SparseFeatureTransformer(**QUICK))
+    unknown = model.fit(known, known.obs["type"], X_target=query, paired=paired).status(query) == "unknown"
+    assert unknown[codes == 0].mean() > 0.8 and unknown[codes > 0].mean() < 0.02
+
+
+@pytest.mark.parametrize("by_angle", [False, True])
+def test_a_type_without_a_counterpart_is_not_pulled_into_another(by_angle):
+    codes = kinds(400)
+    home = clouds(1 + kinds(400, 1) % codes.max(), 1)
+    moved = mnn_corrected(clouds(codes, 0) + 3 * (np.arange(10) >= 6), home, by_angle)
+    assert moved[codes == 0, 0].mean() > 3 and abs(moved[codes > 0, 6:].mean()) < 0.3

@@ -17,7 +17,7 @@ RNA, ATAC, ADT = (measured(assay, kinds(200)) for assay in ("rna", "atac", "adt"
 
 def prepared(steps, cells):
     rows = open_rows(cells, "X")
-    preparation = Preparation.from_state(*Preparation.fit(steps, [rows]).state())
+    preparation = Preparation.from_state(*Preparation.fit_with_pairs(steps, [rows])[0].state())
     return preparation.apply(rows).read(0, rows.n_rows)
 
 
@@ -48,7 +48,7 @@ def test_variable_genes_are_those_that_tell_types_apart():
     rates[:200, :20] *= 0.1
     rates[200:, :20] *= 1.9
     rows = open_rows(sparse.csr_array(rng.poisson(rates)), "X")
-    assert np.mean(Preparation.fit("lognorm,hvg:20", [rows]).steps[1].columns < 20) >= 0.8
+    assert np.mean(Preparation.fit_with_pairs("lognorm,hvg:20", [rows])[0].steps[1].columns < 20) >= 0.8
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def many_blocks(monkeypatch):
 
 def prepared(spec, data):
     rows = open_for(spec, data, "X")
-    return Preparation.fit(spec, [rows]).apply(rows).read(0, rows.n_rows)
+    return Preparation.fit_with_pairs(spec, [rows])[0].apply(rows).read(0, rows.n_rows)
 
 
 def exact_svd(rank):
@@ -71,7 +71,7 @@ def test_steps_match_scikit_learn(spec, data, oracle, wrap):
 def test_wide_svd_matches_too_and_reports_its_error(monkeypatch, exact_width):
     monkeypatch.setattr(svd, "EXACT_WIDTH", exact_width)
     rows = open_rows(sparse.csr_array(COUNTS), "X")
-    preparation = Preparation.fit("svd:4", [rows])
+    preparation = Preparation.fit_with_pairs("svd:4", [rows])[0]
     oracle = exact_svd(4).fit(COUNTS)
     np.testing.assert_allclose(preparation.apply(rows).read(0, 300), oracle.transform(COUNTS), atol=1e-4)
     error = np.linalg.norm(COUNTS - oracle.inverse_transform(oracle.transform(COUNTS))) / np.linalg.norm(
@@ -96,14 +96,18 @@ def test_several_inputs_on_workers_equal_one_in_memory(tmp_path, client, monkeyp
     monkeypatch.setattr(svd, "EXACT_WIDTH", 10)
     zarr.create_array(tmp_path / "x.zarr", data=HOLED[:200], chunks=(50, 80))
     inputs = [open_rows(tmp_path / "x.zarr", "X"), open_rows(HOLED[200:], "more")]
-    result = Preparation.fit("impute,tfidf,svd:4", inputs).apply(open_rows(HOLED, "all")).read(0, 300)
+    result = (
+        Preparation.fit_with_pairs("impute,tfidf,svd:4", inputs)[0]
+        .apply(open_rows(HOLED, "all"))
+        .read(0, 300)
+    )
     np.testing.assert_allclose(result, prepared("impute,tfidf,svd:4", HOLED), atol=1e-5)
 
 
 def test_state_is_json_and_plain_arrays():
     rows = open_rows(HOLED, "X")
     spec = "impute,sqrt,log1p,tfidf,svd:4,normalize"
-    preparation = Preparation.fit(spec, [rows])
+    preparation = Preparation.fit_with_pairs(spec, [rows])[0]
     attrs, arrays = preparation.state()
     assert all(array.dtype.kind in "if" for array in arrays.values())
     restored = Preparation.from_state(json.loads(json.dumps(attrs)), arrays)
@@ -157,7 +161,7 @@ def test_transformers_mix_with_steps():
     np.testing.assert_allclose(prepared(spec, data), pca.transform(filled), atol=1e-9)
     np.testing.assert_array_equal(data, HOLED)
     with pytest.raises(InputError, match="StandardScaler, which cannot be saved without pickle"):
-        Preparation.fit(spec, [open_rows(data, "X")]).check_storable()
+        Preparation.fit_with_pairs(spec, [open_rows(data, "X")])[0].check_storable()
 
 
 @pytest.mark.parametrize("threshold", [0, 1])

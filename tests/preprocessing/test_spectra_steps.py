@@ -11,7 +11,7 @@ from sft_dask.preprocessing.spec import parse_steps
 
 def prepared(steps, values):
     rows = open_rows(values, "X")
-    preparation = Preparation.from_state(*Preparation.fit(steps, [rows]).state())
+    preparation = Preparation.from_state(*Preparation.fit_with_pairs(steps, [rows])[0].state())
     return preparation.apply(rows).read(0, rows.n_rows)
 
 
