@@ -8,8 +8,9 @@ from itertools import permutations, product
 import numpy as np
 
 from sft_dask.data import load_digits, split_rows
-from sft_dask.errors import InputError, suggestion
+from sft_dask.errors import InputError
 from sft_dask.paper.datasets import DOMAINS, Arrays, load_office, load_wikipedia
+from sft_dask.settings.allowed import Allowed
 
 METHODS = ("cca", "rd-kcca", "sft-nocov", "sft-nopara", "sft-nosparse", "sft-l1", "sft-l12")
 TOPICS = (0, 1, 4, 8, 9)
@@ -46,9 +47,7 @@ class Protocol:
 
 
 def open_protocol(name: str, data: str | None) -> Protocol:
-    if name not in PROTOCOLS:
-        hint = suggestion(name, PROTOCOLS)
-        raise InputError(f"the experiment must be one of {', '.join(PROTOCOLS)}, not {name!r}{hint}")
+    Allowed(tuple(PROTOCOLS)).check("the experiment", name)
     return PROTOCOLS[name](data)
 
 

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from sft_dask.io.stores.destinations import write_file
+from sft_dask.silencing import ignoring
 
 SOURCE, TARGET = "#d95f02", "#1f78b4"
 
@@ -40,7 +41,8 @@ def with_literal_text(figure: Figure) -> Figure:
 
 def as_png(figure: Figure, dpi: int) -> bytes:
     file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=dpi, metadata={"Software": None})
+    with ignoring(UserWarning, message="Glyph"):  # a name in a script that the font lacks
+        figure.savefig(file, format="png", dpi=dpi, metadata={"Software": None})
     return file.getvalue()
 
 

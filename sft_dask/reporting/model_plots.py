@@ -68,9 +68,12 @@ def convergence(history: Sequence[Iteration], tol: float) -> Figure:
 
 def feature_names(domain: Domain, side: str, width: int) -> Sequence[str]:
     """Name the prepared features: as the data did, else as the components that they are, else by position."""
-    kinds = [COMPONENTS[step.name] for step in domain.preparation.steps if step.name in COMPONENTS]
-    numbered = (f"{kinds[-1]} {index + 1}" if kinds else f"{side} {index}" for index in range(width))
-    return domain.prepared_names or list(numbered)
+    reductions = [step for step in domain.preparation.steps if step.name in COMPONENTS]
+    if domain.prepared_names or not reductions:
+        return domain.prepared_names or [f"{side} {index}" for index in range(width)]
+    guided = getattr(reductions[-1], "n_guided", 0)
+    counts = {COMPONENTS[reductions[-1].name]: width - guided, "Guided": guided}
+    return [f"{kind} {index + 1}" for kind, count in counts.items() for index in range(count)]
 
 
 def sparsity(fitted: FittedMap) -> Figure:

@@ -132,18 +132,24 @@ class MapSettings(MapParameters):
 @dataclass(frozen=True)
 class _WithMap:
     transformer: MapSettings | None = None
+    _: KW_ONLY
+    source_model: Any = None
+    on_failed_check: str = "raise"
 
     @property
     def map(self) -> MapSettings:
         return self.transformer or MapSettings()
+
+    def check(self) -> None:
+        self.map.check()
+        ON_FAILED_CHECK.check("on_failed_check", self.on_failed_check)
+        user_models.check_source_model(self.source_model, self.map.source_prepare)
 
 
 @dataclass(frozen=True)
 class ClassifierSettings(_WithMap):
     classifier: Any = None
     refine: str | bool = "auto"
-    source_model: Any = None
-    on_failed_check: str = "raise"
 
     @property
     def refines(self) -> bool:
@@ -155,10 +161,8 @@ class ClassifierSettings(_WithMap):
         return Needs(samples=True, training_rows=self.classifier is not None, target_passes=passes)
 
     def check(self) -> None:
-        self.map.check()
-        ON_FAILED_CHECK.check("on_failed_check", self.on_failed_check)
+        super().check()
         user_models.check_classifier(self.classifier)
-        user_models.check_source_model(self.source_model, self.map.source_prepare)
         if not isinstance(self.refine, bool | np.bool_ | None) and self.refine != "auto":
             raise InputError(f"refine must be 'auto', True or False, not {self.refine!r}")
 
@@ -171,19 +175,15 @@ class ClassifierSettings(_WithMap):
 @dataclass(frozen=True)
 class RegressorSettings(_WithMap):
     regressor: Any = None
-    source_model: Any = None
     source_error: Any = None
-    on_failed_check: str = "raise"
 
     @property
     def needs(self) -> Needs:
         return Needs(samples=True, training_rows=self.regressor is not None, values=True)
 
     def check(self) -> None:
-        self.map.check()
-        ON_FAILED_CHECK.check("on_failed_check", self.on_failed_check)
+        super().check()
         user_models.check_regressor(self.regressor)
-        user_models.check_source_model(self.source_model, self.map.source_prepare)
         user_models.check_fitted_regressor(self.source_model)
         if self.source_error is not None:
             for error in np.ravel(self.source_error).tolist() or [None]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sft_dask.classification.source_classifier import pseudo_label_pairs
 from sft_dask.classification.svm import train_svm
-from sft_dask.errors import InputError, suggestion
+from sft_dask.errors import InputError
 from sft_dask.inputs.statistics import Statistics
 from sft_dask.io.rows import is_missing
 from sft_dask.models.map import FittedMap
@@ -16,6 +16,7 @@ from sft_dask.numerics.resampling import split_folds
 from sft_dask.pipeline.classifier import plain_classifier
 from sft_dask.pipeline.map import trial_map
 from sft_dask.pipeline.stages import learn, refuse_failed_inputs
+from sft_dask.settings.allowed import Allowed
 from sft_dask.settings.fit import ClassifierSettings, FitSettings, RegressorSettings
 
 MEANINGS = {
@@ -47,11 +48,9 @@ def score_name(score: Any, settings: FitSettings, target_varies: bool) -> str:
         return "expected-r2"
     if score == "expected-r2":
         raise InputError("score 'expected-r2' is for a regressor, whose labels are numbers to predict")
+    Allowed(("auto", *MEANINGS)).check("score", score)
     if score == "auto":
         return "soft-agreement" if labelled else "partner-rank" if target_varies else "r2"
-    if not isinstance(score, str) or score not in MEANINGS:
-        hint = suggestion(str(score), MEANINGS)
-        raise InputError(f"score must be auto, {', '.join(MEANINGS)}, not {score!r}{hint}")
     if score in ("soft-agreement", "source-cv") and not labelled:
         raise InputError(f"score {score!r} needs source labels. A map alone is scored by r2 or partner-rank")
     if score == "r2" and target_varies:

@@ -104,7 +104,7 @@ class Search:
         if self.folder.conflict:
             self.folder.keep_only(PASSES, {key for t in self.trials for key in t.passes.keys.values()})
         with fitting_on(self._settings.map.device):
-            ledger.run(self._batches(self._read_data(list(groups.values()), ledger)))
+            ledger.run(map(self._batch, self._read_data(list(groups.values()), ledger)))
         return ledger
 
     def best_model(self, trial: Trial) -> tuple[Fitted, str | None]:
@@ -196,10 +196,9 @@ class Search:
                 ledger.store(trial.key, failure(problem))
         return ready
 
-    def _batches(self, groups: list[list[Trial]]) -> Iterator[Batch]:
-        for group in groups:
-            trials = {t.key: partial(run_trial, t.settings, self.score, self.folds) for t in group}
-            yield self._trial_inputs(group[0].passes), trials
+    def _batch(self, group: list[Trial]) -> Batch:
+        trials = {t.key: partial(run_trial, t.settings, self.score, self.folds) for t in group}
+        return self._trial_inputs(group[0].passes), trials
 
     def _statistics(self, passes: Passes) -> Statistics:
         """Only the last ones stay in memory. The others are read back from the folder."""

@@ -93,3 +93,8 @@ def test_an_objective_that_barely_moves_is_drawn_without_an_offset():
     history = [Iteration(123456.7 - step / 100, 0.1, 1.0) for step in range(5)]
     (figure := convergence(history, 1e-3)).draw_without_rendering()
     assert figure.axes[0].yaxis.get_offset_text().get_text() == ""
+
+
+def test_a_name_in_a_script_that_the_font_lacks_draws_no_warning(tmp_path):
+    rows = pd.DataFrame(synthetic(source_width=3)["source"], columns=["一", "二", "三"])
+    assert "一" in Page(SparseFeatureTransformer(gamma=0.1).fit(rows, 2 * rows), tmp_path).texts

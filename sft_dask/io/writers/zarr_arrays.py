@@ -71,19 +71,16 @@ class _Appender:
         self.pending.append(block)
         self.n_pending += len(block)
         if self.n_pending >= self.chunk_rows:
-            self._flush(self.n_pending - self.n_pending % self.chunk_rows)
+            self.flush(self.n_pending % self.chunk_rows)
 
-    def finish(self) -> None:
-        if self.n_pending:
-            self._flush(self.n_pending)
-
-    def _flush(self, count: int) -> None:
-        rows = np.concatenate(self.pending) if len(self.pending) > 1 else self.pending[0]
-        stop, array = self.n_written + count, self.writer.array
-        if stop > array.shape[0]:
-            array.resize((stop, *array.shape[1:]))
-        self.writer.write(self.n_written, rows[:count])
-        self.pending, self.n_pending, self.n_written = [rows[count:].copy()], len(rows) - count, stop
+    def flush(self, kept: int = 0) -> None:
+        if count := self.n_pending - kept:
+            rows = np.concatenate(self.pending) if len(self.pending) > 1 else self.pending[0]
+            stop, array = self.n_written + count, self.writer.array
+            if stop > array.shape[0]:
+                array.resize((stop, *array.shape[1:]))
+            self.writer.write(self.n_written, rows[:count])
+            self.pending, self.n_pending, self.n_written = [rows[count:].copy()], kept, stop
 
 
 class _SparseAppender:
@@ -105,9 +102,9 @@ class _SparseAppender:
             part.append(array)
         self.n_stored += block.nnz
 
-    def finish(self) -> None:
+    def flush(self) -> None:
         for part in self.parts:
-            part.finish()
+            part.flush()
 
 
 def write_zarr(url: str, results: Results) -> None:
@@ -132,7 +129,7 @@ def write_store(url: str, batches: Iterable[Batch], n_rows: int, names: Sequence
                     )
                 appenders[role].append(block)
         for appender in appenders.values():
-            appender.finish()
+            appender.flush()
 
 
 def _create(
