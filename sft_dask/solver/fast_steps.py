@@ -160,13 +160,7 @@ def begin(columns: Columns, A: Array, dual: Array | None, metric: np.ndarray, *s
 
 
 def judge(
-    columns: Columns,
-    last: Iterate,
-    new: Proposal,
-    own: Share,
-    built: Share,
-    metric: np.ndarray,
-    *shares: Share,
+    columns: Columns, last: Iterate, new: Proposal, own: Share, built: Share, metric: Array, *shares: Share
 ) -> Judged:
     """Evaluate a proposal, whose share is `own`. H was built from the share `built`."""
     point = evaluate(columns, new.A, *shares)
