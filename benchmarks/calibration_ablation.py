@@ -34,7 +34,6 @@ PARTS = {
         f"power {power}": patch.object(routes, "POWERS", tuple(p for p in routes.POWERS if p != power))
         for power in routes.POWERS
     },
-    "own noise": patch.object(prior_route, "OWN_NOISE", 0.0),
     "local noise": patch.object(prior_route, "LOCAL_NOISE", 0.0),
     "limit on that noise": patch.object(prior_route, "MAX_UNSEEN", 1e30),
     "band path": patch.object(bands, "BAND_PATH", bands.BAND_PATH[:1]),
@@ -65,7 +64,8 @@ def log_ratios(task, parts, gone):
             return task.log_errors(model.predict(backwards.transform(named(task, task.target, 1))))
 
     whole = errors(False)
-    idle = ("route map", "power") if judged.map.band else ()  # these serve features that do not correspond
+    unlike = "route map", "power", "marginal"  # these serve features that do not correspond
+    idle = unlike if judged.map.band else ("route prior", *prior_route.ODDS, "local", "limit")
     ratios = {name: errors(False, name) - whole for name in parts if not name.startswith((*idle, "band"))}
     return ratios | ({"band path": errors(True, "band path") - errors(True)} if model else {})
 

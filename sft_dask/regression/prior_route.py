@@ -16,7 +16,8 @@ from sft_dask.stats.values import Measured
 FEW_ANCHORS, MORE_FOLDS, FOLDS = 30, 8, 4
 ODDS = {"mean difference": 0.3, "gain and shift": 1.0, "own gains": 0.3}
 """Between instruments that differ by an offset alone, aligning and refitting only add noise."""
-OWN_NOISE, LOCAL_NOISE, TYPICAL_PAIRS = 0.5, 0.4, 15
+LOCAL_NOISE = 6.0
+"""Over the number of pairs, this is the weight of the noise that they do not show."""
 NOISE_REACH = 0.15
 """The share of the axis over which local noise stays correlated."""
 MAX_UNSEEN = 0.3
@@ -51,14 +52,14 @@ class Alignment:
     ) -> np.ndarray:
         """Return the target's weights. On aligned rows, they solve (stiffness + noise) w = pull.
 
-        A few pairs show only a few directions of the noise. Two terms stand for the others, and fade as pairs
-        are added: noise of each feature alone, and patterns that hold only among features near each other.
+        A few pairs show only a few directions of the noise. Their lesser patterns stand for the others, when
+        each is taken to hold only among features near each other.
         """
-        local, own = (self.patterns[:, largest:] for largest in (self.count // 7, self.count // 3))
-        unseen = LOCAL_NOISE * (local @ local.T) * nearness + np.diag(OWN_NOISE * (own**2).sum(axis=1))
+        local = self.patterns[:, self.count // 7 :]
+        unseen = local @ local.T * nearness
         # Smooth spectra need large weights that cancel, which a rough guess at the noise would forbid.
         limit = MAX_UNSEEN * np.sum((weights @ self.patterns) ** 2) / (weights @ unseen @ weights or 1.0)
-        unseen *= min(1.0, TYPICAL_PAIRS / max(self.count, 1), limit)
+        unseen *= min(LOCAL_NOISE / max(self.count, 1), limit)
         refitted = np.linalg.solve(stiffness + self.patterns @ self.patterns.T + unseen, pull)
         return self._shifted(self.gain * refitted, self.first.T)
 

@@ -19,9 +19,10 @@ from sft_dask.stats.values import Measured
 ANCHOR_PENALTIES = np.logspace(-5, 2, 15)
 MAP_PENALTIES = np.logspace(-3, 1, 5)
 """In units of the target's mean variance."""
-POWERS = (-0.75, -0.25, 0.5)
+POWERS = (-0.75, 0.5)
 """A direction's weight is expected to have the target's variance in that direction to these powers."""
 MARGINAL = 0.5
+"""The share of a score that comes from the marginal likelihood, which is steadier on a few anchors."""
 
 Axes = list[tuple[np.ndarray, np.ndarray]]
 
