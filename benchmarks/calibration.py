@@ -14,26 +14,28 @@ from pathlib import Path
 
 import numpy as np
 from calibration_peers import Pls, predictions
-from calibration_suites import MAIN, SUITES, named
+from calibration_suites import MAIN, SUITES
 from measuring import RESULTS, record
 
 from sft_dask import SparseFeatureTransformer, TransferRegressor, TransferWarning
 
 
-def ours(task, model):
-    """Return the predictions by name, the share of true values in the 90% intervals, and the stated error."""
-    source, target = named(task, task.source, 0), named(task, task.target, 1)
-    paired = named(task, task.paired_source, 0), named(task, task.paired_target, 1)
-    fitted = TransferRegressor().fit(source, task.y, X_target=target, paired=paired)
-    found = {"TransferRegressor": fitted.predict(target)}
-    low, high = fitted.predict_interval(target)
-    if model:
-        carried = TransferRegressor(source_model=model).fit(None, X_target=target, paired=paired)
-        found["with the PLS model as source_model"] = carried.predict(target)
-        backwards = SparseFeatureTransformer().fit(*paired[::-1])
-        found["the map before the PLS model"] = model.predict(backwards.transform(target))
-    stated = np.log(fitted.verdict_.error / task.y.std(axis=0))
-    return found, np.mean((low <= task.y_target) & (task.y_target <= high)), stated
+def run_ours(tasks, with_pls):
+    logs, covered = defaultdict(list), []
+    for task in tasks:
+        source, target, paired = task.frames()
+        fitted = TransferRegressor().fit(source, task.y, X_target=target, paired=paired)
+        logs["TransferRegressor"].append(task.log_errors(fitted.predict(target)))
+        logs["stated by the verdict"].append(np.log(fitted.verdict_.error / task.y.std(axis=0)))
+        low, high = fitted.predict_interval(target)
+        covered.append(np.mean((low <= task.y_target) & (task.y_target <= high)))
+        if with_pls and task.alike:
+            model = Pls(task.source, task.y)
+            carried = TransferRegressor(source_model=model).fit(None, X_target=target, paired=paired)
+            logs["with the PLS model as source_model"].append(task.log_errors(carried.predict(target)))
+            moved = SparseFeatureTransformer().fit(*paired[::-1]).transform(target)
+            logs["the map before the PLS model"].append(task.log_errors(model.predict(moved)))
+    return geometric_means(logs) | {"90% intervals hold": float(np.mean(covered))}
 
 
 def geometric_means(logs):
@@ -51,17 +53,6 @@ def run_peers(tasks):
     return dict(best.values())
 
 
-def run_ours(tasks, with_pls):
-    logs, covered = defaultdict(list), []
-    for task in tasks:
-        found, share, stated = ours(task, Pls(task.source, task.y) if task.alike and with_pls else None)
-        for name, predicted in found.items():
-            logs[name].append(task.log_errors(predicted))
-        logs["stated by the verdict"].append(stated)
-        covered.append(share)
-    return geometric_means(logs) | {"90% intervals hold": float(np.mean(covered))}
-
-
 def report():
     results, ratios = json.loads((RESULTS / "calibration.json").read_text()), {}
     for suite in SUITES:
@@ -69,8 +60,7 @@ def report():
             (peer, least), own = next(iter(results[f"{suite}: peers"].items())), results[f"{suite}: ours"]
             ratios[suite] = own["TransferRegressor"] / least
             print(f"{suite:24}{own['TransferRegressor']:.3f}, {ratios[suite]:.2f} of {least:.3f} ({peer})")
-    if MAIN.keys() <= ratios.keys():
-        print(f"The first three, as a geometric mean: {np.exp(np.log([ratios[s] for s in MAIN]).mean()):.3f}")
+    print(f"As a geometric mean: {np.exp(np.log([*ratios.values()]).mean()):.3f}")
 
 
 if __name__ == "__main__":

@@ -16,19 +16,20 @@ from measuring import record
 from sft_dask import TransferRegressor, TransferWarning
 
 
-def scanned(rows, scans, rng):
-    ids = pd.Index([f"S{number}" for number in range(len(rows))], name="sample").repeat(scans)
-    size, rows = rows.std(axis=0).mean(), rows.repeat(scans, axis=0)
+def scanned(frame, scans, rng):
+    ids = pd.Index([f"S{number}" for number in range(len(frame))], name="sample").repeat(scans)
+    size, rows = frame.std(ddof=0).mean(), frame.to_numpy().repeat(scans, axis=0)
     length, offset, slope = rng.normal(size=(3, len(rows), 1))
     baseline = 0.1 * size * (offset + 0.3 * slope * np.linspace(-1, 1, rows.shape[1]))
-    return pd.DataFrame(rows * (1 + 0.02 * length) + baseline + rng.normal(0, 1e-3 * size, rows.shape), ids)
+    noise = baseline + rng.normal(0, 1e-3 * size, rows.shape)
+    return pd.DataFrame(rows * (1 + 0.02 * length) + noise, ids, frame.columns)
 
 
 def run(tasks, scans):
     rng, found = np.random.default_rng(scans), []
     for task in tasks:
-        sides = task.source, task.target, task.paired_source, task.paired_target
-        source, target, *paired = (scanned(rows[:, ::2], scans, rng) for rows in sides)
+        source, target, paired = task.frames(step=2)
+        source, target, *paired = (scanned(rows, scans, rng) for rows in (source, target, *paired))
         y, truth = task.y.repeat(scans, axis=0), task.y_target.repeat(scans, axis=0)
         model = TransferRegressor().fit(source, y, X_target=target, paired=paired)
         error = np.sqrt(np.mean((model.predict(target) - truth) ** 2, axis=0))

@@ -24,10 +24,12 @@ class Task:
     def log_errors(self, predicted):
         return np.log(np.sqrt(((predicted - self.y_target) ** 2).mean(axis=0)) / self.y.std(axis=0))
 
-
-def named(task, rows, side):
-    """Name the columns by the wavelengths of the source, which is side 0, or of the target."""
-    return rows if task.axes is None else pd.DataFrame(rows, columns=[f"{x:g}" for x in task.axes[side]])
+    def frames(self, step=1):
+        """Return the source, the target and the pairs, with every `step`th of their wavelengths as names."""
+        sides = [self.source, self.target, self.paired_source, self.paired_target]
+        for place, axis in enumerate(2 * (self.axes or ())):
+            sides[place] = pd.DataFrame(sides[place], columns=[f"{x:g}" for x in axis]).iloc[:, ::step]
+        return sides[0], sides[1], tuple(sides[2:])
 
 
 @cache
@@ -167,8 +169,6 @@ ONE_MAKE = {
     "grain": grain,
     "grain, shifted": partial(grain, shift=0.4),
     "grain, other gain": partial(grain, shift=0.15, gain=0.08),
-}
-UNTOUCHED = {
     "twin tablets, reversed": partial(
         twins, file="tablets", old="inst2", new="inst1", column=0, labelled=130
     ),
@@ -176,5 +176,4 @@ UNTOUCHED = {
     "grain, broader bands": partial(grain, widths=(35, 80), refilling=0.5, noise=1e-5),
     "grain, noisier": partial(grain, widths=(12, 40), refilling=1.5, noise=3e-4),
 }
-"""These chose no default."""
-SUITES = MAIN | OTHERS | ONE_MAKE | UNTOUCHED
+SUITES = MAIN | OTHERS | ONE_MAKE

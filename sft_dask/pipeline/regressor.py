@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from sft_dask.errors import InputError
 from sft_dask.inputs.statistics import MeasuredStatistics
 from sft_dask.mapping.bands import confirmed_prior
 from sft_dask.mapping.prior import Prior
-from sft_dask.models.regressor import FittedRegressor, HeldOutValues, is_outside
+from sft_dask.models.regressor import FittedRegressor, HeldOutValues
 from sft_dask.numerics.replicates import first_scans, sample_means
 from sft_dask.numerics.resampling import some_rows, subsample
 from sft_dask.pipeline.map import JudgedMap
@@ -23,27 +24,13 @@ from sft_dask.progress import report
 from sft_dask.regression.heads import GivenValues, ValueHead, side_by_side
 from sft_dask.regression.simple_transfers import simple_transfers
 from sft_dask.regression.source_calibration import SourceCalibration, source_calibration_of
-from sft_dask.regression.training import (
-    STAGE,
-    fold_map,
-    held_scans,
-    paired_source,
-    pseudo_labelled_pairs,
-    train_by_routes,
-)
+from sft_dask.regression.training import STAGE, paired_source, pseudo_labelled_pairs, train_by_routes
 from sft_dask.regression.user_regressors import train_on_target
 from sft_dask.settings.fit import RegressorSettings
 from sft_dask.settings.needs import MIN_REGRESSION_ROWS
-from sft_dask.stats.scaling import AffineMap
-from sft_dask.stats.summary import MAX_PAIRS, SufficientStatistics, with_few_pairs
+from sft_dask.stats.summary import MAX_PAIRS, with_few_pairs
 from sft_dask.stats.values import Measured
-from sft_dask.verdict.values import (
-    Errors,
-    contradictions,
-    judge_values,
-    odd_pair,
-    odd_values,
-)
+from sft_dask.verdict.values import Errors, contradictions, judge_values, odd_pair, odd_values
 
 SHOWN_ANCHORS = 500
 
@@ -82,7 +69,7 @@ def fit_head(
 ) -> RegressorHead:
     """Train the regressor of target rows, and predict each anchor as if it had been left out."""
     report(STAGE, 1, 2)
-    sufficient, affine = with_few_pairs(statistics.sufficient), judged.map.affine
+    sufficient = with_few_pairs(statistics.sufficient)
     pairs, prior = sufficient.pairs, confirmed_prior(statistics, settings.map)
     paired = paired_source(pairs)
 
@@ -95,10 +82,7 @@ def fit_head(
             return side_by_side(heads), errors
         if settings.regressor is None:
             return train_by_routes(sufficient, judged.cross_fitted, model, anchors, prior)
-        folds = [(held_scans(pairs, fold), fold_map(affine, fold, pairs)) for fold in judged.folds]
-        return train_on_target(
-            settings.regressor, model.measured, anchors, paired, affine, folds, affine.target
-        )
+        return train_on_target(settings.regressor, model.measured, anchors, paired, judged.cross_fitted)
 
     anchors = pseudo_labelled_pairs(pairs, source_model)
     head, held_out = train(source_model, anchors)
@@ -111,10 +95,7 @@ def fit_head(
         misses = sample_means(labelled.values - predicted, labelled.samples)
         shift, share = _drift(misses)
         if not statistics.screening.unlike_labels:
-            before, names = (
-                _errors(source_model, anchors, held_out, len(paired)),
-                _names(statistics, source_model),
-            )
+            before, names = _errors(source_model, anchors, held_out, len(paired)), _names(statistics, anchors)
             inside = np.mean((low <= predicted) & (predicted <= high), axis=0)
             findings += contradictions(misses, shift, before, source_model.deviation, names, inside)
         anchors = anchors.shifted(shift).joined(labelled)
@@ -133,31 +114,29 @@ def assess(
     settings: RegressorSettings,
 ) -> FittedRegressor:
     """Estimate the error from the held-out anchors, and find the range in which it holds."""
-    head, anchors, prior, n_scans = trained.head, trained.anchors, trained.prior, len(trained.paired_source)
+    anchors, prior, n_scans = trained.anchors, trained.prior, len(trained.paired_source)
     errors, simple = _errors(source_model, anchors, trained.held_out, n_scans), {}
-    error = np.sqrt(errors.expected()[0])
-    calibrated, outside = _range(statistics.sufficient, judged.map.affine, source_model, anchors, head, error)
+    rows = some_rows(statistics.sufficient.target_sample.rows, MAX_PAIRS)
+    mapped = judged.map.affine(some_rows(source_model.measured.rows, MAX_ROWS))
+    scans, limits = anchors.rows[first_scans(anchors.codes)], _limits(source_model, anchors, errors)
+    calibrated = CalibratedRange.of(mapped, scans, rows, statistics.sufficient.target.moments, limits)
+    outside = float(np.mean(calibrated.excess(rows, trained.head(rows)) > 1))
     if prior is not None and prior.source_shared().all():
         simple = simple_transfers(source_model.predict, prior, anchors, trained.paired_source)
-    others = {
-        name: _errors(source_model, anchors, found - anchors.values, n_scans)
-        for name, found in simple.items()
-    }
-    names, of_map = _names(statistics, source_model), judged.verdict.with_findings(trained.findings)
-    verdict = judge_values(
-        errors, others, source_model.deviation, outside, names, source_model.is_vector, of_map
-    )
+    others = {key: _errors(source_model, anchors, simple[key] - anchors.values, n_scans) for key in simple}
+    names, of_map = _names(statistics, anchors), judged.verdict.with_findings(trained.findings)
+    deviation, is_vector = source_model.deviation, source_model.is_vector
+    verdict = judge_values(errors, others, deviation, outside, names, is_vector, of_map)
     references = sample_means(anchors.values, anchors.samples)[: errors.n_pairs]
     odd = odd_pair(errors.squares[: errors.n_pairs], references, names)
     for place, part in enumerate(statistics.analytes):
         odd += odd_values(part, names[place:])
     verdict = replace(verdict, warnings=(*verdict.warnings, *odd))
-    checks = HeldOutValues(
-        anchors.values + trained.held_out, anchors.values, simple.get("no_transfer"), n_scans
-    )
+    predicted = anchors.values + trained.held_out
+    checks = HeldOutValues(predicted, anchors.values, simple.get("no_transfer"), n_scans)
     report(STAGE, 2, 2)
     shown = checks.for_storage(SHOWN_ANCHORS, min(judged.map.affine.mapping.shape))
-    return FittedRegressor(settings, judged.map, head, calibrated, shown, verdict)
+    return FittedRegressor(settings, judged.map, trained.head, calibrated, shown, verdict)
 
 
 def _drift(misses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -168,8 +147,8 @@ def _drift(misses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return kept * mean, kept
 
 
-def _names(statistics: MeasuredStatistics, source_model: SourceCalibration) -> tuple[str, ...]:
-    width = source_model.measured.values.shape[1]
+def _names(statistics: MeasuredStatistics, anchors: Measured) -> tuple[str, ...]:
+    width = anchors.values.shape[1]
     return statistics.value_names or tuple(f"y{column}" if width > 1 else "y" for column in range(width))
 
 
@@ -180,27 +159,10 @@ def _errors(source_model: SourceCalibration, anchors: Measured, errors: np.ndarr
     return Errors(source_model.squared_error, source_model.n_checked, means, squares, n_pairs)
 
 
-def _range(
-    sufficient: SufficientStatistics,
-    affine: AffineMap,
-    source_model: SourceCalibration,
-    anchors: Measured,
-    head: ValueHead,
-    error: np.ndarray,
-) -> tuple[CalibratedRange, float]:
-    """Return the calibration's range, and the share of the target's rows that lie outside it."""
-    sample = some_rows(sufficient.target_sample.rows, MAX_PAIRS)
-    mapped = affine(some_rows(source_model.measured.rows, MAX_ROWS))
-    known = np.vstack(
-        [*source_model.limits, anchors.values, anchors.value_moments.lowest, anchors.value_moments.highest]
-    )
+def _limits(source_model: SourceCalibration, anchors: Measured, errors: Errors) -> tuple[Any, Any]:
+    """Return how low and how high a prediction may be: as far as the known values, and the error beyond."""
+    extremes = anchors.value_moments.lowest, anchors.value_moments.highest
+    known = np.vstack([*source_model.limits, anchors.values, *extremes])
     low, high = np.nanmin(known, axis=0), np.nanmax(known, axis=0)
-    error = error + 1e-9 * np.abs(high)  # a constant is predicted only to rounding
-    calibrated = CalibratedRange.of(
-        mapped,
-        anchors.rows[first_scans(anchors.codes)],
-        sample,
-        sufficient.target.moments,
-        (low - error, high + error),
-    )
-    return calibrated, float(is_outside(head, calibrated, sample).mean())
+    margin = np.sqrt(errors.expected()[0]) + 1e-9 * np.abs(high)  # a constant is predicted only to rounding
+    return low - margin, high + margin

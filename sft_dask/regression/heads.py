@@ -52,19 +52,15 @@ class GivenValues:
 
     def __call__(self, block: Block) -> np.ndarray:
         scaled = self.scale.apply(dense(block))
-        return np.column_stack([np.ravel(model.predict(scaled)) for model in self.estimators]).astype(
-            np.float64
-        )
+        return np.column_stack([model.predict(scaled) for model in self.estimators]).astype(np.float64)
 
     def simplified(self, rows: np.ndarray) -> ValueHead:
         """Return plain arrays if they reproduce the regressors, on these rows and far beyond them."""
         far = self.scale.undo(3 * np.random.default_rng(0).standard_normal((100, rows.shape[1])))
         probes, linear = np.vstack([rows[:200], far]), LinearValues.tangent(self, self.scale)
         expected = self(probes)
-        same = np.abs(linear(probes) - expected) <= 1e-6 * expected[: -len(far)].std(axis=0) + 1e-10 * np.abs(
-            expected
-        )
-        return linear if same.all() else self
+        tolerance = 1e-6 * expected[: -len(far)].std(axis=0)
+        return linear if np.allclose(linear(probes), expected, 1e-10, tolerance) else self
 
 
 ValueHead = LinearValues | GivenValues

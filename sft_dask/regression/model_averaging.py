@@ -6,7 +6,7 @@ With 15 pairs the best model on held-out rows is often the luckiest, so none is 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -17,8 +17,7 @@ from sft_dask.numerics.row_blocks import Block
 from sft_dask.stats.values import Measured
 
 
-@dataclass(frozen=True)
-class LinearFit:
+class LinearFit(NamedTuple):
     """value = row @ weights + bias. `errors` are held-out predictions less the values."""
 
     weights: np.ndarray  # (d,)
@@ -26,8 +25,7 @@ class LinearFit:
     errors: np.ndarray  # (n,)
 
 
-@dataclass(frozen=True)
-class Trials:
+class Trials(NamedTuple):
     """Several linear models, each with its held-out errors on the same rows.
 
     A score is a log-likelihood. Column i is the score without the sample of row i, and the last is with all,
@@ -44,18 +42,12 @@ class Trials:
         cls, fits: Sequence[LinearFit], odds: np.ndarray | float = 1.0, samples: np.ndarray | None = None
     ) -> Trials:
         """`odds` says how much each model is favoured before the rows are seen."""
-        errors = np.array([fit.errors for fit in fits])
-        return cls(
-            np.array([fit.weights for fit in fits]),
-            np.array([fit.bias for fit in fits]),
-            errors,
-            _held_out_scores(errors, samples) + np.log(odds).reshape(-1, 1),
-        )
+        weights, biases, errors = map(np.array, zip(*fits, strict=True))
+        return cls(weights, biases, errors, _held_out_scores(errors, samples) + np.log(odds).reshape(-1, 1))
 
     @classmethod
     def joined(cls, parts: Sequence[Trials]) -> Trials:
-        arrays = zip(*((part.weights, part.biases, part.errors, part.scores) for part in parts), strict=True)
-        return cls(*map(np.concatenate, arrays))
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def shares(self) -> np.ndarray:
         return softmax(self.scores[:, -1])

@@ -36,23 +36,23 @@ class RidgeCalibration:
 
     def penalties(self) -> list[np.ndarray]:
         """Return each trial's penalty on the weights, (d_s, d_s), on the scale of the rows' covariance."""
-        kernels = [dense(view @ view.T) for view in self.views]
-        priors = np.tensordot(self.freedoms, kernels, 1)
+        priors = np.tensordot(self.freedoms, [dense(view @ view.T) for view in self.views], 1)
         # Derivatives alone leave a baseline no freedom at all.
         return [np.linalg.inv(prior + 1e-8 * np.diag(prior.diagonal())) for prior in priors]
 
 
-def calibrate(measured: Measured, axis: np.ndarray | None) -> list[tuple[LinearFit, RidgeCalibration]]:
+def calibrate(measured: Measured, axis: np.ndarray | None) -> tuple[list[LinearFit], list[RidgeCalibration]]:
     """Fit each column of values. Spectra have an `axis`, and are also seen through their derivatives."""
     views = [*scalings(measured.moments), *(() if axis is None else derivatives(axis))]
-    ridges, found = [RidgeTrials(measured, view) for view in views], []
+    ridges, fits, calibrations = [RidgeTrials(measured, view) for view in views], [], []
     log_freedoms = np.log([measured.moments.count / ridge.path.unit / PENALTIES for ridge in ridges])
     for column in range(measured.values.shape[1]):
         trials = Trials.joined([ridge.trials(column, PENALTIES) for ridge in ridges])
-        fit, shares = trials.average(), trials.shares().reshape(len(views), -1) + 1e-100
+        fits.append(trials.average())
+        shares = trials.shares().reshape(len(views), -1) + 1e-100
         freedoms = shares.sum(axis=1) * np.exp(np.average(log_freedoms, axis=1, weights=shares))
-        found.append((fit, RidgeCalibration(fit.weights, views, freedoms[None])))
-    return found
+        calibrations.append(RidgeCalibration(fits[-1].weights, views, freedoms[None]))
+    return fits, calibrations
 
 
 def scalings(moments: Moments) -> list[Block]:

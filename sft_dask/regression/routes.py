@@ -54,7 +54,7 @@ def through_map(
 ) -> list[LinearFit]:
     """Regress on the `covariance` of target features with the values, (d_t, k), that the map carries over.
 
-    `folds` holds the positions of some pairs, and the covariance by a map that did not see them.
+    Each of `folds` marks some pairs, and has the covariance by a map that did not see them.
     The anchors set only a slope and an intercept.
     """
     fits: list[list[LinearFit]] = [[] for _ in anchors.values.T]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,9 +16,9 @@ from sft_dask.execution.tasks import Task
 from sft_dask.inputs.statistics import MeasuredStatistics
 from sft_dask.numerics.replicates import sample_means
 from sft_dask.preprocessing.spectra import wavelengths
-from sft_dask.regression import user_regressors as given_regressors
 from sft_dask.regression.heads import LinearValues, ValueHead, side_by_side
 from sft_dask.regression.ridge_calibration import RidgeCalibration, calibrate
+from sft_dask.regression.user_regressors import held_out_errors, train
 from sft_dask.settings.fit import RegressorSettings
 from sft_dask.stats.scaling import Scale
 from sft_dask.stats.values import Measured
@@ -43,22 +43,19 @@ class SourceCalibration:
     measured: Measured
     squared_error: np.ndarray | None
     n_checked: np.ndarray | float
-    limits: tuple[np.ndarray, np.ndarray]
+    limits: Sequence[np.ndarray]
     deviation: np.ndarray
     is_vector: bool
-    fitted: list[RidgeCalibration] | None = None
+    fitted: Sequence[RidgeCalibration] = ()
 
     def column(self, place: int) -> SourceCalibration:
         """Return as much as training needs of one column."""
-        own: dict[str, Any] = {
-            "measured": self.measured.column(place),
-            "fitted": self.fitted and [self.fitted[place]],
-        }
-        return replace(self, predict=lambda rows: self.predict(rows)[:, [place]], **own)
+        own = replace(self, measured=self.measured.column(place), fitted=self.fitted[place : place + 1])
+        return replace(own, predict=lambda rows: self.predict(rows)[:, [place]])
 
-    def calibrations(self) -> list[RidgeCalibration]:
+    def calibrations(self) -> Sequence[RidgeCalibration]:
         """Return the linear form of each column, or its tangent if it has none."""
-        if self.fitted is not None:
+        if self.fitted:
             return self.fitted
         moments = self.measured.moments
         weights = LinearValues.tangent(self.predict, Scale.of(moments, "standard")).weights
@@ -70,19 +67,16 @@ def source_calibration_of(
     statistics: MeasuredStatistics, scale: Scale, settings: RegressorSettings
 ) -> SourceCalibration:
     """Use `source_model`, or else train `regressor`, or else the built-in ridge regression."""
-    measured = statistics.measured
-    if measured is None:
-        source_model = _given_model(statistics, settings.source_model)
+    if measured := statistics.measured:
+        model = _trained_model(measured, statistics, scale, settings)
     else:
-        source_model = _trained_model(measured, statistics, scale, settings)
+        model = _given_model(statistics, settings.source_model)
     if settings.source_error is None:
-        return source_model
-    given, width = np.ravel(settings.source_error).astype(float), source_model.measured.values.shape[1]
+        return model
+    given, width = np.ravel(settings.source_error), len(model.deviation)
     if len(given) not in (1, width):
         raise InputError(f"source_error has {len(given)} numbers, but there are {width} columns of values")
-    return replace(
-        source_model, squared_error=np.broadcast_to(given**2, width).copy(), n_checked=ASSUMED_CHECKS
-    )
+    return replace(model, squared_error=np.ones(width) * given**2, n_checked=ASSUMED_CHECKS)
 
 
 def _trained_model(
@@ -90,31 +84,27 @@ def _trained_model(
 ) -> SourceCalibration:
     """Each column is fitted on the rows that have a value of it. Its predictions then fill its gaps."""
     heads: list[ValueHead] = []
-    errors: list[np.ndarray] = []
-    fitted: list[RidgeCalibration] = []
-    axis = wavelengths(statistics.source.prepared_names)
+    errors, fitted, axis = [], [], wavelengths(statistics.source.prepared_names)
     for part in statistics.analytes:
         if settings.regressor is None:
-            fits, ridges = zip(*Task("Calibrating the source", calibrate, part, axis).result(), strict=True)
+            fits, ridges = Task("Calibrating the source", calibrate, part, axis).result()
             heads.append(LinearValues.of(fits, part.moments.mean))
             errors += [sample_means(fit.errors[:, None], part.samples) for fit in fits]
             fitted += ridges
         else:
-            heads.append(given_regressors.train(settings.regressor, part.rows, part.values, scale))
-            seed = settings.map.random_state
-            errors += list(given_regressors.held_out_errors(settings.regressor, part, scale, seed).T)
+            heads.append(train(settings.regressor, part.rows, part.values, scale))
+            errors += list(held_out_errors(settings.regressor, part, scale, settings.map.random_state).T)
     predict = side_by_side(heads)
     if len(statistics.analytes) > 1:
         filled = np.where(np.isnan(measured.values), predict(measured.rows), measured.values)
         measured = Measured.of(measured.rows, filled, measured.samples)
     squares, counts = np.array([(np.mean(column**2), len(column)) for column in errors]).T
-    low, high, deviation = (
+    *limits, deviation = (
         np.concatenate([getattr(part.value_moments, name) for part in statistics.analytes])
         for name in ("lowest", "highest", "deviation")
     )
-    return SourceCalibration(
-        predict, measured, squares, counts, (low, high), deviation, statistics.is_vector, fitted or None
-    )
+    is_vector = statistics.is_vector
+    return SourceCalibration(predict, measured, squares, counts, limits, deviation, is_vector, fitted)
 
 
 def _given_model(statistics: MeasuredStatistics, model: Any) -> SourceCalibration:
@@ -124,12 +114,9 @@ def _given_model(statistics: MeasuredStatistics, model: Any) -> SourceCalibratio
     if (sample := sufficient.source.sample) and not np.array_equal(sample.rows, rows):
         rows = np.vstack([rows, sample.rows])
     measured = Measured.of(rows, predict(rows))
-    if given := statistics.measured_target:
-        widths = given.values.shape[1], measured.values.shape[1]
-        if widths[0] != widths[1]:
-            raise InputError(
-                "labeled_target has {} column(s) of values, but source_model gives {}".format(*widths)
-            )
+    width = measured.values.shape[1]
+    if (given := statistics.measured_target) and (count := given.values.shape[1]) != width:
+        raise InputError(f"labeled_target has {count} column(s) of values, but source_model gives {width}")
     seen = measured.value_moments
     reach = UNSEEN_RANGE * seen.deviation
     limits = np.minimum(seen.lowest, seen.mean - reach), np.maximum(seen.highest, seen.mean + reach)

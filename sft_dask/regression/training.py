@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from sft_dask.execution.tasks import Task
-from sft_dask.mapping.folds import CrossFittedMap, Fold
+from sft_dask.mapping.folds import CrossFittedMap
 from sft_dask.mapping.prior import Prior
 from sft_dask.numerics.replicates import sample_means
 from sft_dask.regression.heads import LinearValues, ValueHead
@@ -17,7 +16,6 @@ from sft_dask.regression.prior_route import through_prior
 from sft_dask.regression.routes import from_anchors, target_axes, through_map
 from sft_dask.regression.source_calibration import SourceCalibration
 from sft_dask.stats.moments import Moments
-from sft_dask.stats.scaling import AffineMap, Scale
 from sft_dask.stats.summary import Pairs, SufficientStatistics
 from sft_dask.stats.values import Measured
 
@@ -31,10 +29,6 @@ def paired_source(pairs: Pairs) -> np.ndarray:
     """Return the source's row for each paired scan. The mean of a sample's scans is the least noisy."""
     scans = pairs.scans or pairs
     return sample_means(scans.source, scans.samples)[scans.codes]
-
-
-def held_scans(pairs: Pairs, fold: Fold) -> np.ndarray:
-    return np.flatnonzero(np.isin((pairs.scans or pairs).codes, fold.held))
 
 
 def pseudo_labelled_pairs(pairs: Pairs, source_model: SourceCalibration) -> Measured:
@@ -69,13 +63,13 @@ def train_by_routes(
     axes = Task(STAGE, target_axes, target + anchors.moments if unpaired else anchors.moments)
     begun = {"anchors": Task(STAGE, from_anchors, anchors, axes)}
     if prior is not None:
-        given, ridges = source_model.fitted is None, source_model.calibrations()
+        given, ridges = not source_model.fitted, source_model.calibrations()
         spread = _like_the_source(sufficient, prior) if given else source_model.measured.moments.covariance
         begun["prior"] = Task(STAGE, through_prior, anchors, paired_source(pairs), prior, ridges, spread)
     if not maps.has_prior:  # a band says nothing that the route through its prior does not
         affine, values = maps.affine, source_model.measured.value_moments
         scaled, unit = values.products.T / affine.source.divisor / values.count, affine.target.divisor
-        folds = [(held_scans(pairs, fold), (fold.sparse(scaled) * unit).T) for fold in maps.folds]
+        folds = [(np.isin(anchors.codes, fold.held), (fold.sparse(scaled) * unit).T) for fold in maps.folds]
         begun["map"] = Task(STAGE, through_map, anchors, axes, (scaled @ affine.mapping * unit).T, folds)
     odds = np.array([ROUTE_ODDS[name] for name in begun])
     by_column = zip(*(task.result() for task in begun.values()), strict=True)
@@ -99,10 +93,3 @@ def _like_the_source(sufficient: SufficientStatistics, prior: Prior) -> np.ndarr
 
 def _has_other_rows(domain: Moments, paired: Moments) -> bool:
     return domain.count != paired.count or not np.allclose(domain.mean, paired.mean, rtol=1e-9, atol=0)
-
-
-def fold_map(affine: AffineMap, fold: Fold, pairs: Pairs) -> Callable[[np.ndarray], np.ndarray]:
-    """Return a fold's map between unscaled rows, through the means of the pairs that it saw."""
-    means = (np.delete(side, fold.held, axis=0).mean(axis=0) for side in (pairs.source, pairs.target))
-    source, target = Scale(next(means), affine.source.divisor), Scale(next(means), affine.target.divisor)
-    return lambda rows: target.undo(fold.sparse(source.apply(rows)))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
 from sft_dask.errors import InputError
+from sft_dask.mapping.folds import CrossFittedMap, Fold
 from sft_dask.numerics.replicates import renumbered, sample_means
 from sft_dask.numerics.resampling import ESTIMATE_ROWS, split_folds, subsample
 from sft_dask.regression.heads import GivenValues, LinearValues, ValueHead
@@ -18,8 +18,6 @@ from sft_dask.stats.values import Measured
 ENOUGH_HELD_OUT = 300
 FEW_ROWS = 5000
 """Up to this many mapped rows are each used twice, with the map's error added and subtracted."""
-
-Mover = Callable[[np.ndarray], np.ndarray]
 
 
 def plain_values(head: ValueHead) -> LinearValues:
@@ -50,34 +48,36 @@ def held_out_errors(regressor: Any, measured: Measured, scale: Scale, seed: int)
 
 
 def train_on_target(
-    regressor: Any,
-    source: Measured,
-    anchors: Measured,
-    paired_source: np.ndarray,
-    move: Mover,
-    folds: Sequence[tuple[np.ndarray, Mover]],
-    scale: Scale,
+    regressor: Any, source: Measured, anchors: Measured, paired_source: np.ndarray, maps: CrossFittedMap
 ) -> tuple[GivenValues, np.ndarray]:
     """Train on the moved source rows and the anchors. Return the head, and its held-out errors on those.
 
-    The first anchors are the pairs. Each of `folds` has some pairs' positions, and a map that never saw them.
-    Moved rows get the errors that the map makes on held-out pairs, so the regressor learns to ignore those.
+    The first anchors are the pairs. Moved rows get the errors that the map makes on held-out pairs, so the
+    regressor learns to ignore those.
     """
-    misses = np.zeros((len(paired_source), anchors.rows.shape[1]))
-    for held, moved in folds:
-        misses[held] = anchors.rows[held] - moved(paired_source[held])
+    affine, n_scans = maps.affine, len(paired_source)
 
-    def fit(mover: Mover, labelled: np.ndarray, kept: np.ndarray) -> GivenValues:
-        rng, known = np.random.default_rng(0), misses[kept[kept < len(misses)]]
-        rows, noise = mover(source.rows[labelled]), known[rng.integers(len(known), size=len(labelled))]
-        copies = [rows + noise, rows - noise] if len(labelled) <= FEW_ROWS else [rows + noise]
-        values = np.vstack([*[source.values[labelled]] * len(copies), anchors.values[kept]])
-        return train(regressor, np.vstack([*copies, anchors.rows[kept]]), values, scale)
+    def moved(fold: Fold, rows: np.ndarray) -> np.ndarray:
+        """A fold's map goes through the means of the pairs that it saw."""
+        seen = np.flatnonzero(~np.isin(anchors.codes[:n_scans], fold.held))
+        scaled = (rows - paired_source[seen].mean(axis=0)) / affine.source.divisor
+        return fold.sparse(scaled) * affine.target.divisor + anchors.rows[seen].mean(axis=0)
 
-    everything, errors = np.arange(len(anchors.rows)), np.zeros_like(anchors.values)
-    for number, (pairs, moved) in enumerate(folds):
-        labelled = everything[len(misses) :]
-        held = np.concatenate([pairs, labelled[anchors.codes[labelled] % len(folds) == number]])
-        model = fit(moved, subsample(len(source.rows), ESTIMATE_ROWS), np.delete(everything, held))
-        errors[held] = model(anchors.rows[held]) - anchors.values[held]
-    return fit(move, np.arange(len(source.rows)), everything), errors
+    misses = np.zeros_like(anchors.rows[:n_scans])
+    for fold in maps.folds:
+        held = np.flatnonzero(np.isin(anchors.codes, fold.held))
+        misses[held] = anchors.rows[held] - moved(fold, paired_source[held])
+
+    def fit(rows: np.ndarray, values: np.ndarray, kept: np.ndarray) -> GivenValues:
+        noise = np.random.default_rng(0).choice(misses[kept[:n_scans]], len(rows))
+        copies = [rows + noise, rows - noise] if len(rows) <= FEW_ROWS else [rows + noise]
+        values = np.vstack([*[values] * len(copies), anchors.values[kept]])
+        return train(regressor, np.vstack([*copies, anchors.rows[kept]]), values, affine.target)
+
+    errors, some = np.zeros_like(anchors.values), source.take(subsample(len(source.rows), ESTIMATE_ROWS))
+    for number, fold in enumerate(maps.folds):
+        out = np.isin(anchors.codes, fold.held)
+        out[n_scans:] = anchors.codes[n_scans:] % len(maps.folds) == number
+        model = fit(moved(fold, some.rows), some.values, ~out)
+        errors[out] = model(anchors.rows[out]) - anchors.values[out]
+    return fit(affine(source.rows), source.values, np.ones(len(errors), bool)), errors

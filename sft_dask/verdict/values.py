@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -67,22 +68,23 @@ class ValueVerdict:
     warnings : tuple of str
     """
 
-    error: Any
-    bias: Any
-    source_error: Any
-    transfer_error: Any
-    no_transfer_error: Any
-    no_transfer_bias: Any
-    deviation: Any
-    degrees_of_freedom: Any
     outside: float
     names: tuple[str, ...]
     n_pairs: int
     n_labeled_target: int
     map: Verdict
     warnings: tuple[str, ...] = ()
+    _: KW_ONLY
+    error: Any
+    bias: Any
+    source_error: Any
+    transfer_error: Any
+    no_transfer_error: Any = None
+    no_transfer_bias: Any = None
     slope_bias_error: Any = None
     pds_error: Any = None
+    deviation: Any
+    degrees_of_freedom: Any
 
     @property
     def counts_source_error(self) -> bool:
@@ -109,27 +111,19 @@ class ValueVerdict:
         outlook = f"Expect a root mean squared error of {each('{:.3g}', self.error)}{caveat}{doubt}"
         if self.map.unchecked == 1:
             outlook = "No error can be promised until the warnings are settled"
-        lines = [
-            (OUTLOOK, outlook),
-            ("Pairs", f"{self.n_pairs:,}{labelled}"),
-            ("90% interval", each("±{:.3g}", self.half_width(0.9))),
-            ("Bias", each("{:+.2g}", self.bias)),
-        ]
-        if self.no_transfer_error is not None:
-            lines.append(
-                ("No transfer", each("{:.3g} (bias {:+.2g})", self.no_transfer_error, self.no_transfer_bias))
-            )
         figures = {
-            "Slope and bias": self.slope_bias_error,
-            "PDS": self.pds_error,
-            "Source error": self.source_error,
+            "90% interval": ("±{:.3g}", self.half_width(0.9)),
+            "Bias": ("{:+.2g}", self.bias),
+            "No transfer": ("{:.3g} (bias {:+.2g})", self.no_transfer_error, self.no_transfer_bias),
+            "Slope and bias": ("{:.3g}", self.slope_bias_error),
+            "PDS": ("{:.3g}", self.pds_error),
+            "Source error": ("{:.3g}", self.source_error),
+            "Transfer error": ("{:.3g}", self.transfer_error),
+            "Spread of y": ("{:.3g}", self.deviation),
         }
-        lines += [(label, each("{:.3g}", figure)) for label, figure in figures.items() if figure is not None]
-        lines += [
-            ("Transfer error", each("{:.3g}", self.transfer_error)),
-            ("Spread of y", each("{:.3g}", self.deviation)),
-            ("Outside range", f"{self.outside:.0%} of the target rows"),
-        ]
+        lines = [(OUTLOOK, outlook), ("Pairs", f"{self.n_pairs:,}{labelled}")]
+        lines += [(label, each(*parts)) for label, parts in figures.items() if parts[1] is not None]
+        lines.append(("Outside range", f"{self.outside:.0%} of the target rows"))
         return lines + [("Warning", text) for text in self.warnings]
 
     def _repr_html_(self) -> str:
@@ -190,71 +184,56 @@ def judge_values(
 ) -> ValueVerdict:
     """`others` are the errors of `simple_transfers`. If y `is_vector`, the figures are plain numbers."""
 
-    def figure(values: np.ndarray | None) -> Any:
-        return float(values[0]) if is_vector and values is not None else values
-
     squares, freedom = errors.expected()
     error, source = np.sqrt(squares), None if errors.source is None else np.sqrt(errors.source)
-    simple = {name: np.sqrt(other.expected()[0]) for name, other in others.items()}
-    without = simple.get("no_transfer")
-    problems = [*of_map.warnings, *_problems(error, source, without, deviation, names)]
-    # Where held-out pairs do not speak, a prediction is taken to be unrelated to the true value.
-    error = np.sqrt(squares + of_map.unchecked * np.maximum(2 * deviation**2 - squares, 0))
+    figures: dict[str, Any] = {f"{key}_error": np.sqrt(other.expected()[0]) for key, other in others.items()}
+    without, problems = figures.get("no_transfer_error"), list(of_map.warnings)
+    for column, name in enumerate(names):
+        own = (np.nan if each is None else each[column] for each in (error, source, without, deviation))
+        problems += _problems(name, *own)
     if outside > MANY_OUTSIDE:
         problems.append(
             f"{outside:.0%} of the target rows lie outside the calibration's range, where its error is not "
             "known. Add labelled rows and pairs that are like them"
         )
-    return ValueVerdict(
-        error=figure(error),
-        bias=figure(errors.bias()),
-        source_error=figure(source),
-        transfer_error=figure(np.sqrt(errors.transfer)),
-        no_transfer_error=figure(without),
-        no_transfer_bias=figure(others["no_transfer"].bias() if others else None),
-        slope_bias_error=figure(simple.get("slope_bias")),
-        pds_error=figure(simple.get("pds")),
-        deviation=figure(deviation),
-        degrees_of_freedom=figure(freedom),
-        outside=outside,
-        names=names,
-        n_pairs=of_map.n_pairs,
-        n_labeled_target=len(errors.means) - errors.n_pairs,
-        map=of_map,
-        warnings=tuple(problems),
-    )
+    figures |= {
+        # Where held-out pairs do not speak, a prediction is taken to be unrelated to the true value.
+        "error": np.sqrt(squares + of_map.unchecked * np.maximum(2 * deviation**2 - squares, 0)),
+        "bias": errors.bias(),
+        "source_error": source,
+        "transfer_error": np.sqrt(errors.transfer),
+        "no_transfer_bias": others["no_transfer"].bias() if others else None,
+        "deviation": deviation,
+        "degrees_of_freedom": freedom,
+    }
+    if is_vector:
+        figures = {name: None if found is None else float(found[0]) for name, found in figures.items()}
+    counts = of_map.n_pairs, len(errors.means) - errors.n_pairs
+    return ValueVerdict(outside, names, *counts, of_map, tuple(problems), **figures)
 
 
-def _problems(
-    error: np.ndarray,
-    source: np.ndarray | None,
-    without: np.ndarray | None,
-    deviation: np.ndarray,
-    names: tuple[str, ...],
-) -> list[str]:
-    problems = []
-    for column, name in enumerate(names):
-        spread = f"{name} has a standard deviation of {deviation[column]:.3g}"
-        if deviation[column] == 0:
-            problems.append(f"{name} is the same in every labelled row, so that value is always predicted")
-        elif source is not None and min(source[column], error[column]) > USELESS * deviation[column]:
-            problems.append(
-                f"The source's own calibration is no better than the mean: {spread}, and the error on "
-                f"held-out source rows is {source[column]:.3g}. Check that the values are in the order of "
-                "the source's rows, or give more rows"
-            )
-        elif without is not None and error[column] >= without[column]:
-            problems.append(
-                f"The transfer is no better than none for {name}: the expected error is "
-                f"{error[column]:.3g}, and {without[column]:.3g} with the source's calibration applied "
-                "straight to the target. Use that, or give more pairs"
-            )
-        elif error[column] > USELESS * deviation[column]:
-            problems.append(
-                f"The predictions are no better than the mean: {spread}, and the expected error is "
-                f"{error[column]:.3g}. Check that the pairs match, or give more pairs"
-            )
-    return problems
+def _problems(name: str, error: float, source: float, without: float, deviation: float) -> Iterator[str]:
+    """A figure that is not known is NaN, and so finds no problem."""
+    spread = f"{name} has a standard deviation of {deviation:.3g}"
+    if deviation == 0:
+        yield f"{name} is the same in every labelled row, so that value is always predicted"
+    elif np.minimum(source, error) > USELESS * deviation:
+        yield (
+            f"The source's own calibration is no better than the mean: {spread}, and the error on held-out "
+            f"source rows is {source:.3g}. Check that the values are in the order of the source's rows, or "
+            "give more rows"
+        )
+    elif error >= without:
+        yield (
+            f"The transfer is no better than none for {name}: the expected error is {error:.3g}, and "
+            f"{without:.3g} with the source's calibration applied straight to the target. Use that, or give "
+            "more pairs"
+        )
+    elif error > USELESS * deviation:
+        yield (
+            f"The predictions are no better than the mean: {spread}, and the expected error is {error:.3g}. "
+            "Check that the pairs match, or give more pairs"
+        )
 
 
 def contradictions(
@@ -269,10 +248,8 @@ def contradictions(
 
     `inside` is the share of those predictions within the calibration's range. Beyond it, sound ones miss too.
     """
-    error, scatter = (
-        np.sqrt(before.expected()[0]),
-        np.sqrt(pd.DataFrame((misses - shift) ** 2).mean().to_numpy()),
-    )
+    error = np.sqrt(before.expected()[0])
+    scatter = np.sqrt(pd.DataFrame((misses - shift) ** 2).mean().to_numpy())
     for column in np.flatnonzero(scatter > np.maximum(CONTRADICTS * error, SCATTERED * deviation)):
         text = (
             f"The labelled target values of {names[column]} contradict the source's calibration: it misses "
@@ -308,13 +285,10 @@ def odd_pair(squares: np.ndarray, references: np.ndarray, names: tuple[str, ...]
 def odd_values(measured: Measured, names: tuple[str, ...]) -> list[str]:
     """Name a labelled value that alone makes most of its column's variance, as a slip in typing does."""
     values = measured.value_moments
-    extremes = np.where(
-        values.highest - values.mean > values.mean - values.lowest, values.highest, values.lowest
-    )
+    extremes = np.where(values.highest + values.lowest > 2 * values.mean, values.highest, values.lowest)
     shares = (extremes - values.mean) ** 2 / np.where(values.squares > 0, values.squares, np.inf)
-    shares *= (
-        np.maximum(np.sum(measured.values == extremes, axis=0), 1) if measured.samples is not None else 1
-    )
+    if measured.samples is not None:
+        shares *= np.maximum(np.sum(measured.values == extremes, axis=0), 1)
     return [
         f"One labelled value of {name}, {extreme:.6g}, makes {share:.0%} of its variance. Check that value"
         for name, extreme, share in zip(names, extremes, shares, strict=False)
