@@ -7,6 +7,7 @@ from Zarr through the command, with `--memory-limit 1GB`.
 import argparse
 import tempfile
 import time
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,8 +17,9 @@ from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
 import sft_dask
-from sft_dask.matching.self_learning import NEIGHBOURS, SEARCH_WIDTH, start_search
-from sft_dask.matching.streamed import QUERIES, ROUNDS, STAGE
+from sft_dask.matching.inverted_file import InvertedFile
+from sft_dask.matching.streamed import NEIGHBOURS, QUERIES, STAGE, WIDTH
+from sft_dask.numerics.top_k import TopK
 from sft_dask.progress import Progress, reporting_to
 
 PAIRS, CLUSTERS, TILE = 40, 200, 512
@@ -60,12 +62,14 @@ def rounds_seconds(paths, n_workers):
 
 
 @threadpool_limits.wrap(limits=1)
-def kernel_seconds(width, n_rows=20_000):
+def kernel_seconds(width, n_rows=32_768):
     """Return the seconds for each row searched."""
     queries, rows = normalize(noise(0, QUERIES, width)), normalize(noise(1, n_rows, width))
+    cells, found = InvertedFile(queries), partial(TopK, queries, NEIGHBOURS + 1, discount_hubs=True)
     kernels = {
         "bare products": lambda: [(rows[at : at + TILE] @ queries.T).size for at in range(0, n_rows, TILE)],
-        "top k": lambda: start_search(queries).add(np.arange(n_rows), rows),
+        "every row": lambda: found().add(np.arange(n_rows), rows),
+        "cells": lambda: cells.search(np.arange(n_rows), rows, found()),
     }
     if find_spec("faiss"):
         import faiss
@@ -93,10 +97,9 @@ if __name__ == "__main__":
         if arguments.rows:
             paths = write_inputs(folder, arguments.rows, arguments.width)
             one, two = (rounds_seconds(paths, count) for count in (1, 2))
-            kernels = kernel_seconds(min(arguments.width, SEARCH_WIDTH))
+            kernels = kernel_seconds(min(arguments.width, WIDTH))
             bare = kernels.pop("bare products")
             speed = {"one worker": one, "two workers": two, "speed-up": one / two}
-            speed["rounds over bare products"] = one / (bare * 2 * ROUNDS * arguments.rows)
             speed |= {f"{kernel} over bare products": seconds / bare for kernel, seconds in kernels.items()}
             record("matching", {f"{arguments.rows} x {arguments.width}": speed})
         for count in (arguments.large // 10, arguments.large) * bool(arguments.large):

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 
 from sft_dask.execution.context import allowed_threads, blas_threads, current_resources
 from sft_dask.execution.spans import A, Input, Opaque, even_edges, fold_span, shipped_span, whole_span
-from sft_dask.execution.tasks import Piece, Task, tasks_are_remote
+from sft_dask.execution.tasks import Piece, Task, has_cluster
 from sft_dask.io.memory import ArrayReader
 from sft_dask.io.rows import Reader
 from sft_dask.progress import report
@@ -36,18 +36,22 @@ def side_by_side(inputs: Sequence[Input], size: int) -> int:
     reader, resources = inputs[0].reader, current_resources()
     if not isinstance(reader, ArrayReader) or (stored := _stored_bytes(reader)) < SHARED_PASS_BYTES:
         return 1
-    if tasks_are_remote():
-        return resources.slots if stored < HELD_SHARE * resources.n_workers * resources.worker_memory else 1
-    # BLAS already spreads dense products over the cores, but nothing spreads sparse ones.
-    if reader.density is None or not all(isinstance(data.reader, ArrayReader) for data in inputs):
+    if has_cluster():
+        room = HELD_SHARE * resources.n_workers * resources.worker_memory
+        return resources.slots if stored + resources.slots * size < room else 1
+    # On more cores than we have threads, BLAS spreads dense products further. Nothing spreads sparse ones.
+    if reader.density is None and allowed_threads() > MAX_THREADS:
         return 1
-    return min(allowed_threads(), MAX_THREADS, THREADS_BYTES // max(size, 1))
+    if not all(isinstance(data.reader, ArrayReader) for data in inputs):
+        return 1
+    threads = min(allowed_threads(), MAX_THREADS)
+    return threads if threads * size <= THREADS_BYTES else 1
 
 
 def fold_side_by_side(inputs: Sequence[Input], make: Callable[[], A], stage: str, slots: int) -> A:
     """Use workers that keep the driver's rows for all passes of the fit, or else this process's threads."""
     first: Any = inputs[0].reader
-    n_rows, is_remote, total = inputs[0].n_rows, tasks_are_remote(), None
+    n_rows, is_remote, total = inputs[0].n_rows, has_cluster(), None
     n_tasks = slots * math.ceil(_stored_bytes(first) / slots / PIECE_BYTES)
 
     def started(start: int, stop: int) -> tuple[int, Any]:
@@ -56,7 +60,9 @@ def fold_side_by_side(inputs: Sequence[Input], make: Callable[[], A], stage: str
             return stop, pool.submit(copy_context().run, fold_span, span, Opaque(make))
         piece = Piece(partial(getitem, first.array, slice(start, stop)))
         piece = _pieces.setdefault(first, {}).setdefault((start, stop), piece)
-        return stop, Task(stage, fold_span, shipped_span(inputs, start, stop, piece), Opaque(make))
+        return stop, Task(
+            stage, fold_span, shipped_span(inputs, start, stop, piece), Opaque(make), reads=True
+        )
 
     waiting = (started(*ends) for ends in pairwise(even_edges(n_rows, n_tasks, 1)))
     with blas_threads(1), ThreadPoolExecutor(slots) as pool:

@@ -52,8 +52,8 @@ class Piece:
 class _Cluster:
     """What the client's workers hold. A lost worker takes arrays along, and a new `era` then begins."""
 
-    def __init__(self, client: Any) -> None:
-        self.client, self.era, resources = client, 0, current_resources()
+    def __init__(self, client: Any, learns: bool) -> None:
+        self.client, self.learns, self.era, resources = client, learns, 0, current_resources()
         self.threads = min(resources.threads, max(1, resources.slots // SIDE_BY_SIDE))
         self._arrays: dict[int, tuple[Any, Any]] = {}
         self._given: dict[str, weakref.WeakSet[Any]] = defaultdict(weakref.WeakSet)
@@ -100,14 +100,13 @@ class _Cluster:
 _cluster: ContextVar[_Cluster | None] = ContextVar("cluster", default=None)
 
 
-def tasks_on_workers(wanted: bool) -> AbstractContextManager[None]:
-    """Within this, tasks go to the current client's workers, if that is wanted and there is a client."""
-    client = current_client() if wanted else None
-    check_workers(client)
-    return holding(_cluster, client and _Cluster(client))
+def tasks_on_workers(learns: bool) -> AbstractContextManager[None]:
+    """Within this, the current client's workers take the tasks that read rows, and with `learns` all."""
+    client = current_client()
+    return holding(_cluster, client and _Cluster(client, learns))
 
 
-def tasks_are_remote() -> bool:
+def has_cluster() -> bool:
     return _cluster.get() is not None and current_client() is not None
 
 
@@ -115,15 +114,20 @@ class Task(Generic[T]):
     """`function(*arguments)`, where an argument that is a `Task` stands for its result.
 
     The function may run twice and must not change its arguments. `stage` names it on Dask's dashboard.
-    With `here` it runs in this process, and so may itself give work to the cluster.
+    With `here` it runs in this process, and so may itself give work to the cluster. One that `reads` a
+    `Piece` goes to the cluster even if the fit is too small to learn there.
     """
 
-    def __init__(self, stage: str, function: Callable[..., T], *arguments: Any, here: bool = False) -> None:
+    def __init__(
+        self, stage: str, function: Callable[..., T], *arguments: Any, here: bool = False, reads: bool = False
+    ) -> None:
         self.stage, self._call = stage, (function, arguments)
-        self._cluster = _cluster.get() if tasks_are_remote() and not here else None
+        cluster = _cluster.get() if has_cluster() and not here else None
+        self._cluster = cluster if cluster and (cluster.learns or reads) else None
         self._results: list[T] = []
         self._submitted: dict[int, Any] = {}
         if self._cluster:
+            check_workers(self._cluster.client)
             self._with_retries(self._cluster, self.future)
 
     def result(self) -> T:

@@ -53,24 +53,27 @@ class CrossProducts:
         return CrossProducts(weight * self.source, weight * self.cross, weight * self.target)
 
 
-def shared_directions(cross: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def shared_directions(cross: np.ndarray, width: int = SEARCH_WIDTH) -> tuple[np.ndarray, np.ndarray]:
     """Return a matrix for each domain that takes its rows to where they can be compared.
 
     Their product is the rotation that best explains `cross`, with its doubtful directions damped.
     """
     if cross.shape[0] < cross.shape[1]:
-        return shared_directions(cross.T)[::-1]
+        return shared_directions(cross.T, width)[::-1]
     right, damped = _damped_singular_values(cross, SOFTNESS)
-    kept = slice(-SEARCH_WIDTH, None)
+    kept = slice(-width, None)
     return cross @ (right[:, kept] / damped[kept]), right[:, kept]
+
+
+def canonical_directions(sums: CrossProducts, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return `shared_directions` after whitening, which takes more matches than a sample has."""
+    source, target = inverse_root(_shrunk(sums.source)), inverse_root(_shrunk(sums.target))
+    matrices = shared_directions(source @ sums.cross @ target.T, width)
+    return source.T @ matrices[0], target.T @ matrices[1]
 
 
 def directions(rows: np.ndarray) -> np.ndarray:
     return rows / (np.sqrt(row_squares(rows))[:, None] + 1e-6)
-
-
-def start_search(queries: np.ndarray, device: str = "cpu") -> TopK:
-    return TopK(directions(queries), NEIGHBOURS + 1, discount_hubs=True, device=device)
 
 
 def neighbour_weights(found: TopK, n_rows: int) -> sparse.csr_array:
@@ -95,7 +98,7 @@ def match(
     ours, theirs = source @ matrices[0], target @ matrices[1]
 
     def partners(asking: np.ndarray, candidates: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        search = start_search(asking, device)
+        search = TopK(directions(asking), NEIGHBOURS + 1, discount_hubs=True, device=device)
         search.add(np.arange(len(rows)), directions(candidates))
         return neighbour_weights(search, len(rows)) @ rows
 

@@ -6,6 +6,7 @@ over each domain twice: to search it, and to sum the rows that were found and dr
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -21,27 +22,33 @@ from sft_dask.execution.plan import Phase
 from sft_dask.io.archives.stages import Stages
 from sft_dask.io.rows import Rows
 from sft_dask.matching.coordinates import Coordinates
+from sft_dask.matching.inverted_file import InvertedFile
 from sft_dask.matching.maps import FINE_WIDTH
 from sft_dask.matching.self_learning import (
-    MEMORY,
     PAIR_WEIGHT,
     TURNS,
     CrossProducts,
+    canonical_directions,
     directions,
     neighbour_weights,
     shared_directions,
-    start_search,
 )
 from sft_dask.numerics.duplicates import row_hashes
 from sft_dask.numerics.row_blocks import Block
-from sft_dask.numerics.top_k import TILE_SCORES
+from sft_dask.numerics.top_k import TILE_SCORES, TopK
 from sft_dask.progress import Progress, report, reporting_to
 from sft_dask.stats.sampling import priorities
 
-ROUNDS, QUERIES = 6, 4096
+THINNING, FEWEST_ROWS = (4, 2, 2, 1), 2**15
+"""Each round searches one row in so many, but about that count at least. A rough map cannot use more."""
+ROUNDS, QUERIES = len(THINNING), 12288
 PASSES = 2 * ROUNDS + 1
-STEERING_MEMORY = 0.5
-"""The map that matches forgets sooner than the final one, as early matches would hold it back."""
+NEIGHBOURS, WIDTH, MEMORY = 6, 192, 0.5
+"""Among many rows, fewer neighbours, directions and past rounds serve than in a sample."""
+EXACT_SCORES = 2**26
+"""Up to this many queries times rows, cells would save little, and every row is searched."""
+HELD_ROWS = 2**15
+"""Rows are searched this many at a time, so that each cell has enough for a fast product."""
 STAGE = "Matching all rows"
 
 
@@ -54,20 +61,47 @@ class Pool:
     barred: np.ndarray
 
 
+@dataclass(frozen=True)
+class _Search:
+    """What a round looks for among every `step`th row of a domain."""
+
+    queries: np.ndarray
+    cells: InvertedFile | None
+    projection: Coordinates
+    barred: np.ndarray
+    step: int
+    device: str
+
+
 class _Searching:
-    def __init__(self, queries: np.ndarray, projection: Coordinates, barred: np.ndarray, device: str) -> None:
-        self.found, self._given = start_search(queries, device), (projection, barred)
+    def __init__(self, search: _Search) -> None:
+        self._found = TopK(search.queries, NEIGHBOURS + 1, discount_hubs=True, device=search.device)
+        self._search = search
+        self._held: list[tuple[np.ndarray, np.ndarray]] = []
 
     def add(self, start: int, block: Block) -> None:
-        projection, barred = self._given
-        kept = np.flatnonzero(~np.isin(row_hashes(block), barred))
-        self.found.add(start + kept, directions(projection(block)[kept]))
+        search = self._search
+        first = -start % search.step
+        block = block[first :: search.step]
+        kept = np.flatnonzero(~np.isin(row_hashes(block), search.barred))
+        self._held.append((start + first + search.step * kept, directions(search.projection(block)[kept])))
+        if sum(len(rows) for rows, _ in self._held) >= HELD_ROWS:
+            self.found()
+
+    def found(self) -> TopK:
+        if self._held:
+            (rows, candidates), self._held = map(np.concatenate, zip(*self._held, strict=True)), []
+            if self._search.cells:
+                self._search.cells.search(rows, candidates, self._found)
+            else:
+                self._found.add(rows, candidates)
+        return self._found
 
     def merge(self, other: _Searching) -> None:
-        self.found.merge(other.found)
+        self.found().merge(other.found())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"found": self.found}
+        return {"_found": self.found(), "_held": []}
 
 
 class _Collecting:
@@ -110,22 +144,18 @@ def match_all(
 
     def collect(side: int, weights: sparse.coo_array, number: int) -> tuple[np.ndarray, np.ndarray]:
         pool = pools[side]
-        share = min(QUERIES / pool.rows.n_rows, 1 / TURNS)
+        share = min(QUERIES / pool.rows.n_rows, 1 / TURNS) * (number < ROUNDS)
         make = partial(_Collecting, weights, pool.coordinates, pool.barred, share, seed + 1 + number)
         collected = _quietly(pool.rows, make)
         return collected.partners @ pool.coordinates.axes, np.vstack(collected.drawn)
 
-    def play(number: int, cross: np.ndarray, queries: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
-        matrices, partners, drawn = shared_directions(cross + PAIR_WEIGHT * pairs.cross), [], []
+    def play(number: int, last: CrossProducts, queries: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+        known, partners, drawn = last + PAIR_WEIGHT * pairs, [], []
+        matrices = canonical_directions(known, WIDTH) if number else shared_directions(known.cross, WIDTH)
         for side, pool in enumerate(pools):
             report(STAGE, 2 * number + side, 2 * ROUNDS, f"round {number + 1} of {ROUNDS}")
-            asking, projection = queries[1 - side] @ matrices[1 - side], pool.coordinates.then(matrices[side])
-            weights = sparse.coo_array((0, pool.rows.n_rows), dtype=np.float32)
-            if len(asking):  # every row that was drawn may be barred
-                found = _quietly(
-                    pool.rows, partial(_Searching, asking, projection, pool.barred, device)
-                ).found
-                weights = neighbour_weights(found, pool.rows.n_rows).tocoo()
+            asking = directions(queries[1 - side] @ matrices[1 - side])
+            weights = _neighbours(pool, asking, matrices[side], THINNING[number], device)
             summed, fresh = collect(side, weights, number + 1)
             partners.append(summed)
             drawn.append(fresh)
@@ -136,25 +166,41 @@ def match_all(
         return tuple(collect(side, sparse.coo_array((0, 1), dtype=np.float32), 0)[1] for side in (0, 1))
 
     report(STAGE, 0, 2 * ROUNDS)
-    total, cross, queries = 0.0 * start, start.cross, stages.result("matching_queries", draw)
+    total, last, queries = 0.0 * start, start, stages.result("matching_queries", draw)
     for number in range(ROUNDS):
-        result = stages.result(f"matching_round_{number + 1}", partial(play, number, cross, queries))
-        sums, queries = CrossProducts(*result[:3]), result[3:]
-        total, cross = MEMORY * total + sums, STEERING_MEMORY * cross * (number > 0) + sums.cross
+        result = stages.result(f"matching_round_{number + 1}", partial(play, number, last, queries))
+        last, queries = CrossProducts(*result[:3]), result[3:]
+        total = MEMORY * total + last
     report(STAGE, 1, 1, f"{ROUNDS} rounds")
     return total
 
 
+def _neighbours(
+    pool: Pool, queries: np.ndarray, matrix: np.ndarray, thinning: int, device: str
+) -> sparse.coo_array:
+    """Return each query's weights on the pool's rows, which `matrix` takes to the queries' space."""
+    n_rows = pool.rows.n_rows
+    if not len(queries):  # every row that was drawn may be barred
+        return sparse.coo_array((0, n_rows), dtype=np.float32)
+    step = min(thinning, math.ceil(n_rows / FEWEST_ROWS))
+    cells = InvertedFile(queries) if len(queries) * n_rows > EXACT_SCORES and device == "cpu" else None
+    search = _Search(queries, cells, pool.coordinates.then(matrix), pool.barred, step, device)
+    return neighbour_weights(_quietly(pool.rows, partial(_Searching, search)).found(), n_rows).tocoo()
+
+
 def matching_phase(rows: Rows, count: int, resources: Resources, sample_bytes: int) -> Phase:
     """Project the rounds over `count` of the rows."""
-    queries = 4 * QUERIES * rows.n_columns
-    task = budget.reading_bytes([rows]) + 4 * queries + 12 * TILE_SCORES + 4 * rows.n_columns * FINE_WIDTH
+    queries = 4 * min(QUERIES, count // TURNS) * rows.n_columns
+    searching = (
+        12 * TILE_SCORES + 8 * HELD_ROWS * min(WIDTH, rows.n_columns) + 4 * rows.n_columns * FINE_WIDTH
+    )
+    task = budget.reading_bytes([rows]) + 3 * queries + searching
     remote = resources.n_workers > 0 and runs_on_workers([rows])
     return Phase(
         f"matching {rows.name} ({count:,} rows), if held-out pairs gain",
         PASSES,
         budget.WORKER_BASE + resources.threads * task if remote else 0,
-        budget.DRIVER_BASE + sample_bytes + 10 * queries + task * (not remote),
+        budget.DRIVER_BASE + sample_bytes + 8 * queries + task * (not remote),
         "rewrite the input in smaller chunks with sft-dask convert, or set --match-rows 0",
     )
 

@@ -25,8 +25,9 @@ class TopK:
         self._discount_hubs, self._device = discount_hubs, device
         self._scores = np.full((len(queries), k), -np.inf, np.float32)
         self._rows = np.full((len(queries), k), -1, np.int64)
-        self._floor = self._scores[:, -1]  # no score below it can be among the best
+        self._floor = self._scores[:, -1].copy()  # no score below it can be among the best
         self._hits: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._n_hits = 0
 
     def add(self, rows: np.ndarray, candidates: np.ndarray) -> None:
         """Search `candidates`, whose row numbers are `rows`."""
@@ -37,6 +38,14 @@ class TopK:
         for start in range(0, len(rows), step):
             stop = min(start + step, len(rows))
             self._add_scores(rows[start:stop], candidates[start:stop, :] @ queries.T)
+
+    def offer(self, queries: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> None:
+        """Take `scores` that were computed elsewhere, between the queries and the rows of these numbers."""
+        floor, k = self._floor[queries], self._scores.shape[1]
+        if len(rows) > k and (new := np.isinf(floor)).any():
+            floor[new] = self._floor[queries[new]] = np.nextafter(np.sort(scores[new])[:, -k], -np.inf)
+        query, row = np.divmod(np.flatnonzero(scores > floor[:, None]), len(rows))
+        self._add_hits(queries[query], rows[row], scores[query, row])
 
     def merge(self, other: TopK) -> None:
         rows, scores = other.best()
@@ -65,8 +74,12 @@ class TopK:
             self._floor = np.nextafter(np.sort(to_numpy(xp.max(groups, axis=0)), axis=0)[-k], -np.inf)
         found = xp.nonzero(xp.reshape(scores > beside(self._floor, scores), (-1,)))[0]
         candidate, query = np.divmod(to_numpy(found), n_queries)
-        self._hits.append((query, rows[candidate], to_numpy(xp.take(xp.reshape(scores, (-1,)), found))))
-        if sum(len(hit[0]) for hit in self._hits) > 1.5 * self._scores.size:
+        self._add_hits(query, rows[candidate], to_numpy(xp.take(xp.reshape(scores, (-1,)), found)))
+
+    def _add_hits(self, queries: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> None:
+        self._hits.append((queries, rows, scores))
+        self._n_hits += len(queries)
+        if self._n_hits > 1.5 * self._scores.size:
             self._settle()
 
     def _settle(self) -> None:
@@ -81,13 +94,13 @@ class TopK:
         keys = (query << 32) + 2**31 - 1 - np.where(bits < 0, bits ^ np.int32(2**31 - 1), bits)
         counts = np.bincount(query)
         chosen = _stable_order(keys)[(np.cumsum(counts) - counts)[:, None] + np.arange(k)]
-        self._rows, self._scores, self._hits = rows[chosen], scores[chosen], []
+        self._rows, self._scores, self._hits, self._n_hits = rows[chosen], scores[chosen], [], 0
         self._floor = np.maximum(self._floor, self._scores[:, -1])
 
 
 def _stable_order(keys: np.ndarray) -> np.ndarray:
     """A stable argsort of keys that are not negative. Sorting values is several times as fast."""
     shift = len(keys).bit_length()
-    if int(keys.max()).bit_length() + shift > 63:
+    if int(keys.max()).bit_length() + shift > 64:
         return np.argsort(keys, kind="stable")
-    return np.sort(keys << shift | np.arange(len(keys))) & (1 << shift) - 1
+    return np.sort((keys << shift | np.arange(len(keys))).view(np.uint64)).view(np.int64) & (1 << shift) - 1

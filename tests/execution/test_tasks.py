@@ -70,7 +70,7 @@ def test_passes_over_the_drivers_rows_are_shared_and_send_them_once(client, monk
     monkeypatch.setattr(held_passes, "PIECE_BYTES", 20_000)
     values, labels = np.random.default_rng(0).normal(size=(2000, 6)), np.arange(2000) % 3
     rows, column = open_rows(layout(values), "X"), open_column(labels, "y")
-    with tasks_on_workers(True):
+    with tasks_on_workers(learns=False):
         found = [summarise(rows, column)]
         held = {key: homes for key, homes in client.who_has().items() if str(key).startswith("shared-array")}
         found.append(summarise(rows))

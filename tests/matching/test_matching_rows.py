@@ -11,6 +11,7 @@ from sklearn.preprocessing import normalize
 import sft_dask
 from sft_dask import SparseFeatureTransformer
 from sft_dask.matching import streamed as matching
+from sft_dask.matching.inverted_file import InvertedFile
 from sft_dask.numerics.top_k import TopK
 from sft_dask.progress import Progress, reporting_to
 from sft_dask.stats.moments import moments_of
@@ -64,6 +65,28 @@ def test_the_running_top_k_equals_a_full_sort(device):
         search.add(np.arange(start, stop), rows[start:stop])
     first.merge(second)
     assert (first.best()[0] == np.argsort(-queries @ rows.T)[:, :5]).all()
+
+
+def test_cells_find_most_neighbours_of_a_full_search_whatever_the_blocks():
+    queries, rows = (views(count, seed)[0].astype("f4") for count, seed in ((4000, 1), (6000, 2)))
+    cells, numbers = InvertedFile(queries), np.arange(len(rows))
+    exact, whole, in_blocks = (TopK(queries, 5, discount_hubs=True) for _ in range(3))
+    exact.add(numbers, rows)
+    cells.search(numbers, rows, whole)
+    for block in np.split(numbers, [3, 2500]):
+        cells.search(block, rows[block], in_blocks)
+    assert sum(map(len, cells.probing)) < 0.25 * len(cells.centres) * len(queries)
+    assert (whole.best()[0] == in_blocks.best()[0]).mean() > 0.999
+    assert (whole.best()[0][:, :, None] == exact.best()[0][:, None]).any(axis=2).mean() > 0.7
+
+
+def test_a_search_of_cells_among_thinned_rows_keeps_the_recall(streamed, monkeypatch):
+    monkeypatch.setattr(matching, "EXACT_SCORES", 0)
+    monkeypatch.setattr(matching, "FEWEST_ROWS", 3000)
+    monkeypatch.setattr(matching, "HELD_ROWS", 1000)
+    model = fit(8000)
+    assert model.verdict_.matching.source_rows == 8000 and (model.mapping_ != streamed.mapping_).any()
+    assert recall(model) > recall(streamed) - 0.02
 
 
 def test_matches_raise_recall_and_the_verdict_estimates_it(matched):
@@ -154,11 +177,11 @@ def test_finished_rounds_are_not_repeated(streamed, tmp_path):
                 if self.stop in self.rounds:
                     raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt), reporting_to(Watching(4)):
+    with pytest.raises(KeyboardInterrupt), reporting_to(Watching(3)):
         fit(8000, checkpoint=tmp_path / "saved")
     with reporting_to(watching := Watching(None)):
         model = fit(8000, checkpoint=tmp_path / "saved")
-    assert watching.rounds == {4, 5, 6}
+    assert watching.rounds == {3, 4}
     np.testing.assert_allclose(model.mapping_, streamed.mapping_, atol=1e-4)
 
 
