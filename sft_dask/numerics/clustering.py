@@ -36,7 +36,8 @@ def microaggregate(
 
     def add(group: np.ndarray) -> None:
         if len(group) >= 2 * smallest:
-            centred = rows[group] - rows[group].mean(axis=0)
+            centred = rows[group]
+            centred -= centred.sum(axis=0) / len(group)
             heapq.heappush(waiting, (-float(np.vdot(centred, centred)), int(group.min()), group, centred))
         elif len(group) >= smallest:
             done.append(group)
@@ -49,7 +50,7 @@ def microaggregate(
         *_, group, centred = heapq.heappop(waiting)
         for half in _halves(centred, smallest):
             add(group[half])
-    return sorted([*done, *(item[2] for item in waiting)], key=np.min)
+    return sorted([*done, *(item[2] for item in waiting)], key=np.ndarray.min)
 
 
 def group_means(
@@ -59,16 +60,23 @@ def group_means(
 
 
 def means_of(values: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
-    return np.array([values[group].mean(axis=0) for group in groups], values.dtype).reshape(
-        -1, *values.shape[1:]
-    )
+    if not groups:
+        return values[:0].copy()
+    sizes = np.array([len(group) for group in groups])
+    sums = np.add.reduceat(values[np.concatenate(groups)], sizes.cumsum() - sizes)
+    return (sums.T / sizes).T.astype(values.dtype)
 
 
-def _halves(centred: np.ndarray, smallest: int) -> list[np.ndarray]:
+def _halves(centred: np.ndarray, smallest: int) -> tuple[np.ndarray, np.ndarray]:
     """Cut across the longest axis, where the two sides' means explain most. Each keeps `smallest` rows."""
-    along = centred @ centred[np.vecdot(centred, centred).argmax()]
+    squares = np.vecdot(centred, centred)
+    farthest, count = squares.argmax(), len(centred)
+    centred = centred / (squares[farthest] ** 0.5 or 1.0)  # so that the powers stay in range
+    along = centred @ centred[farthest]
     for _ in range(3):  # power iterations
-        along = centred @ (along / (np.abs(along).max() or 1.0) @ centred)
-    order, sizes = np.argsort(along, kind="stable"), np.arange(smallest, len(along) - smallest + 1)
-    explained = np.abs(np.cumsum(along[order])[sizes - 1]) / np.sqrt(sizes * (len(along) - sizes))
-    return np.split(order, [sizes[explained.argmax()]])
+        along = centred @ (along @ centred)
+    order, cut = along.argsort(kind="stable"), smallest
+    if count > 2 * smallest:
+        sizes, sums = np.arange(smallest, count - smallest + 1), along[order].cumsum()
+        cut += (abs(sums[smallest - 1 : count - smallest]) / np.sqrt(sizes * (count - sizes))).argmax()
+    return order[:cut], order[cut:]
