@@ -6,8 +6,6 @@ Robert and Escoufier (1976), "A unifying tool for linear multivariate statistica
 RV-coefficient", Applied Statistics 25(3).
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from sft_dask.numerics.neighbours import unit_rows

@@ -1,7 +1,5 @@
 """Whether some rows differ from a reference distribution, and how: in scale, offset or columns."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Keep one copy of each labelled row, such as one scan of a sample, so that no copy vouches for it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a check of the inputs is given, and what it finds."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Find a column of ids that was read as a feature. It tells each held-out pair its own partner."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sft_dask.checks.findings import CheckInputs, Finding

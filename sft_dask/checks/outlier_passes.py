@@ -1,7 +1,5 @@
 """The passes over a fit's inputs, made again without an input's outliers if it turns out to have any."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 

@@ -1,7 +1,5 @@
 """Check what a verdict assumes: that the pairs are distinct objects, drawn from the same data as the rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 

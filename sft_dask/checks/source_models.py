@@ -1,7 +1,5 @@
 """A fitted model of source rows, in place of the labelled rows that it was trained on."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

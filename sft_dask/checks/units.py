@@ -1,7 +1,5 @@
 """Checks that the pairs, and any labelled target rows, are of one kind with the other rows of their side."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Compare the rows given to a fitted model with those of its fit, in the pass that reads them anyway."""
 
-from __future__ import annotations
-
 import secrets
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache

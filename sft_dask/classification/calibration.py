@@ -1,7 +1,5 @@
 """From a classifier's scores to probabilities, and to sets of labels that hold the true one."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Shrinkage linear discriminant analysis from class means and the total covariance."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 

@@ -1,7 +1,5 @@
 """How much a target row resembles the labelled classes, and how far it lies from the rows of the fit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The scores of a kernel head as two matrix products, in either precision and on any device."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sft_dask.numerics.devices import beside, into, namespace, to_device, to_numpy

@@ -7,8 +7,6 @@ Statistics 51(1).
 Storey (2002), "A direct approach to false discovery rates", J. Royal Statistical Society B 64(3).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -9,8 +9,6 @@ networks", ICML Workshop on Challenges in Representation Learning.
 Cuturi (2013), "Sinkhorn distances: lightspeed computation of optimal transport", NIPS 26.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

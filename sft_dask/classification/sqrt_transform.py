@@ -1,7 +1,5 @@
 """Counts, histograms and proportions are classified by their square roots, which even out their noise."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -6,8 +6,6 @@ Wolpert (1992), "Stacked generalization", Neural Networks 5(2).
 Menon et al. (2021), "Long-tail learning via logit adjustment", ICLR.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a classifier's fit learns without the map. It begins first, so that workers do both side by side."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -5,8 +5,6 @@ So every fold and class is a column of one ADMM, and every C shares one eigendec
 It stays in place of a grid search over `LinearSVC`, which `benchmarks/svm.py` finds far slower.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

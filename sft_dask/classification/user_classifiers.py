@@ -1,7 +1,5 @@
 """The classifiers that a user may name or give, trained on rows in the target's scaled space."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Pseudo-labels from a source classifier that the user gives, whose labelled rows are gone."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.special import softmax
 

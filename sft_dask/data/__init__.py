@@ -1,7 +1,5 @@
 """The digits that ship with the package. See README.md beside this file for their credit."""
 
-from __future__ import annotations
-
 from importlib import resources
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Column blocks on workers: each block's data and state stay on one worker, where its kernels run."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

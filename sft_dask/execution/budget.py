@@ -1,7 +1,5 @@
 """The memory and work that each phase takes, from shapes alone. `benchmarks/memory.py` checks it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

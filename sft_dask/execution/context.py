@@ -1,7 +1,5 @@
 """Where work runs now: on a client's workers, or in this process."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 import threading

@@ -1,7 +1,5 @@
 """The device of the fit in progress, as each process sees it."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 

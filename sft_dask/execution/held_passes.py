@@ -1,7 +1,5 @@
 """Passes that no worker reads for itself, split among threads or among workers that keep the rows."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections import deque

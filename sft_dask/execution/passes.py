@@ -3,8 +3,6 @@
 A task streams a range of rows, so the number of tasks follows the bytes and the workers, never the chunks.
 """
 
-from __future__ import annotations
-
 import copy
 import math
 from collections import deque

@@ -1,7 +1,5 @@
 """Project a fit's memory, passes and blocks before it starts, and refuse one that cannot fit."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Before work starts: does every worker run this release, and can it reach the data?"""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import os

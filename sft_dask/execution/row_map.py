@@ -1,7 +1,5 @@
 """Apply a function of blocks to rows: at once for data in memory or in a file, lazily for Dask or Zarr."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

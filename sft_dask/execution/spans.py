@@ -1,7 +1,5 @@
 """Ranges of rows that one task reads in blocks, and the accumulators that it adds them to."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The public function that summarises data in one pass."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any

@@ -1,7 +1,5 @@
 """The inputs of one fit, opened and checked against each other without reading their features."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

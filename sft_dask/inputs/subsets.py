@@ -1,7 +1,5 @@
 """Seeded samples of rows, for a quick first look at a large data set."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace

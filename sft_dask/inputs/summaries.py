@@ -1,7 +1,5 @@
 """The passes of a fit: its preparation is fitted, and each input is reduced to moments and a sample."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Line inputs up with each other: features by name, and pairs and labels by id."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Decide whether the ids of two inputs say which rows belong together."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Open whatever the user gave as `Rows` of features or a `Column` of labels."""
 
-from __future__ import annotations
-
 import math
 import os
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What labels mean beyond their values: which are missing, and which look like slips."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from dataclasses import replace

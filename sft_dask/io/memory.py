@@ -1,7 +1,5 @@
 """Readers of arrays that the caller holds: NumPy, SciPy sparse and Dask."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from scipy import sparse

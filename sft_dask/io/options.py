@@ -1,7 +1,5 @@
 """How to read an input, where the file does not say."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal

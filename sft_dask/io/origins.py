@@ -1,7 +1,5 @@
 """Find the files and folders that an input is read from, and put them under watch."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Turn nested records into JSON and plain arrays, and back. Only the schema's types are built."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 from typing import Any

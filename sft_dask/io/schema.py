@@ -5,8 +5,6 @@ change. If a field is renamed, note its stored name here. If one is added, give 
 default is not how older files behaved, put their value in `migrations/archives.py`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any

@@ -1,7 +1,5 @@
 """Refit the map without each fold of the pairs, to see how it treats rows that are new to it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any

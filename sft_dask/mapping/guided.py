@@ -1,7 +1,5 @@
 """The objective with a term that draws the map towards a guide, which matches or a rotation gave."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

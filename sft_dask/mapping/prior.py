@@ -3,8 +3,6 @@
 Names and widths only propose a correspondence. The pairs have to confirm it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Turn the settings that are "auto" into numbers, without labels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Run the solver where a fit's settings and the current cluster say it should run."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass, replace
 

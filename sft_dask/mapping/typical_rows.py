@@ -1,7 +1,5 @@
 """Choose rows that stand for all the others: the most typical row of each of as many clusters."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import sparse
 

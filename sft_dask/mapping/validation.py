@@ -1,7 +1,5 @@
 """Measures of a map on pairs that it never saw."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

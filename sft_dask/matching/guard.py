@@ -1,7 +1,5 @@
 """Compare maps that learnt from matches with those of the pairs alone, on held-out true pairs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

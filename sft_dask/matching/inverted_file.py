@@ -8,8 +8,6 @@ Jégou, Douze and Schmid (2011), "Product quantization for nearest neighbor sear
 Pattern Analysis and Machine Intelligence 33(1).
 """
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 import numpy as np

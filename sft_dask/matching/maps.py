@@ -1,7 +1,5 @@
 """Maps that are learnt from samples of the unpaired rows as well as from the pairs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

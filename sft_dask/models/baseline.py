@@ -1,7 +1,5 @@
 """A fitted baseline."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from sft_dask.baselines.methods import BaselineLabeller

@@ -1,7 +1,5 @@
 """The stored form of a fitted model, which archives and pickles share. `io/schema.py` lists its records."""
 
-from __future__ import annotations
-
 from dataclasses import fields, replace
 from typing import Any
 

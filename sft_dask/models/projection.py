@@ -1,7 +1,5 @@
 """The PCA projection that a report shows. It is made at the fit, since a model keeps no rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

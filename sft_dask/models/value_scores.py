@@ -1,7 +1,5 @@
 """How a regressor does on target rows whose true values are known, in one streamed pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

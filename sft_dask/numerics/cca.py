@@ -1,7 +1,5 @@
 """Canonical correlation analysis, with a ridge."""
 
-from __future__ import annotations
-
 import numpy as np
 
 

@@ -9,8 +9,6 @@ control", IEEE Transactions on Knowledge and Data Engineering 14(1).
 Boley (1998), "Principal direction divisive partitioning", Data Mining and Knowledge Discovery 2(4).
 """
 
-from __future__ import annotations
-
 import heapq
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Which rows of one set are of a kind that another set lacks, even if a batch effect keeps the two apart."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sft_dask.numerics.neighbours import nearest_neighbours

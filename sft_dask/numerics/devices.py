@@ -4,8 +4,6 @@ A device is named by a string, which each process resolves for itself. So a driv
 send work to workers that have one.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from functools import cache

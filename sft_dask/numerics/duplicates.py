@@ -1,7 +1,5 @@
 """Rows that are exact copies of each other."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sft_dask.numerics.row_blocks import Block, dense

@@ -1,7 +1,5 @@
 """The Gaussian kernel, and its Nystrom features."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.linalg import solve_triangular
 

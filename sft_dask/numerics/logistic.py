@@ -1,7 +1,5 @@
 """scikit-learn's logistic regression, as plain weights."""
 
-from __future__ import annotations
-
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression

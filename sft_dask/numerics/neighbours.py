@@ -3,8 +3,6 @@
 scikit-learn's search takes half a millisecond to start, which is several times the prediction of one row.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 BLOCK_DISTANCES = 2**19

@@ -5,8 +5,6 @@ References
 Halko, Martinsson and Tropp (2011), "Finding structure with randomness", SIAM Review 53(2).
 """
 
-from __future__ import annotations
-
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 

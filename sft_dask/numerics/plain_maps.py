@@ -5,8 +5,6 @@ References
 Schönemann (1966), "A generalized solution of the orthogonal Procrustes problem", Psychometrika 31(1).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

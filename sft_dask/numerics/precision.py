@@ -1,7 +1,5 @@
 """Large arrays of scaled rows are held and multiplied in float32, which halves the time that takes."""
 
-from __future__ import annotations
-
 import numpy as np
 
 SINGLE_VALUES = 400_000

@@ -1,7 +1,5 @@
 """Rows that are scans of one sample. `samples`, (n,), numbers the sample of each row from 0."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

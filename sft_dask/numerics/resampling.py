@@ -1,7 +1,5 @@
 """Seeded subsamples and folds of rows."""
 
-from __future__ import annotations
-
 import numpy as np
 
 PROBE_ROWS = 256

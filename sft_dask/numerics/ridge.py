@@ -5,8 +5,6 @@ References
 Rifkin and Lippert (2007), "Notes on regularized least squares", MIT-CSAIL-TR-2007-025.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Weights for several classifiers' scores, from how well their held-out scores predict soft labels."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A classifier's own stages: pseudo-labels for the pairs, a head for target rows, and the verdict on it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From a fit's statistics to the map, and the verdict on it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The memory plan of a fit, from the metadata of its inputs."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

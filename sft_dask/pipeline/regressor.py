@@ -1,7 +1,5 @@
 """A regressor's own stages: the source's calibration, a head for target rows, and the verdict on it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -12,8 +12,6 @@
 A map ends at stage 5, and a baseline has its own method in place of stages 5 to 8.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from typing import Any

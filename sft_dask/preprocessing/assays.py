@@ -1,7 +1,5 @@
 """What "auto" and the names of assays stand for, given a domain's inputs."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace

@@ -7,8 +7,6 @@ Stoeckius et al. (2017), "Simultaneous epitope and transcriptome measurement in 
 Methods 14.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

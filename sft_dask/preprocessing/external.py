@@ -1,7 +1,5 @@
 """The user's own fitted scikit-learn transformers, applied block by block."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

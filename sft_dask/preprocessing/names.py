@@ -1,7 +1,5 @@
 """Which genes, antibodies or peaks of two laboratories are the same, however they are spelled."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """From what the user wrote, such as "tfidf,svd:200", to steps that are ready to fit."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The steps that spectra need. Each treats a row as a curve, and gives dense rows."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Align instruments whose features correspond, and refit the calibration to ignore what still differs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The source's built-in calibration: ridge regression, averaged over penalties and views of the rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

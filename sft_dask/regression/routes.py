@@ -4,8 +4,6 @@ Each route gives its errors on held-out anchors. An anchor is a target row with 
 source's calibration has labelled, or a row that the user has.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -5,8 +5,6 @@ References
 Wang, Veltkamp and Kowalski (1991), "Multivariate instrument standardization", Analytical Chemistry 63(23).
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

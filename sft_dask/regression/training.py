@@ -1,7 +1,5 @@
 """Train the target's regressor on the pseudo-labelled pairs, by every route that applies."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

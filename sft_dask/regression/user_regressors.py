@@ -1,7 +1,5 @@
 """A scikit-learn regressor of the user's, trained in either space."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The numbers that steer the fast ADMM, and the rules that set them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

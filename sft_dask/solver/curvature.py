@@ -4,8 +4,6 @@ A thin H is inverted whole, on its small side. A dense one can be built and inve
 columns, by block Gauss-Jordan elimination, so that the blocks share the work.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass

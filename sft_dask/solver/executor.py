@@ -1,7 +1,5 @@
 """Where the kernels of column blocks run. In this process is the simplest case."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, TypeAlias

@@ -4,8 +4,6 @@ It minimises the F of `Problem` by the steps of `fast_steps`, which names the me
 A solve may begin on a softened or a sketched problem, goes on in float32, and ends in float64.
 """
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, field
 
 import numpy as np

@@ -15,8 +15,6 @@ S. Boyd, N. Parikh, E. Chu, B. Peleato and J. Eckstein, "Distributed Optimizatio
 via the Alternating Direction Method of Multipliers", Foundations and Trends in Machine Learning 3(1), 2011.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Invert the curvature on one block's worker, or share that out when it is large and dense."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from sft_dask.solver import curvature as kernels

@@ -12,8 +12,6 @@ A. Beck and M. Teboulle, "A Fast Iterative Shrinkage-Thresholding Algorithm for 
 SIAM Journal on Imaging Sciences 2(1), 2009. This is FISTA, which solves the B-step.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

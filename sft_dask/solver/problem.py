@@ -6,8 +6,6 @@ C. Shen and Y. Guo, "Unsupervised Heterogeneous Domain Adaptation with Sparse Fe
 Asian Conference on Machine Learning, PMLR 95, 2018.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -6,8 +6,6 @@ J. A. Tropp, A. Yurtsever, M. Udell and V. Cevher, "Fixed-Rank Approximation of 
 Matrix from Streaming Data", Advances in Neural Information Processing Systems 30, 2017.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

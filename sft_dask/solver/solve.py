@@ -1,7 +1,5 @@
 """One loop for both drivers: run a segment, repeat it if work was lost, and hand over the state."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """What a solve is asked for, where it stands between segments, and what it gives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple

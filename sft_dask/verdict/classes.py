@@ -1,7 +1,5 @@
 """What a classifier's verdict says of each class, and its one sentence on the whole."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

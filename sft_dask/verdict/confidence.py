@@ -1,7 +1,5 @@
 """Estimate a classifier's accuracy, and make its probabilities and sets agree with the estimate."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What the verdict says of matching, and of searching the target's rows with mapped queries."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """How far to trust predicted values, in their own units."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any

@@ -7,8 +7,6 @@ References
 Vinod (1976), "Canonical ridge and econometrics of joint production", Journal of Econometrics 4(2).
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from sft_dask.classification.base_learners.inputs import BaseScores, LearnerInputs

@@ -1,7 +1,5 @@
 """Two estimates of each class's mean in the target. A row scores its length along each mean's direction."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sft_dask.classification.base_learners.inputs import BaseScores, LearnerInputs

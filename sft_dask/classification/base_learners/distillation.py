@@ -1,7 +1,5 @@
 """Distillation: ridge regression, from a target row, of the scores that its source row would get."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sft_dask.classification.base_learners.inputs import BaseScores, LearnerInputs

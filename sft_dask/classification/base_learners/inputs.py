@@ -1,7 +1,5 @@
 """What a base learner is given, and what it returns."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

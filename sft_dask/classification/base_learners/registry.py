@@ -1,7 +1,5 @@
 """The base learners of the stack. Each takes `LearnerInputs`, and returns no scores if it does not apply."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Arrays that the caller holds: NumPy, SciPy sparse, lists and Dask."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

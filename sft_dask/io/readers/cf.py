@@ -1,7 +1,5 @@
 """The CF conventions of netCDF and xarray: packed values, missing ones, and coordinates."""
 
-from __future__ import annotations
-
 import base64
 import re
 from collections.abc import Iterator

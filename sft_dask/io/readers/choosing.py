@@ -1,7 +1,5 @@
 """Choose the array to read in a tree, and find its labels, ids and feature names."""
 
-from __future__ import annotations
-
 from posixpath import basename, dirname, join
 
 from sft_dask.errors import InputError, PathError, StorageError

@@ -1,7 +1,5 @@
 """Readers of values that are stored in code: sparse, or as integers in another type."""
 
-from __future__ import annotations
-
 from decimal import Decimal
 from typing import Any
 

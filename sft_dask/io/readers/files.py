@@ -1,7 +1,5 @@
 """From a path to the reader for its format."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import shutil

@@ -1,7 +1,5 @@
 """The formats of files and folders. Each is told from the content, since names mislead."""
 
-from __future__ import annotations
-
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass

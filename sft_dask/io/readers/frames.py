@@ -1,7 +1,5 @@
 """pandas and Dask DataFrames."""
 
-from __future__ import annotations
-
 import sys
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """HDF5, and with it netCDF 4 and AnnData's .h5ad."""
 
-from __future__ import annotations
-
 import gc
 import math
 import threading

@@ -1,7 +1,5 @@
 """What Dask and Zarr offer no public way to ask. Each has a test that fails if the library changes."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import AsyncIterator
 from typing import Any

@@ -3,8 +3,6 @@
 anndata has no public call that gives a child's place, which streaming needs, and 0.14 needs Python 3.13.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from posixpath import join
 from typing import Any

@@ -1,7 +1,5 @@
 """AnnData, MuData and xarray objects that the caller holds, seen as the files that they would write."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
 from typing import Any

@@ -3,8 +3,6 @@
 They are JCAMP-DX and SPC, each read by its own library, and text files of two columns.
 """
 
-from __future__ import annotations
-
 import io
 import re
 import shutil

@@ -1,7 +1,5 @@
 """Random access, in bounded memory, to data that can only be parsed from the start."""
 
-from __future__ import annotations
-
 import hashlib
 import tempfile
 import threading

@@ -1,7 +1,5 @@
 """Readers that rearrange another: chosen rows or columns, rows in turn, or columns as rows."""
 
-from __future__ import annotations
-
 import threading
 from abc import abstractmethod
 from dataclasses import replace

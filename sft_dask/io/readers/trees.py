@@ -1,7 +1,5 @@
 """The one view of every file that holds several arrays: named arrays in nested groups."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Find a Zarr array from a path or an object."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Matrix Market files, and the counts of 10x Genomics: a folder of three files, or one HDF5 file."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

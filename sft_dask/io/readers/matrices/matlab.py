@@ -1,7 +1,5 @@
 """MATLAB files. Before version 7.3, SciPy parses a variable whole, which the format limits to 2 GB."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """NumPy's .npy and .npz files, and .fvecs, read by row range wherever they are not compressed."""
 
-from __future__ import annotations
-
 import io
 import math
 import struct

@@ -1,7 +1,5 @@
 """What the formats that give Arrow's batches share: the meaning of their types, and reading by range."""
 
-from __future__ import annotations
-
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Decide which columns of a table are features, labels and ids."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Lance tables, such as those of LanceDB, read at the version that they had when they were opened."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

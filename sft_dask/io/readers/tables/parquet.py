@@ -1,7 +1,5 @@
 """Parquet, as one file or a folder of them, read by row group."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Columns with a vector in each cell: a list, an array, or the text that pgvector or pandas writes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Columns that are named by wavelength, or by wavenumber or any other position on an axis."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Sequence

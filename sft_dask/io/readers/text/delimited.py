@@ -1,7 +1,5 @@
 """CSV and TSV. Arrow parses each stretch of the file, and Python those that Arrow will not take."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """JSON Lines: an object, or a bare vector, in each line. A nested field is named with dots, as a.b."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

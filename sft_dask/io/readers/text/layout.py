@@ -3,8 +3,6 @@
 csv.Sniffer, which pandas asks, misreads tables with titles, comments, aligned columns or decimal commas.
 """
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """Text from a file, in stretches of whole lines."""
 
-from __future__ import annotations
-
 import codecs
 import io
 from collections.abc import Iterator

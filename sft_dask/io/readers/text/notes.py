@@ -1,7 +1,5 @@
 """Leave out the notes under a table, such as an instrument's settings."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Tell a header of numbers, such as wavelengths, from a first row of data."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The svmlight (libsvm) text format: a label, then index:value pairs."""
 
-from __future__ import annotations
-
 import io
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """Text tables that keep one sample in each column. They are turned round as text, and then read as usual."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

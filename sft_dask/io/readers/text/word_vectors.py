@@ -4,8 +4,6 @@ It has no quoting, so that a token may be any text. word2vec and fastText count 
 Some tools put a tab after the token.
 """
 
-from __future__ import annotations
-
 import re
 from typing import IO
 

@@ -1,7 +1,5 @@
 """Workbooks of Excel and LibreOffice. A sheet is written out as text, and read as a text table."""
 
-from __future__ import annotations
-
 import csv
 import io
 from typing import Any
