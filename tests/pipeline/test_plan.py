@@ -30,7 +30,7 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, capsys):
     small, large = (planned(capsys, *shaped(tmp_path / str(n), n, 256, 128), *where) for n in (10**6, 10**8))
     assert small["refusal"] is None
     assert (small["worker_bytes"], small["driver_bytes"]) == (large["worker_bytes"], large["driver_bytes"])
-    assert [phase["passes"] for phase in large["phases"]] == [1, 1, 1, 13, 13, 0]
+    assert [phase["passes"] for phase in large["phases"]] == [1, 1, 1, 9, 9, 0]
 
 
 def test_wide_data_is_tiled_to_the_workers_memory(tmp_path, capsys):
