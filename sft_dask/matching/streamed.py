@@ -26,7 +26,6 @@ from sft_dask.matching.inverted_file import InvertedFile
 from sft_dask.matching.maps import FINE_WIDTH
 from sft_dask.matching.self_learning import (
     PAIR_WEIGHT,
-    TURNS,
     CrossProducts,
     canonical_directions,
     directions,
@@ -42,6 +41,8 @@ from sft_dask.stats.sampling import priorities
 THINNING, FEWEST_ROWS = (4, 2, 2, 1), 2**15
 """Each round searches one row in so many, but about that count at least. A rough map cannot use more."""
 ROUNDS, QUERIES = len(THINNING), 12288
+MOST_ASKED = 0.5
+"""The largest share of rows that are one round's queries. With a quarter, 10,000 rows lose a point or two."""
 PASSES = 2 * ROUNDS + 1
 NEIGHBOURS, WIDTH, MEMORY = 6, 192, 0.5
 """Among many rows, fewer neighbours, directions and past rounds serve than in a sample."""
@@ -144,7 +145,7 @@ def match_all(
 
     def collect(side: int, weights: sparse.coo_array, number: int) -> tuple[np.ndarray, np.ndarray]:
         pool = pools[side]
-        share = min(QUERIES / pool.rows.n_rows, 1 / TURNS) * (number < ROUNDS)
+        share = min(QUERIES / pool.rows.n_rows, MOST_ASKED) * (number < ROUNDS)
         make = partial(_Collecting, weights, pool.coordinates, pool.barred, share, seed + 1 + number)
         collected = _quietly(pool.rows, make)
         return collected.partners @ pool.coordinates.axes, np.vstack(collected.drawn)
@@ -190,7 +191,7 @@ def _neighbours(
 
 def matching_phase(rows: Rows, count: int, resources: Resources, sample_bytes: int) -> Phase:
     """Project the rounds over `count` of the rows."""
-    queries = 4 * min(QUERIES, count // TURNS) * rows.n_columns
+    queries = 4 * min(QUERIES, int(MOST_ASKED * count)) * rows.n_columns
     searching = (
         12 * TILE_SCORES + 8 * HELD_ROWS * min(WIDTH, rows.n_columns) + 4 * rows.n_columns * FINE_WIDTH
     )
