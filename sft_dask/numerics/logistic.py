@@ -1,7 +1,6 @@
 """scikit-learn's logistic regression, as plain weights."""
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from sft_dask.silencing import ignoring
@@ -12,7 +11,7 @@ def logistic(rows: np.ndarray, labels: np.ndarray, cost: float, steps: int) -> t
     model = LogisticRegression(max_iter=steps)
     # From scikit-learn 1.10, alpha replaces C.
     strength = {"alpha": 1 / cost} if hasattr(model, "alpha") else {"C": cost}
-    with ignoring(ConvergenceWarning):
+    with ignoring(UserWarning):  # of the few steps, and of classes that have one row
         model.set_params(**strength).fit(rows, labels)
     return for_each_class(model.coef_.T, model.intercept_)
 
