@@ -140,7 +140,10 @@ def _locally_moved(rows: np.ndarray, home: np.ndarray, rounds: int) -> np.ndarra
     probed = np.flatnonzero(drawn(len(rows), MAX_CELLS))
     if _own_share(rows[probed], home) < MIXED_SHARE:
         return rows
-    moves = detours(rows[probed], home)[nearest_neighbours(rows, rows[probed], 1)[0]] < DETOUR
+    lengths = detours(rows[probed], home)
+    # Where most cells of both sets take a long detour, that is what is left of the batch effect.
+    usual = min(np.median(lengths), np.median(detours(home, rows[probed])))
+    moves = lengths[nearest_neighbours(rows, rows[probed], 1)[0]] < max(DETOUR, usual**2)
     for _ in range(rounds):
         matched = rows[probed[moves[probed, 0]]]
         forth, mutual = _mutual_neighbours(matched, home)

@@ -8,7 +8,7 @@ from simulated_cells import TYPES, changed, kinds, measured, renamed
 
 from sft_dask import Input, SparseFeatureTransformer, TransferClassifier, export, load, sweep
 from sft_dask.cli.main import run
-from sft_dask.preprocessing.batch import mnn_corrected, mnn_shift
+from sft_dask.preprocessing.batch import _locally_moved, mnn_corrected, mnn_shift
 
 pytestmark = pytest.mark.filterwarnings("ignore::sft_dask.TransferWarning", "ignore::sft_dask.DataWarning")
 BRIDGE, REFERENCE = kinds(120, 1), measured("rna", kinds(240, 2))
@@ -150,3 +150,8 @@ def test_a_type_without_a_counterpart_is_not_pulled_into_another(by_angle):
     home = clouds(1 + kinds(400, 1) % codes.max(), 1)
     moved = mnn_corrected(clouds(codes, 0) + 3 * (np.arange(10) >= 6), home, by_angle)
     assert moved[codes == 0, 0].mean() > 3 and abs(moved[codes > 0, 6:].mean()) < 0.3
+
+
+def test_a_large_remaining_batch_effect_is_not_taken_for_types_without_a_counterpart():
+    rows, home = clouds(kinds(400), 0) + 20 * (np.arange(10) == 8), clouds(kinds(400, 1), 1)
+    assert _locally_moved(rows, home, 1)[:, 8].max() < 10
