@@ -94,7 +94,8 @@ def check_inputs(inputs: Inputs, summaries: Summaries, needs: Needs) -> Statisti
     """Leave out outliers and repeated rows, and note every other fault that the summaries show."""
     read, paired = summaries.read, summaries.paired
     sufficient, as_given, screening, references = screen(summaries.pairs, paired, read, needs.samples)
-    _refuse_crossed_pairs(sufficient, paired[0].name, paired[1].name)
+    if not any(map(is_projected, paired)):  # the principal components of any two domains look alike
+        _refuse_crossed_pairs(sufficient, paired[0].name, paired[1].name)
     source = replace(summaries.source, reference=references[0])
     target = replace(summaries.target, reference=references[1])
     rows = summaries.rows

@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from problems import fit_classifier, fit_map, synthetic
+from scipy import sparse
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, moments
 
@@ -123,3 +124,13 @@ def test_a_checkpoint_notices_changes_behind_a_dask_arrays_name(tmp_path):
         np.testing.assert_allclose(*(fit_map(transformer, unchanged).target_mean_ for _ in range(2)))
         with pytest.raises(ValueError, match="fingerprint differs in the target rows"):
             fit_map(transformer, TASK | {"target": lazy(TASK["target"] + 9)})
+
+
+def test_two_reduced_domains_are_not_taken_for_a_swap(shared_data):
+    english, french = (
+        sparse.load_npz(shared_data / "reuters" / f"{name}.npz").tocsr() for name in ("en", "fr")
+    )
+    pairs, source, target = np.split(np.random.default_rng(1).permutation(1200), [200, 700])
+    model = SparseFeatureTransformer(gamma=1.0, tol=0.1, source_prepare="svd:200", target_prepare="svd:200")
+    model.fit(english[pairs], french[pairs], X_source=english[source], X_target=french[target])
+    assert model.mapping_.shape == (200, 200)
