@@ -10,6 +10,7 @@ import joblib
 import numpy as np
 import pytest
 from formats.write_release_0_2 import GRID, PICKLED_ONLY, answers, checkpointed, swept
+from sklearn.linear_model import LogisticRegression
 
 from sft_dask import SparseFeatureTransformer, TransferRegressor, load, sweep
 from sft_dask.progress import Progress, reporting_to
@@ -60,6 +61,8 @@ def test_a_stored_model_gives_its_answers_and_can_be_stored_again(name, folder, 
 def test_a_pickled_model_gives_its_answers_and_can_be_pickled_again(name, folder, rows):
     if name == "given":
         pytest.importorskip("sklearn", "1.8", "it holds a LogisticRegression of a later scikit-learn")
+        if hasattr(LogisticRegression(), "alpha"):
+            pytest.skip("scikit-learn 1.10 cannot use its own earlier pickles of a LogisticRegression")
     model = joblib.load(folder / f"{name}.joblib")
     # A new pickle names the estimators alone, so that moving any other class cannot break it.
     assert set(re.findall(rb"sft_dask\.(\w+)", pickle.dumps(model))) == {b"estimators"}

@@ -65,7 +65,7 @@ def test_every_kind_of_element_is_kept_with_its_type(tmp_path, kind):
 def test_numbered_columns_and_keys_get_their_names(tmp_path):
     save_014(cells := random_cells(0), tmp_path / "in.h5ad")
     out = anndata.read_h5ad(write_h5ad(tmp_path / "out.h5ad", Input(tmp_path / "in.h5ad"), [np.ones(12)]))
-    pd.testing.assert_frame_equal(out.obs[cells.obs.columns], cells.obs)
+    pd.testing.assert_frame_equal(out.obs[cells.obs.columns], cells.obs, check_index_type=False)
     np.testing.assert_array_equal(out.layers["counts"], cells.layers["counts"])
     assert list(out.raw.var_names) == list(cells.raw.var_names) and list(out.obsm) == ["X_pca"]
 

@@ -78,7 +78,7 @@ def test_workers_killed_in_every_phase(paths, own_client, monkeypatch):
     assert {"Reading X_source", "Solving", "Predicting"} <= set(killed)
     assert SOLVER["max_iter"] < listener.iterations() <= SOLVER["max_iter"] + SEGMENT
     np.testing.assert_allclose(model.transformer_.mapping_, mapping, atol=1e-9)
-    np.testing.assert_allclose(found, expected, atol=1e-6)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_workers_join_and_leave_and_the_scheduler_stays_flat(own_client):

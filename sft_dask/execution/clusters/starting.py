@@ -20,7 +20,7 @@ from distributed.system import memory_limit
 from sft_dask.errors import ClusterError, InputError, import_extra
 from sft_dask.execution.clusters.jobqueue import Queue, memory_size
 from sft_dask.execution.clusters.pages import HTTP_ADDRESS, PrivateScheduler
-from sft_dask.execution.clusters.tls import TLS_FLAGS, given_security
+from sft_dask.execution.clusters.tls import TLS_FLAGS, IsolatingSecurity, given_security
 from sft_dask.execution.context import Resources, current_resources
 from sft_dask.execution.preflight import check_workers
 
@@ -85,7 +85,7 @@ def running_on(settings: Mapping[str, Any]) -> Iterator[Any]:
             client = stack.enter_context(_queue(settings).running(given_security(settings), dashboard))
             check_workers(client)
         elif local := local_resources(settings):
-            client = stack.enter_context(local_client(local, dashboard, Security.temporary()))
+            client = stack.enter_context(local_client(local, dashboard, IsolatingSecurity.temporary()))
         elif settings.get("scheduler"):
             client = stack.enter_context(connected(settings))
             check_workers(client)

@@ -1,7 +1,9 @@
 """The certificates of a cluster: the user's own, or a key made for one run."""
 
 import os
-from collections.abc import Mapping
+import ssl
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,43 @@ from sft_dask.io.stores.locations import absolute_url
 
 TLS_SETTINGS = ("tls_ca_file", "tls_cert", "tls_key")
 TLS_FLAGS = "--tls-ca-file, --tls-cert and --tls-key"
+
+
+def _retried(operation: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any, **more: Any) -> Any:
+        try:
+            return operation(*arguments, **more)
+        except ConnectionError:
+            with suppress(ssl.SSLError):  # Python empties OpenSSL's queue when it raises this
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).set_ciphers("none")
+            return operation(*arguments, **more)
+
+    return call
+
+
+class _IsolatedSocket(ssl.SSLSocket):
+    """A write to a dead peer leaves its error in OpenSSL's queue, where it fails the next healthy socket.
+
+    That is python/cpython#148594, with newer builds. One lost worker would cut the other connections.
+    """
+
+    read, send = _retried(ssl.SSLSocket.read), _retried(ssl.SSLSocket.send)
+    do_handshake = _retried(ssl.SSLSocket.do_handshake)
+
+
+class IsolatingSecurity(Security):
+    """Dask's `Security`, with sockets whose failures stay their own."""
+
+    def get_connection_args(self, role: str) -> dict[str, Any]:
+        return _isolated(super().get_connection_args(role))
+
+    def get_listen_args(self, role: str) -> dict[str, Any]:
+        return _isolated(super().get_listen_args(role))
+
+
+def _isolated(arguments: dict[str, Any]) -> dict[str, Any]:
+    arguments["ssl_context"].sslsocket_class = _IsolatedSocket
+    return arguments
 
 
 def given_security(settings: Mapping[str, Any]) -> Any:
@@ -29,7 +68,7 @@ def given_security(settings: Mapping[str, Any]) -> Any:
         for role in ("client", "scheduler", "worker")
         for part in ("cert", "key")
     }
-    security = Security(require_encryption=True, tls_ca_file=files["tls_ca_file"], **roles)
+    security = IsolatingSecurity(require_encryption=True, tls_ca_file=files["tls_ca_file"], **roles)
     try:
         security.get_connection_args("client")
     except OSError as error:

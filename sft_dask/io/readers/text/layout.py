@@ -94,7 +94,7 @@ def _lines(text: str, separator: str) -> Iterator[str]:
 
 
 def find_body(head: str, request: Request) -> Body:
-    hint = re.match(r'"?sep=(.)"?\s*?[\r\n]', head)  # Excel's way to name the separator
+    hint = re.match(r'"?sep=([^"\r\n])"?\s*?[\r\n]', head)  # Excel's way to name the separator
     separator = request.options.separator or (hint[1] if hint else _find_separator(head, request))
     rows = [row for row in _sample(head, separator, 100_000) if row.filled][bool(hint) :]
     if not rows:
