@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import ssl
 import subprocess
@@ -16,6 +17,11 @@ SFT_DASK = [sys.executable, "-m", "sft_dask"]
 SCHEDULER = [sys.executable, "-m", "distributed.cli.dask_scheduler"]
 WORKER = [sys.executable, "-m", "distributed.cli.dask_worker"]
 NO_HTTP = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+def hear_interrupts():
+    """A shell starts its background jobs with Ctrl-C ignored, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def until(condition, what):
@@ -102,6 +108,7 @@ class Programs:
                 stderr=log,
                 env=os.environ | (env or {}),
                 cwd=cwd or self.folder,
+                preexec_fn=hear_interrupts,
             )
         return self.started[name]
 

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 from problems import fit_classifier, fit_map, flags, stored, synthetic
-from processes import PATIENCE, SFT_DASK, family, is_gone, until
+from processes import PATIENCE, SFT_DASK, family, hear_interrupts, is_gone, until
 
 from sft_dask import SparseFeatureTransformer, TransferClassifier, load
 from sft_dask.cli.main import run
@@ -178,7 +178,7 @@ def test_ctrl_c_in_a_terminal_ends_the_local_workers_without_a_traceback(paths, 
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
+        preexec_fn=hear_interrupts,
     ) as driver:
         until(lambda: len(family(driver.pid)) > 2, "a worker was started")  # the resource tracker is one
         if moment == "workers work":
