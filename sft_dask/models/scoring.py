@@ -19,6 +19,7 @@ from sft_dask.io.labels import split_by_labels, warn_of_odd_classes
 from sft_dask.io.rows import Column, Rows
 from sft_dask.numerics.replicates import scan_weights
 from sft_dask.numerics.row_blocks import Block, dense
+from sft_dask.preprocessing.sums import summed_beside
 
 
 class Confusion(Counter[tuple[Any, Any]]):
@@ -28,22 +29,6 @@ class Confusion(Counter[tuple[Any, Any]]):
 
 
 Predict = Callable[[Block], np.ndarray]
-
-
-def summed(inputs: list[Rows | Column], measure: Callable[..., np.ndarray]) -> np.ndarray:
-    return fold(inputs, partial(_RunningSum, measure), "Scoring").total
-
-
-class _RunningSum:
-    def __init__(self, measure: Callable[..., np.ndarray]) -> None:
-        self.measure = measure
-        self.total: Any = 0.0
-
-    def add(self, start: int, *blocks: Any) -> None:
-        self.total = self.total + self.measure(*blocks)
-
-    def merge(self, other: _RunningSum) -> None:
-        self.total = self.total + other.total
 
 
 class _Confusing:
@@ -77,7 +62,7 @@ def explained_variance(affine: Any, source: Rows, target: Rows, sample_weight: A
     """Return R^2 over all target features together, against the mean of `target`."""
     pairs = match_pairs(source, target)
     inputs: list[Rows | Column] = [*pairs, *open_weights(sample_weight, source, pairs[0])]
-    errors, sums, squares, count = summed(inputs, partial(_errors, affine))
+    errors, sums, squares, count = summed_beside(inputs, partial(_errors, affine), "Scoring")
     spread = (squares - sums**2 / total_weight(count[0])).sum()
     return float(1 - errors.sum() / spread) if spread > 0 else float(not errors.any())
 

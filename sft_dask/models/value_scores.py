@@ -10,8 +10,9 @@ from sft_dask.io.labels import split_by_labels
 from sft_dask.io.rows import Rows
 from sft_dask.io.values import Values
 from sft_dask.models.regressor import FittedRegressor
-from sft_dask.models.scoring import checked_weights, open_weights, summed, total_weight
+from sft_dask.models.scoring import checked_weights, open_weights, total_weight
 from sft_dask.numerics.row_blocks import Block, dense
+from sft_dask.preprocessing.sums import summed_beside
 
 COVERAGE = 0.9
 FIGURES = {
@@ -75,7 +76,7 @@ def score_values(fitted: FittedRegressor, rows: Rows, values: Values, weights: A
 
     column = match_labels(rows, values.matched(names, len(names), "the model"))
     kept, known, _ = split_by_labels(rows, column, "left out of the score")
-    totals = summed([kept, known, *open_weights(weights, rows, kept)], sums)
+    totals = summed_beside([kept, known, *open_weights(weights, rows, kept)], sums, "Scoring")
     total_weight((count := totals[0]).max())
     with np.errstate(divide="ignore", invalid="ignore"):
         squares, bias, covered, mean, true_squares, products = totals[1:] / count

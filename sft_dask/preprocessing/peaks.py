@@ -80,7 +80,7 @@ class Lsi(Svd):
         guide = guide @ principal_axes(guide)[1][:, :MAX_GUIDED]
         beside = Rows("the guide", ArrayReader(np.c_[guide, np.full(n_pairs, 1 / n_pairs)]))
         # The last column of the product is the mean row.
-        products = summed_beside(pairs, beside, partial(_cross, columns=step.columns), "Guided axes")
+        products = summed_beside([pairs, beside], partial(_cross, columns=step.columns), "Guided axes")
         wide = replace(step, vectors=np.c_[step.vectors, products])
         scoring = pairs.then(partial(_with_squares, wide), wide.vectors.shape[1] + 1, None)
         scores = held(scoring, "Guided axes of the pairs")

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from sft_dask.execution.passes import fold
 from sft_dask.io.readers.taken import take_rows
-from sft_dask.io.rows import Rows
+from sft_dask.io.rows import Column, Rows
 from sft_dask.numerics.row_blocks import Block
 
 
@@ -41,9 +41,9 @@ def summed(inputs: Sequence[Rows], term: Callable[[Block], np.ndarray], stage: s
     return sum(fold([rows], partial(_Sum, term), stage, size).total for rows in inputs)
 
 
-def summed_beside(rows: Rows, others: Rows, term: Callable[..., np.ndarray], stage: str) -> Any:
-    """Add up `term` of each block of `rows` and the same rows of `others`."""
-    return fold([rows, others], partial(_Sum, term), stage).total
+def summed_beside(inputs: Sequence[Rows | Column], term: Callable[..., np.ndarray], stage: str) -> Any:
+    """Add up `term` of the blocks that hold the same rows of each input."""
+    return fold(inputs, partial(_Sum, term), stage).total
 
 
 class _Blocks(list[Block]):
