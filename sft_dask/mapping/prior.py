@@ -58,6 +58,10 @@ class Prior:
             return sparse.csr_array(self.forward().T)
         return _interpolation(self.target_places, self.source_places)
 
+    def inverse(self) -> sparse.csr_array:
+        """Return `backward`, with each target feature's gain taken out."""
+        return self.backward().multiply(1 / self.gain[:, None]).tocsr()
+
     def source_shared(self) -> np.ndarray:
         """Say which source features the target measures too."""
         if self.kind == "names":

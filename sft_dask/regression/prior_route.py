@@ -79,7 +79,7 @@ def through_prior(
     weights w become (S + L + N)^-1 (S + L) w. The first anchors are the target halves of `paired_source`.
     """
     shared = prior.source_shared()
-    backward = prior.backward()[:, shared].multiply(1 / prior.gain[:, None]).tocsr()
+    backward = prior.inverse()[:, shared]
     moved, nearness = anchors.rows @ backward, prior.nearness(NOISE_REACH)[shared][:, shared]
     # Features that are matched by name have no neighbours.
     slopes = [0 * nearness, nearness] if prior.kind == "names" else derivatives(prior.source_places[shared])

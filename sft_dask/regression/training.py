@@ -85,7 +85,7 @@ def _like_the_source(sufficient: SufficientStatistics, prior: Prior) -> np.ndarr
         return source.covariance
     if not _has_other_rows(target, pairs.target_moments()):
         return np.zeros_like(source.covariance)
-    backward = prior.backward().multiply(1 / prior.gain[:, None]).tocsr()
+    backward = prior.inverse()
     return backward.T @ target.covariance @ backward
 
 
