@@ -66,8 +66,9 @@ def open_dask_frame(frame: Any, request: Request) -> Opened:
 
     frame = frame.to_frame() if frame.ndim == 1 else frame
     has_objects = not request.want_labels and any(dtype.kind in "OU" for dtype in frame.dtypes)
-    # Dask's own `head` warns of a first partition that is shorter.
-    head = frame.partitions[0].compute().head(1000) if has_objects else make_meta(frame)
+    head = make_meta(frame)
+    if has_objects:  # Dask's own `head` warns of a first partition that is shorter
+        head = frame.partitions[0].map_partitions(pd.DataFrame.head, 1000, meta=head).compute()
     roles = frame_roles(head, request)
     if roles.held_id == frame.shape[1] and not frame.index.name and frame.index.dtype.kind in "iu":
         roles = replace(roles, held_id=None)  # row numbers are not worth a pass over the frame
