@@ -12,11 +12,11 @@ from itertools import product
 
 import numpy as np
 import psutil
-from distributed import Security
 from measuring import median_time, record, timed, workers
 
 from sft_dask import SparseFeatureTransformer, moments
 from sft_dask.execution.clusters.starting import local_client, local_resources
+from sft_dask.execution.clusters.tls import IsolatingSecurity
 from sft_dask.progress import Progress, reporting_to
 
 N_ROWS, N_PAIRS = 6000, 1000
@@ -82,7 +82,7 @@ def measure_tls(width, repeats):
     data, runs = views(width), defaultdict(list)
     for _, protocol in product(range(repeats), ("tcp", "tls")):
         began, spent = time.perf_counter(), cpu_seconds()
-        security = Security.temporary() if protocol == "tls" else None
+        security = IsolatingSecurity.temporary() if protocol == "tls" else None
         with local_client(local_resources({"workers": 2}), False, security):
             runs["start_seconds", protocol].append(time.perf_counter() - began)
             runs["start_cpu_seconds", protocol].append(cpu_seconds() - spent)
